@@ -1,0 +1,39 @@
+"""Partial pooling: a trustworthy value for each of many groups, with honest intervals."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from partialpool import plan
+    from partialpool.base.errors import PartialPoolError
+    from partialpool.calls import estimates, fit, means, proportions, rates, slopes, summarize
+    from partialpool.data.source import read
+    from partialpool.fit_object import Fit, compare, load
+    from partialpool.sums.summary import Summary
+
+__version__ = "0.1.0"
+__all__ = [
+    "Fit", "PartialPoolError", "Summary", "compare", "estimates", "fit", "load", "means", "plan",
+    "proportions", "rates", "read", "slopes", "summarize",
+]  # fmt: skip
+
+_HOMES = {
+    "PartialPoolError": "base.errors",
+    "read": "data.source",
+    "Summary": "sums.summary",
+    **dict.fromkeys(["Fit", "compare", "load"], "fit_object"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports each name when it is first used, so that `import partialpool` costs nothing."""
+    if name not in __all__:
+        raise AttributeError(f"module 'partialpool' has no attribute {name!r}")
+    if name == "plan":
+        return import_module("partialpool.plan")
+    globals()[name] = getattr(import_module(f"partialpool.{_HOMES.get(name, 'calls')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What every stage shares: errors, array types, memory limits and the progress display."""

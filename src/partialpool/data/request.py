@@ -1,0 +1,60 @@
+"""What a model asks of its data, and what it gets back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, listing, unknown
+from partialpool.data.labels import Labels
+
+
+class Role(Enum):
+    NUMBER = "number"  # text is refused
+    EITHER = "either"  # numbers if it holds numbers, and otherwise categories
+    CATEGORY = "category"  # categories, whatever it holds
+    ID = "id"  # labels exactly as written
+
+
+Request = tuple[str, Role]
+
+
+@dataclass
+class Loaded:
+    columns: dict[Request, Array | Labels] = field(default_factory=dict)
+    spelled: dict[str, str] = field(default_factory=dict)  # a frame's own spelling of each name
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+
+def find_column(name: str, names: Sequence[str]) -> int:
+    """The position of `name`, ignoring case and stray spaces where that is unambiguous."""
+    found = [i for i, other in enumerate(names) if other == name]
+    found = found or [i for i, other in enumerate(names) if folded(other) == folded(name)]
+    if not found:
+        raise unknown("column", name, filter(None, names))
+    if len(found) > 1:
+        raise PartialPoolError(
+            f"The header is duplicated: {listing(names[i] for i in found)} could each be the "
+            f"column {name!r}. Rename all but one."
+        )
+    return found[0]
+
+
+def folded(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def not_a_number(name: str, value: object, row: int, role: Role) -> PartialPoolError:
+    remedy = f" If it holds categories, write C({name})." if role is Role.EITHER else ""
+    return PartialPoolError(
+        f"Column {name!r} must hold numbers, but row {row + 1:,} has {value!r}. "
+        f"Correct it, or leave the cell empty.{remedy}"
+    )
+
+
+def date_note(name: str) -> str:
+    return f"{name} holds dates or times: it is counted in days (dates from 1970-01-01)."

@@ -1,0 +1,1 @@
+"""From a specification and its data to standardised arrays, and from questions to queries."""

@@ -1,0 +1,143 @@
+"""A model's structure, which holds no rows, and the standardised rows that go with it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, unknown
+from partialpool.data.labels import Labels
+from partialpool.design.basis import Basis
+from partialpool.design.observations import Observations
+from partialpool.design.spec import Spec
+from partialpool.engine.grouping import Grouping
+from partialpool.engine.layout import RowMap, widest_chain
+from partialpool.engine.parameters import Parameters, Shape
+from partialpool.engine.products import Rows
+from partialpool.formula.coding import Column
+from partialpool.formula.evaluate import Memory, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    name: str
+    keys: dict[str, Labels]  # one entry for each group
+    columns: tuple[Column, ...]
+    basis: Basis
+    shape: Shape
+    n: Array  # each group's rows, trials or exposure
+    constants: dict[str, Values]  # the group-level parts
+
+    @property
+    def size(self) -> int:
+        return len(self.n)
+
+    @property
+    def terms(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def label(self, group: int) -> str:
+        return ":".join(key.texts[key.codes[group]] for key in self.keys.values())
+
+    def locate(self, keys: list[Labels]) -> Array:
+        """The group of each row with these keys, or −1."""
+        mine, theirs = np.zeros(self.size, np.intp), np.zeros(len(keys[0]), np.intp)
+        for known, key in zip(self.keys.values(), keys, strict=True):
+            codes, span = key.recoded(known), len(known.levels)
+            distinct, mine = np.unique(mine * span + known.codes, return_inverse=True)
+            wanted = np.where((theirs < 0) | (codes < 0), -1, theirs * span + codes)
+            found = np.searchsorted(distinct, wanted) % len(distinct)
+            theirs = np.where(distinct[found] == wanted, found, -1)
+        return theirs
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    spec: Spec
+    factors: tuple[Factor, ...]
+    nested: dict[tuple[int, int], Grouping]  # (inner, outer) to each inner group's outer group
+    columns: tuple[Column, ...]  # the fixed ones, before any is dropped
+    kept: Array  # those that have a coefficient
+    basis: Basis  # for the fixed columns and then the response
+    scale: float  # of the response
+    column_means: Array
+    part_means: dict[str, Array]  # for a category, each level's share
+    levels: dict[str, Labels]  # of each category, with no rows
+    memory: Memory
+    n_obs: int
+    log_weight: float
+    group_means: Array | None  # [columns + 1, groups], where groups keep their own intercepts
+    group_weights: Array | None
+    strata: Labels | None
+    spelled: dict[str, str]
+    notes: tuple[str, ...]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(tuple(factor.shape for factor in self.factors))
+
+    @property
+    def terms(self) -> list[str]:
+        return [self.columns[j].name for j in self.kept]
+
+    @property
+    def is_scalar(self) -> bool:
+        return len(self.factors) == 1 and len(self.factors[0].columns) == 1
+
+    @cached_property
+    def innermost(self) -> int:
+        """The first factor, or the innermost of those nested in it."""
+        return widest_chain([factor.size for factor in self.factors], self.nested, top=0)[0]
+
+    def ancestors(self, factor: int) -> dict[int, Grouping]:
+        return {outer: parent for (inner, outer), parent in self.nested.items() if inner == factor}
+
+    def factor_index(self, name: str | None) -> int:
+        if name is None:
+            return self.innermost
+        for describe in (lambda f: f.name, lambda f: list(f.keys)[-1]):
+            found = [i for i, factor in enumerate(self.factors) if describe(factor) == name]
+            if len(found) == 1:
+                return found[0]
+        raise unknown("factor", name, [factor.name for factor in self.factors])
+
+    def term_index(self, factor: int, name: str | None) -> int:
+        terms = self.factors[factor].terms
+        if name is not None and name not in terms:
+            raise unknown(f"random term of {self.factors[factor].name}", name, terms)
+        return 0 if name is None else terms.index(name)
+
+    def keys(self, factor: int) -> dict[str, Labels]:
+        """A factor's key columns, spelled as in the user's frame."""
+        return {self.spelled.get(n, n): key for n, key in self.factors[factor].keys.items()}
+
+    def coefficients(self, beta: Array) -> Array:
+        """Standard `[..., p]` fixed effects to the user's, for the columns kept."""
+        full = self.basis.full[self.kept]
+        return np.asarray(self.scale * (beta @ full[:, :-1].T - full[:, -1]))
+
+    @property
+    def coefficient_map(self) -> Array:
+        """The linear part of `coefficients`."""
+        return np.asarray(self.scale * self.basis.full[self.kept, :-1])
+
+    def effect_map(self, factor: int) -> Array:
+        """Carries a factor's standard effects to the user's."""
+        return np.asarray(self.scale * self.factors[factor].basis.full)
+
+    def require_scalar(self, what: str) -> None:
+        if not self.is_scalar:
+            raise PartialPoolError(
+                f"{what} needs a model with one grouping factor and one random term, such as "
+                "(1 | group)."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """For count models the last column of `rows` is minus the offset, and not the response."""
+
+    observations: Observations
+    rowmap: RowMap
+    rows: Rows

@@ -1,0 +1,186 @@
+"""Questions about groups and new rows, as linear combinations of the effects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, listing, unknown
+from partialpool.data.labels import Labels
+from partialpool.data.memory_source import MemorySource
+from partialpool.data.request import Loaded, Role
+from partialpool.design.design import Design
+from partialpool.design.observations import Cleaner
+from partialpool.design.spec import LOG_SIZE
+from partialpool.engine.covariance import Loading
+from partialpool.formula.coding import Column, column_values, piece_values
+from partialpool.formula.evaluate import Values
+from partialpool.posterior.query import Query
+
+At = Mapping[str, Any] | str | None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """One term of one factor, as the group table reports it."""
+
+    factor: int
+    query: Query
+    is_level: bool  # a value of the response, and not a slope or a difference
+
+    @property
+    def direction(self) -> Array:
+        """How the group's own standard effects enter it."""
+        return np.asarray(self.query.loadings[0].terms[0])
+
+
+def make_query(
+    design: Design, raw: Array, random: list[tuple[int, Array, Array]], offset: Array | float = 0.0
+) -> Query:
+    """`raw` is `[fixed columns + 1, n]`. `random` holds each factor's groups and raw terms."""
+    standard = design.basis.apply(raw)
+    loadings = [Loading(f, groups, design.factors[f].basis.apply(z)[None]) for f, groups, z in random]
+    return Query(standard[:-1], loadings, offset - design.scale * standard[-1], design.scale)
+
+
+def group_quantity(design: Design, factor: int, term: int, at: At) -> Quantity:
+    own = design.factors[factor]
+    target = own.columns[term]
+    if at is None and design.spec.kind != "fit":
+        at = "mean"
+    if not (at is None or at == "mean" or isinstance(at, Mapping)):
+        raise PartialPoolError(f'at must be "mean" or a dict of column values, not {at!r}.')
+    use_means = at == "mean" or design.spec.kind != "fit"
+    settings = {**own.constants, **(parts_at(design, at) if isinstance(at, Mapping) else {})}
+    changed: dict[str, int | None] = {}  # the pieces along which the term is a slope or a difference
+    for name, index in target.pieces:
+        at_first_level = tuple((n, 0 if n == name else i) for n, i in target.pieces)
+        if name in design.levels and any(c.pieces == at_first_level for c in own.columns):
+            settings[name] = replace(design.levels[name], codes=np.array([index]))
+        else:
+            changed[name] = index
+
+    def piece(name: str, index: int | None) -> Array | float:
+        if name in changed:
+            is_baseline = name in design.levels and index == 0
+            return float(index == changed[name]) - is_baseline
+        if name in settings:
+            return piece_values(settings[name], index)
+        if use_means:
+            return piece_values(design.part_means[name], index)
+        return float(name in design.levels and index == 0)
+
+    def matrix(columns: tuple[Column, ...], spare: int = 0) -> Array:
+        return _products(columns, piece, set(changed), own.size, spare)
+
+    raw = matrix(design.columns, spare=1)
+    for j, column in enumerate(design.columns if use_means and not changed else ()):
+        if not column.parts & set(settings):
+            raw[j] = design.column_means[j]
+    lineage = {factor: np.arange(own.size)} | {f: g.codes for f, g in design.ancestors(factor).items()}
+    random = [(f, groups, matrix(design.factors[f].columns)) for f, groups in lineage.items()]
+    return Quantity(factor, make_query(design, raw, random), is_level=not changed)
+
+
+def _products(
+    columns: tuple[Column, ...],
+    piece: Callable[[str, int | None], Array | float],
+    required: set[str],
+    size: int,
+    spare: int,
+) -> Array:
+    matrix = np.zeros((len(columns) + spare, size))
+    for line, column in zip(matrix, columns, strict=False):
+        if required <= column.parts:
+            line[:] = 1.0
+            for name, index in column.pieces:
+                line *= piece(name, index)
+    return matrix
+
+
+def parts_at(design: Design, at: Mapping[str, Any]) -> dict[str, Values]:
+    """The parts that the given column values determine."""
+    spec = design.spec
+    names = {name for name, _ in spec.predictor_requests()}
+    for name in at.keys() - names:
+        raise unknown("predictor", name, sorted(names))
+    source, parts = MemorySource({name: [value] for name, value in at.items()}), {}
+    for part in spec.formula.predictors:
+        requests = [_as_fitted(design, request) for request in part.requests(spec.role_of(part))]
+        if all(name in at for name, _ in requests):
+            cleaner = _cleaner(design, source.load(requests))
+            if cleaner.missing():
+                raise PartialPoolError(f"at= has a missing value for {part.name!r}.")
+            parts[part.name] = _known_levels(design, part.name, cleaner.evaluate(part, spec.role_of(part)))
+    return parts
+
+
+def _as_fitted(design: Design, request: tuple[str, Role]) -> tuple[str, Role]:
+    """A column that could be either must now be what it was in the fit."""
+    name, role = request
+    if role is Role.EITHER:
+        return name, Role.ID if name in design.levels else Role.NUMBER
+    return request
+
+
+def _cleaner(design: Design, loaded: Loaded) -> Cleaner:
+    cleaner = Cleaner(loaded)
+    cleaner.memory = design.memory
+    for request in design.spec.predictor_requests():
+        if _as_fitted(design, request) in loaded.columns:
+            cleaner.columns[request] = loaded.columns[_as_fitted(design, request)]
+    return cleaner
+
+
+def _known_levels(design: Design, name: str, values: Values) -> Values:
+    if not isinstance(values, Labels):
+        return values
+    known = design.levels[name]
+    codes = values.recoded(known)
+    if (codes < 0).any():
+        raise PartialPoolError(
+            f"{name!r} has the category {values.texts[values.codes[codes.argmin()]]!r}, which the "
+            f"fit never saw. It knows {listing(known.texts)}."
+        )
+    return replace(known, codes=codes)
+
+
+@dataclass(frozen=True)
+class NewRows:
+    query: Query  # for the complete rows
+    complete: Array  # which rows have every predictor
+    groups: list[Array]  # for each factor and every row; −1 where the group is new
+
+
+def prediction_requests(design: Design) -> list[tuple[str, Role]]:
+    return list(dict.fromkeys(_as_fitted(design, r) for r in design.spec.predictor_requests()))
+
+
+def new_rows(design: Design, predictors: Loaded, keys: dict[str, Labels], size: int) -> NewRows:
+    cleaner, complete = _cleaner(design, predictors), np.ones(size, bool)
+    if missing := cleaner.missing():
+        complete = ~np.any(list(missing.values()), axis=0)
+        cleaner.drop(~complete)
+    parts, offset = cleaner.predictors(design.spec)
+    parts = {name: _known_levels(design, name, values) for name, values in parts.items()}
+    groups = [factor.locate([keys[name] for name in factor.keys]) for factor in design.factors]
+    found = [codes[complete] for codes in groups]
+    finest = max(range(len(groups)), key=lambda f: design.factors[f].size)
+    if LOG_SIZE.name in design.part_means:
+        sizes = np.asarray(design.factors[finest].constants[LOG_SIZE.name])
+        parts[LOG_SIZE.name] = np.append(sizes, sizes.mean())[found[finest]]
+
+    def matrix(columns: tuple[Column, ...], spare: int = 0) -> Array:
+        lines = [column_values(column, parts, {}) for column in columns] + [0.0] * spare
+        return np.array([np.broadcast_to(line, len(found[0])) for line in lines], float)
+
+    raw, terms = matrix(design.columns, spare=1), [matrix(f.columns) for f in design.factors]
+    if design.group_means is not None:
+        # A line passes through its group's means. A new group's are those of a typical group.
+        means = np.column_stack([design.group_means, design.group_means.mean(axis=1)])
+        raw -= means[:, found[finest]]
+        terms = [raw[1:2]] * len(terms)
+    random = list(zip(range(len(terms)), found, terms, strict=True))
+    return NewRows(make_query(design, raw, random, 0.0 if offset is None else offset), complete, groups)

@@ -1,0 +1,122 @@
+"""A map from items to groups, and sums over it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+
+_SMALL = 20_000  # below this many numbers, the count of NumPy calls is what costs
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """`codes[i]` is the group of item i. Every group has at least one item."""
+
+    codes: Array
+    size: int
+
+    @classmethod
+    def of_keys(cls, keys: Array, span: int) -> tuple["Grouping", Array]:
+        """The grouping by integer keys in `range(span)`, and each group's key, ascending."""
+        count = len(keys)
+        if span <= 4 * count:
+            present = np.zeros(span, bool)
+            present[keys] = True
+            distinct = np.flatnonzero(present)
+            codes = keys if len(distinct) == span else (np.cumsum(present) - 1)[keys]
+            return cls(codes, len(distinct)), distinct
+        bits = count.bit_length()
+        if span.bit_length() + bits > 62:
+            distinct, codes = np.unique(keys, return_inverse=True)
+            return cls(codes, len(distinct)), distinct
+        # Sorting keys with their positions packed in is several times faster than an argsort.
+        packed = np.sort((keys.astype(np.int64) << bits) | np.arange(count))
+        ordered = packed >> bits
+        first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+        codes = np.empty(count, np.intp)
+        codes[packed & ((1 << bits) - 1)] = np.cumsum(first) - 1
+        distinct = ordered[first]
+        return cls(codes, len(distinct)), distinct
+
+    def crossed_with(self, other: "Grouping") -> tuple["Grouping", Array, Array]:
+        """The grouping by both, and for each pair its group in this one and in the other."""
+        pairs, keys = Grouping.of_keys(self.codes * other.size + other.codes, self.size * other.size)
+        return pairs, keys // other.size, keys % other.size
+
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.codes, minlength=self.size)
+
+    @cached_property
+    def is_sorted(self) -> bool:
+        return bool((self.codes[1:] >= self.codes[:-1]).all())
+
+    @cached_property
+    def order(self) -> Array:
+        """The items, group by group, in their original order within each."""
+        bits = len(self.codes).bit_length()
+        packed = (self.codes.astype(np.int64) << bits) | np.arange(len(self.codes))
+        return np.sort(packed) & ((1 << bits) - 1)
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.cumsum(self.counts) - self.counts
+
+    @cached_property
+    def member(self) -> Array:
+        """One item of each group."""
+        member = np.empty(self.size, np.intp)
+        member[self.codes] = np.arange(len(self.codes))
+        return member
+
+    def is_constant(self, values: Array, rounding: float = 0.0) -> bool:
+        """Whether `[..., items]` values are the same throughout each group."""
+        typical = values.take(self.member, axis=-1)
+        for part in (slice(1000), slice(None)):  # most columns fail at once
+            expected, found = typical.take(self.codes[part], axis=-1), values[..., part]
+            if not (abs(expected - found) <= rounding if rounding else expected == found).all():
+                return False
+        return True
+
+    def sum(self, values: Array) -> Array:
+        """`[..., items]` to `[..., groups]`."""
+        count = len(self.codes)
+        if self.is_sorted:
+            return values if count == self.size else np.add.reduceat(values, self.starts, axis=-1)
+        if count < _SMALL and values.size != count:
+            return np.add.reduceat(values.take(self.order, axis=-1), self.starts, axis=-1)
+        sums = [np.bincount(self.codes, line, self.size) for line in values.reshape(-1, count)]
+        return np.reshape(sums, (*values.shape[:-1], self.size))
+
+    def spread(self, values: Array) -> Array:
+        """`[..., groups]` to `[..., items]`."""
+        if self.is_sorted and len(self.codes) > 8 * self.size:
+            return values.repeat(self.counts, axis=-1)
+        return values.take(self.codes, axis=-1)
+
+    def cross(self, left: Array, right: Array, symmetric: bool = False) -> Array:
+        """Each group's sums of products: `[K, a, items]` and `[K, b, items]` to `[K, a, b, G]`."""
+        batch, count = max(len(left), len(right)), len(self.codes)
+        if batch * count < _SMALL:
+            return self.sum(left[:, :, None] * right[:, None])
+        sums = np.empty((batch, left.shape[1], right.shape[1], self.size))
+        product = np.empty((batch, count))
+        for a, b in np.ndindex(sums.shape[1:3]):
+            if symmetric and b < a:
+                sums[:, a, b] = sums[:, b, a]
+            else:
+                sums[:, a, b] = self.sum(np.multiply(left[:, a], right[:, b], out=product))
+        return sums
+
+    def centre(self, values: Array, weights: Array | None) -> tuple[Array, Array]:
+        """Deviations from the groups' weighted means, and those means."""
+        # Taking off one member first leaves exact zeros where a group has no spread.
+        anchor = values.take(self.member, axis=-1)
+        shifted = values - self.spread(anchor)
+        if weights is None:
+            mean = self.sum(shifted) / self.counts
+        else:
+            mean = self.sum(shifted * weights) / np.maximum(self.sum(weights), 1e-300)
+        return shifted - self.spread(mean), anchor + mean

@@ -1,0 +1,86 @@
+"""Compiled loops for large crossed models. Importing this module imports Numba.
+
+Both loops take their work in the order of the crossed effects, so that one row of the dense
+matrix stays in cache, and so that threads never write to the same row.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+
+from partialpool.base import work
+from partialpool.base.arrays import Array
+from partialpool.engine.grouping import Grouping
+from partialpool.engine.layout import Links
+
+_WORTH_THREADS = 100_000  # links
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _subtract(
+    schur: Array, order: Array, groups: Array, effects: Array, bounds: Array, cross: Array,
+    pull: Array,
+) -> None:  # fmt: skip
+    for link in order:
+        row, start = schur[effects[link]], bounds[groups[link]]
+        columns = effects[start : link + 1]
+        for term in range(len(cross)):
+            value, pulls = cross[term, link], pull[term, start : link + 1]
+            for i in range(len(columns)):
+                row[np.uint64(columns[i])] -= value * pulls[i]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _sample(
+    found: Array, order: Array, groups: Array, wanted: Array, inverse: Array, effects: Array,
+    bounds: Array, pull: Array,
+) -> None:  # fmt: skip
+    for pair in order:
+        row, start, stop = inverse[wanted[pair]], bounds[groups[pair]], bounds[groups[pair] + 1]
+        columns = effects[start:stop]
+        for term in range(len(pull)):
+            total, pulls = 0.0, pull[term, start:stop]
+            for i in range(len(columns)):
+                total += pulls[i] * row[np.uint64(columns[i])]
+            found[term, pair] = total
+
+
+def _in_parts(task: Callable[[Array], None], order: Array, effects: Array) -> None:
+    if len(order) < _WORTH_THREADS:
+        return task(order)
+    threads = work.thread_count()
+    ordered = effects[order]
+    cuts = np.searchsorted(ordered, ordered[:: len(order) // (8 * threads)])
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(task, np.split(order, cuts)))
+    return None
+
+
+def subtract_product(schur: Array, links: Links, cross: Array, pull: Array) -> None:
+    """Takes crossᵀ · pull off the lower triangle of `schur`."""
+    arrays = links.groups.codes, links.effects, links.bounds, cross.copy(), pull.copy()
+    _in_parts(lambda part: _subtract(schur, part, *arrays), links.by_effect, links.effects)
+
+
+def sampled_product(
+    inverse: Array, links: Links, pull: Array, groups: Array, effects: Array
+) -> Array:
+    """The `[terms, pairs]` entries of pull · inverse at the given groups and effects."""
+    found = np.empty((len(pull), len(groups)))
+    order = links.by_effect if effects is links.effects else Grouping(effects, 0).order
+    arrays = groups.copy(), effects.copy(), inverse, links.effects, links.bounds, pull.copy()
+    _in_parts(lambda part: _sample(found, part, *arrays), order, effects)
+    return found
+
+
+@numba.njit(cache=True, nogil=True)
+def mirror(matrix: Array) -> None:
+    """Copies the lower triangle to the upper one, a tile at a time."""
+    size = len(matrix)
+    for top in range(0, size, 32):
+        for left in range(0, top + 1, 32):
+            for i in range(top, min(top + 32, size)):
+                for j in range(left, min(left + 32, i)):
+                    matrix[j, i] = matrix[i, j]

@@ -1,0 +1,111 @@
+"""Arithmetic on one small matrix per group, laid out `[K, rows, columns, groups]`.
+
+Loops run over the few rows; NumPy runs over the many groups.
+"""
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+
+
+def times(left: Array, right: Array) -> Array:
+    """Each group's matrix product."""
+    if left.shape[2] == 1:
+        return left * right
+    return np.einsum("kabg,kbcg->kacg", left, right)
+
+
+def transposed(stack: Array) -> Array:
+    return stack.swapaxes(1, 2)
+
+
+def premultiplied(matrix: Array, stack: Array) -> Array:
+    """One `[K, a, b]` matrix times every group's `[K, b, ...]`."""
+    if matrix.shape[2] == 1:
+        return matrix.reshape(matrix.shape[:2] + (1,) * (stack.ndim - 2)) * stack
+    product = matrix @ stack.reshape(*stack.shape[:2], -1)
+    return product.reshape(*product.shape[:2], *stack.shape[2:])
+
+
+def sandwiched(left: Array, stack: Array, right: Array) -> Array:
+    """leftᵀ · stack · right, for `[K, a, a]` and `[K, b, b]` matrices."""
+    if stack.shape[1:3] == (1, 1):
+        return (left * right)[..., None] * stack
+    return right.mT[:, None] @ premultiplied(left.mT, stack)
+
+
+def inner(left: Array, right: Array) -> Array:
+    """Σ over groups of leftᵀ · right, as `[K, columns, columns]`."""
+    return (left @ right.mT).sum(axis=1)
+
+
+def outer(left: Array, right: Array) -> Array:
+    """Σ over groups of left · rightᵀ, as `[K, rows, rows]`."""
+    return left.reshape(*left.shape[:2], -1) @ right.reshape(*right.shape[:2], -1).mT
+
+
+def quadratic(left: Array, stack: Array, right: Array) -> Array:
+    """leftᵀ · stack · right for one `[K, rows, groups]` vector per group."""
+    return np.einsum("kag,kabg,kbg->kg", left, stack, right)
+
+
+def plus_identity(stack: Array) -> Array:
+    return stack + np.eye(stack.shape[1])[:, :, None]
+
+
+def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
+    """Inverses of symmetric matrices by the sweep operator, and the `[K, rows, G]` pivots.
+
+    With `singular_below`, a pivot under that fraction of its diagonal is set to zero and left
+    out, which gives a generalised inverse.
+    """
+    size = stack.shape[1]
+    if size == 1 and not singular_below:
+        return 1 / stack, stack[:, 0]
+    swept = stack.copy()
+    pivots = np.empty_like(swept[:, 0])
+    for j in range(size):
+        pivots[:, j] = swept[:, j, j]
+        if singular_below:
+            kept = pivots[:, j] > singular_below * stack[:, j, j]
+            pivots[:, j] *= kept
+            reciprocal = kept / np.where(kept, pivots[:, j], 1)
+        else:
+            reciprocal = 1 / pivots[:, j]
+        scaled = swept[:, j] * reciprocal[:, None]
+        swept -= scaled[:, :, None] * swept[:, None, j]
+        swept[:, j] = swept[:, :, j] = scaled
+        swept[:, j, j] = -reciprocal
+    return np.negative(swept, out=swept), pivots
+
+
+def root_times(stack: Array, vectors: Array) -> Array:
+    """Each group's Cholesky factor times its vectors."""
+    if stack.shape[1] == 1:
+        return np.sqrt(stack) * vectors
+    lower = np.linalg.cholesky(np.moveaxis(stack, 3, 1))
+    return times(np.moveaxis(lower, 1, 3), vectors)
+
+
+def joined(stacks: list[Array], axis: int = 1) -> Array:
+    """Concatenation of arrays whose batch axes may be 1 or K."""
+    if len(stacks) == 1:
+        return stacks[0]
+    batch = max(map(len, stacks))
+    return np.concatenate([np.broadcast_to(s, (batch, *s.shape[1:])) for s in stacks], axis)
+
+
+def block_diagonal(matrices: list[Array]) -> Array:
+    if len(matrices) == 1:
+        return matrices[0]
+    size = sum(matrix.shape[1] for matrix in matrices)
+    whole, start = np.zeros((max(map(len, matrices)), size, size)), 0
+    for matrix in matrices:
+        block = slice(start, start + matrix.shape[1])
+        whole[:, block, block], start = matrix, block.stop
+    return whole
+
+
+def selected(array: Array, index: Array | slice) -> Array:
+    """Part of the batch, unless the array is the same throughout it."""
+    return array if len(array) == 1 else array[index]

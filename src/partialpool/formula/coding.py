@@ -1,0 +1,101 @@
+"""Terms to design columns, with treatment contrasts and formulaic's names.
+
+Each column is a product of pieces: a numeric part, one column of a basis, or one level's indicator.
+Keeping that structure lets one design serve rows, sums and questions about groups.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.data.labels import Labels
+from partialpool.formula.evaluate import Values
+from partialpool.formula.parse import Term
+
+Piece = tuple[str, int | None]  # a part's name, and which of its levels or columns
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    pieces: tuple[Piece, ...]
+
+    @property
+    def parts(self) -> set[str]:
+        return {name for name, _ in self.pieces}
+
+
+def piece_values(values: Values, index: int | None) -> Array:
+    if isinstance(values, Labels):
+        return np.asarray(values.codes == index)
+    return values if index is None else values[index]
+
+
+def column_values(
+    column: Column, parts: Mapping[str, Values], products: Mapping[frozenset[str], Array]
+) -> Array | float:
+    """`products` gives products of numeric parts that must not be formed from the parts."""
+    numeric = frozenset(name for name, index in column.pieces if index is None)
+    pieces, value = column.pieces, products.get(numeric)
+    if value is not None:
+        pieces = tuple(piece for piece in pieces if piece[0] not in numeric)
+    for name, index in pieces:
+        piece = piece_values(parts[name], index)
+        value = piece if value is None else np.multiply(value, piece, dtype=float)
+    return 1.0 if value is None else value
+
+
+def code_terms(terms: Sequence[Term], parts: Mapping[str, Values]) -> list[Column]:
+    """A category drops its first level wherever earlier terms already span it."""
+    spanned: set[frozenset[str]] = set()
+    columns = []
+    for term in terms:
+        names = [part.name for part in term]
+        categories = [name for name in names if isinstance(parts[name], Labels)]
+        numeric = frozenset(names) - set(categories)
+        subsets = (c for size in range(len(categories) + 1) for c in combinations(categories, size))
+        fresh = [subset for subset in subsets if numeric.union(subset) not in spanned]
+        spanned.update(numeric.union(subset) for subset in fresh)
+        for is_reduced in _merged([dict.fromkeys(subset, True) for subset in fresh]):
+            choices = [
+                _choices(name, parts[name], is_reduced.get(name, False))
+                for name in names
+                if name in numeric or name in is_reduced
+            ]
+            for picked in product(*reversed(choices)):  # the first part varies fastest
+                label = ":".join(label for label, _ in reversed(picked)) or "Intercept"
+                columns.append(Column(label, tuple(piece for _, piece in reversed(picked))))
+    return columns
+
+
+def count_columns(terms: Sequence[Term], parts: Mapping[str, Values]) -> float:
+    """An upper bound, found without making them."""
+    widths = {name: len(_indices(values)) for name, values in parts.items()}
+    return sum(np.prod([float(widths[part.name]) for part in term]) for term in terms)
+
+
+def _merged(codings: list[dict[str, bool]]) -> list[dict[str, bool]]:
+    """A coding, and the same with one more reduced category, merge into one with it in full."""
+    for short, long in combinations(codings, 2):
+        extra = [name for name in long if name not in short]
+        if len(extra) == 1 and long == {**short, extra[0]: True}:
+            rest = [coding for coding in codings if coding is not short and coding is not long]
+            return _merged(sorted([*rest, {**long, extra[0]: False}], key=len))
+    return codings
+
+
+def _indices(values: Values) -> Sequence[int | None]:
+    if isinstance(values, Labels):
+        return range(len(values.levels))
+    return [None] if values.ndim == 1 else range(len(values))
+
+
+def _choices(name: str, values: Values, is_reduced: bool) -> list[tuple[str, Piece]]:
+    if isinstance(values, Labels):
+        prefix = "T." if is_reduced else ""
+        levels = list(enumerate(values.levels))[is_reduced:]
+        return [(f"{name}[{prefix}{level}]", (name, i)) for i, level in levels]
+    return [(name if i is None else f"{name}[{i + 1}]", (name, i)) for i in _indices(values)]

@@ -1,0 +1,1 @@
+"""Likelihoods, their optima, and the posteriors that follow from them."""

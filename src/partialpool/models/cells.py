@@ -1,0 +1,182 @@
+"""The rows of a count model, sorted by group, with equal ones added together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, listing
+from partialpool.design.design import Design, Sample
+from partialpool.engine.grouping import Grouping
+from partialpool.engine.layout import RowMap, arrange
+from partialpool.engine.products import Products, Rows, cross_products
+from partialpool.models.families import Family, family_for
+
+_STIFFEST = 1e6  # a negative binomial's θ, beyond which it is Poisson
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The parameters are those of the covariances, then any dispersion, then β."""
+
+    family_name: str
+    link: str
+    rowmap: RowMap
+    fixed: Array  # [p, cells]
+    offset: Array
+    terms: tuple[Array, ...]  # [1, q, cells] for each factor
+    y: Array
+    size: Array
+    constant: float  # the log-likelihood's terms that are free of the parameters
+    tally: Array  # for a negative binomial: each count that occurs, and how often
+
+    @property
+    def has_dispersion(self) -> bool:
+        return self.family_name == "negative_binomial"
+
+    def family(self, x: Array) -> Family:
+        theta = None
+        if self.has_dispersion:
+            # The parameter is asinh(1/√θ), which has the Poisson limit at an ordinary point.
+            theta = 1 / (np.sinh(x[:, -len(self.fixed) - 1, None]) ** 2 + 1 / _STIFFEST)
+        return family_for(self.family_name, self.link, theta)
+
+    def beta(self, x: Array) -> Array:
+        return x[:, x.shape[1] - len(self.fixed) :]
+
+    def base(self, x: Array) -> Array:
+        """Xβ plus the offset."""
+        return np.asarray(self.beta(x) @ self.fixed + self.offset)
+
+    def constants(self, family: Family) -> Array | float:
+        if not self.has_dispersion:
+            return self.constant
+        return np.asarray(family.constant(self.tally[0], self.tally[0]) @ self.tally[1])
+
+    def working(self, family: Family, eta: Array) -> Products:
+        """The Gaussian model that has the same score and curvature at `eta`."""
+        score, weight = family.slopes(eta, self.y, self.size)
+        weight = np.maximum(weight, 1e-12 * self.size)
+        columns = np.empty((len(eta), len(self.fixed) + 1, len(self.y)))
+        columns[:, :-1] = self.fixed
+        columns[:, -1] = eta - self.offset + score / np.maximum(weight, 1e-300)
+        return cross_products(self.rowmap, Rows(columns, self.terms, weight))
+
+    @cached_property
+    def silent(self) -> list[Array]:
+        """For each factor, the groups with no events or nothing else: no effect is too extreme."""
+        found = []
+        for grouping in self.rowmap.factors:
+            events, size = grouping.sum(self.y), grouping.sum(self.size)
+            is_full = (events >= size) & (self.family_name == "binomial")
+            found.append(((events == 0) | is_full) & (size > 0))
+        return found
+
+
+def cells_of(design: Design, sample: Sample, response: Array | None = None, shares: Array | None = None) -> Cells:
+    """`response` replaces the counts, and `shares` multiplies the rows' weights."""
+    spec, seen, rows = design.spec, sample.observations, sample.rows
+    assert seen.size is not None
+    y, size, offset = seen.response if response is None else response, seen.size, -rows.columns[0, -1]
+    weights = seen.weights if shares is None else shares * (1 if seen.weights is None else seen.weights)
+    constant, tally = 0.0, np.empty((2, 0))
+    if spec.family == "negative_binomial":
+        offset, size = offset + np.log(np.where(size > 0, size, 1)), np.sign(size)
+        counts, which = np.unique(y, return_inverse=True)
+        tally = np.array([counts, np.bincount(which, weights)])
+    else:
+        if spec.family == "poisson" and seen.offset is not None:
+            # Into the size, so that rows which differ only in their exposure can merge.
+            size, offset = size * np.exp(seen.offset), offset - seen.offset
+            offset = np.full_like(offset, offset[0]) if np.ptp(offset) < 1e-9 else offset
+        rest = family_for(spec.family, spec.link).constant(y, size)
+        constant = float(rest.sum() if weights is None else rest @ weights) + seen.loglik_shift
+    if weights is not None:
+        y, size = y * weights, size * weights
+
+    factors = sample.rowmap.factors
+    merged = _equal_rows(sample, offset)
+    keep = factors[sample.rowmap.layout.chain[0]].order if merged is None else merged.member
+    y, size = (y[keep], size[keep]) if merged is None else (merged.sum(y), merged.sum(size))
+    groupings = [Grouping(factor.codes[keep], factor.size) for factor in factors]
+    rowmap = arrange(groupings, sample.rowmap.layout.widths, design.nested)
+    terms = tuple(z.take(keep, axis=2) for z in rows.terms)
+    fixed = rows.columns[0, :-1].take(keep, axis=1)
+    return Cells(spec.family, spec.link, rowmap, fixed, offset[keep], terms, y, size, constant, tally)
+
+
+def _equal_rows(sample: Sample, offset: Array) -> Grouping | None:
+    """Rows with the same groups and predictors, unless a predictor has too many values to bother."""
+    first = sample.rowmap.layout.chain[0]
+    cells, others = sample.rowmap.factors[first], list(sample.rowmap.factors)
+    if cells.size == len(offset):
+        return None
+    for values in (*sample.observations.parts.values(), offset):
+        for line in [values.codes] if hasattr(values, "codes") else np.atleast_2d(values):
+            if len(line) > 2000 and len(np.unique(line[:2000])) > 1000:
+                return None
+            if np.ptp(line.astype(float)) > 0:
+                distinct, codes = np.unique(line, return_inverse=True)
+                others.append(Grouping(codes, len(distinct)))
+    for other in others[:first] + others[first + 1 :]:
+        cells = cells.crossed_with(other)[0]
+    return cells
+
+
+def require_events(design: Design, cells: Cells) -> None:
+    """Refuses the outcomes from which a mean or an SD cannot be estimated."""
+    spec, name = design.spec, design.spec.response_name
+    is_known = spec.mean is not None and all(s.known_sd is not None for s in design.parameters.shapes)
+    is_full = spec.family == "binomial" and (cells.y >= cells.size).all()
+    if (not cells.y.any() or is_full) and not is_known:
+        raise PartialPoolError(
+            f"{name!r} has no {'failures' if cells.y.any() else 'events'} at all, so there is no "
+            "rate to estimate. With mean= and tau= known, the groups can still be pooled."
+        )
+    for factor, silent in zip(design.factors, cells.silent, strict=True):
+        if factor.shape.known_sd is None and silent.sum() == np.count_nonzero(factor.n):
+            raise PartialPoolError(
+                f"No group of {factor.name!r} has both successes and failures of {name!r}, so "
+                "nothing limits how much groups could differ. Pool larger groups, or give tau=."
+            )
+
+
+def plain_regression(design: Design, cells: Cells) -> Array:
+    """β with no random effects, by Newton's method. If it has no finite value, names the cause."""
+    family = family_for("poisson" if cells.has_dispersion else cells.family_name, cells.link)
+    fixed, y, size = cells.fixed, cells.y, cells.size
+    if not len(fixed):
+        return np.zeros(0)
+    typical = np.average(cells.offset, weights=size)
+    overall = family.link(np.array(y.sum() / size.sum())) - typical
+    beta = np.linalg.solve(fixed * size @ fixed.T, fixed @ size * overall)
+    eta = beta @ fixed + cells.offset
+    value = family.loglik(eta, y, size).sum()
+    for _ in range(200):
+        score, weight = family.slopes(eta, y, size)
+        gradient = fixed @ score
+        step = np.linalg.lstsq(fixed * weight @ fixed.T, gradient, rcond=1e-15)[0]
+        change = step @ fixed
+        largest = abs(change[size > 0]).max()
+        if largest < 0.02:
+            return np.asarray(beta + step)
+        if gradient @ step < 1e-7:  # the predictor keeps moving, and the likelihood has stopped
+            break
+        length = min(1.0, 10 / largest)
+        while (trial := family.loglik(eta + length * change, y, size).sum()) < value and length > 1e-9:
+            length /= 2
+        beta, eta, value = beta + length * step, eta + length * change, trial
+    raise _separation(design, step)
+
+
+def _separation(design: Design, step: Array) -> PartialPoolError:
+    standard = design.basis.matrix[design.kept, :-1]
+    lengths = np.linalg.norm(np.linalg.inv(standard), axis=0)  # of the centred columns
+    reach = abs(standard @ step) * lengths * [bool(design.columns[j].pieces) for j in design.kept]
+    names = [term for term, far in zip(design.terms, reach, strict=True) if far >= 0.1 * reach.max()]
+    return PartialPoolError(
+        f"{listing(names)} separates the outcome {design.spec.response_name!r}: on one side of it "
+        "there are no events, or nothing else, so its coefficient has no finite estimate. Remove "
+        "the term, merge its categories, or pool them with a random term."
+    )

@@ -1,0 +1,176 @@
+"""A fitted count model, and its posterior.
+
+With one scalar effect each group's posterior is exact. Otherwise it is normal on the link scale at
+each node, about that node's own mode.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.design.design import Design, Sample
+from partialpool.engine import newton
+from partialpool.engine.grouping import Grouping
+from partialpool.engine.products import Products, row_effects
+from partialpool.engine.solution import Solution
+from partialpool.models.cells import Cells, cells_of
+from partialpool.models.counts import CountLikelihood, count_optimum
+from partialpool.models.exact import ExactGroups
+from partialpool.models.fitted import Estimates, Fitted
+from partialpool.models.hyper import hyper_nodes
+from partialpool.models.laplace import Laplace
+from partialpool.models.prior import prior_for
+from partialpool.models.quadrature import Block, Quadrature
+from partialpool.posterior.independent import IndependentPosterior, beta_nodes
+from partialpool.posterior.joint import JointPosterior, Own
+from partialpool.posterior.query import Posterior
+from partialpool.posterior.variances import Prior, variance_nodes
+
+_NORMAL_FROM = 400  # information on the link scale, at which skew moves a limit by 0.05 SD
+
+
+@dataclass(frozen=True, eq=False)
+class CountFit(Fitted):
+    cells: Cells | None = field(metadata={"saved": False})
+
+    def require_cells(self, what: str) -> Cells:
+        self.require_sample(what, real_rows=False)
+        assert self.cells is not None
+        return self.cells
+
+    def likelihood(self, what: str) -> CountLikelihood:
+        cells, parameters = self.require_cells(what), self.design.parameters
+        points = self.estimates.quadrature or 1
+        method = Quadrature(cells, parameters, points) if self.design.is_scalar else Laplace(cells, parameters)
+        method.start_from(self.modes)
+        return CountLikelihood(method)
+
+    @cached_property
+    def _prior(self) -> Prior:
+        silent = [int(groups.sum()) for groups in self.require_cells("This").silent]
+        return prior_for(self.design.parameters, self.point.products, silent)
+
+    @property
+    def _finest(self) -> float:
+        return float(self.point.products.chain[0, 0, 0].max() ** -0.5)
+
+    @cached_property
+    def _exact(self) -> ExactGroups | None:
+        """None where groups are so large that the normal is as good, and far cheaper."""
+        cells, information = self.require_cells("This"), self.point.products.chain
+        is_normal = len(cells.y) > 100_000 and information.min() > _NORMAL_FROM
+        if not self.design.is_scalar or is_normal:
+            return None
+        return ExactGroups(cells, self.design.parameters, self.modes[0][0])
+
+    def _exact_loglik(self, x: Array) -> Array:
+        assert self._exact
+        groups = np.arange(self.design.factors[0].size)
+        evidence = self._exact.conditionals(x, groups).log_evidence.sum(axis=1)
+        return np.asarray(evidence + self._exact.cells.constants(self._exact.cells.family(x)))
+
+    def conditional(self, beta_covariance: Array) -> Posterior:
+        if not self._exact:
+            return super().conditional(beta_covariance)
+        groups = self.design.factors[0].size
+        correct = self._exact_loglik if groups < 1000 else None
+        nodes = beta_nodes(self.estimates.x[None], np.ones(1), beta_covariance[None], 20_000 // groups, correct)
+        return IndependentPosterior(self._exact, *nodes)
+
+    @cached_property
+    def integrated(self) -> Posterior:
+        if not self._exact:
+            return self._normal_mixture()
+        likelihood = self.likelihood("This")
+        method = likelihood.method
+        method.tolerance = 1e-3
+
+        def slopes(x: Array) -> tuple[Array, Array, Array]:
+            found = []
+            for part in newton.chunks(len(x), method.cost):
+                value, _, score = method.evaluate(x[part])
+                working = likelihood.working(x[part], method.last_predictor(x[part]))
+                found.append((value, score, working.gram[:, :-1, :-1]))
+            value, score, information = map(np.concatenate, zip(*found, strict=True))
+            return value, score, information
+
+        groups = self.design.factors[0].size
+        nodes = hyper_nodes(self.estimates, self._prior, slopes, self._exact_loglik, groups, self._finest)
+        return IndependentPosterior(self._exact, *nodes)
+
+    def _normal_mixture(self) -> JointPosterior:
+        cells, estimates, tilt = self.require_cells("This"), self.estimates, self.point.tilt
+        assert tilt is not None
+        method, size = Laplace(cells, self.design.parameters), len(estimates.x) - len(estimates.beta)
+        method.start_from(self.modes)
+        found: dict[bytes, Products] = {}
+
+        def log_likelihood(variances: Array) -> Array:
+            x = np.hstack([variances, np.tile(estimates.beta, (len(variances), 1))])
+            solution, value = method.joint_mode(x, tilt)
+            for k, node in enumerate(variances):
+                found[bytes(node)] = solution.products.select(slice(k, k + 1))
+            return value
+
+        hessian = 2 * np.linalg.pinv(newton.covariance_of(estimates.hessian)[:size, :size]) if size else estimates.hessian
+        x, weights = variance_nodes(
+            self._prior, log_likelihood, estimates.x[:size], hessian, 4 * method.cost, self._finest
+        )
+        products = Products.joined([found.get(bytes(node), self.point.products) for node in x])
+        return JointPosterior(products, self.design.parameters.roots(x), np.ones(len(x)), weights, tilt)
+
+    def own(self, factor: int) -> Own:
+        return self.owns[factor]
+
+    @cached_property
+    def owns(self) -> list[Own]:
+        """An intercept's own value is its exact maximum likelihood; a slope's is one Newton step."""
+        return [
+            self._own_intercept(f) if factor.terms == ["Intercept"] else self.point.own(f)
+            for f, factor in enumerate(self.design.factors)
+        ]
+
+    def _own_intercept(self, factor: int) -> Own:
+        cells, x = self.require_cells("This"), self.estimates.x[None]
+        held = [b[None] * (f != factor and (f, factor) not in self.design.nested) for f, b in enumerate(self.modes)]
+        base = cells.base(x) + row_effects(cells.rowmap, cells.terms, held)
+        grouping: Grouping = cells.rowmap.factors[factor]
+        silent = cells.silent[factor]
+        heard = grouping.spread(~silent)
+        block = Block(slice(None), grouping, cells.fixed, cells.offset, None, cells.y * heard, cells.size * heard)
+        effects, _, _, weight = block.mode(cells.family(x), base, 0.0, self.modes[factor], 1e-5)
+        # One more step squares what is left of the error.
+        score, weight = cells.family(x).slopes(block.eta(base, effects), block.y, block.size)
+        information = block.sum(weight)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            effects = np.where(silent, np.where(grouping.sum(cells.y) > 0, np.inf, -np.inf), effects + block.sum(score) / information)
+            variance = np.where(information > 0, 1 / information, np.nan)
+        return Own(effects, variance[None], (silent | (information > 0))[None].astype(float))
+
+
+def fit_counts(design: Design, sample: Sample) -> CountFit:
+    cells = cells_of(design, sample)
+    likelihood, minimum = count_optimum(design, cells)
+    x, method = minimum.x, likelihood.method
+    beta, roots = cells.beta(x)[0], design.parameters.roots(x)
+    solution = likelihood.working(x, method.predictor(x))
+    tilt = solution.gram[0, :-1, :-1] @ beta - solution.gram[0, :-1, -1]
+    solution = Solution(solution.products, roots, tilt)
+    fixed = slice(x.size - len(beta), x.size)
+    covariance = newton.covariance_of(minimum.hessian[0]) if x.size else minimum.hessian[0]
+    estimates = Estimates(
+        x=x[0],
+        hessian=minimum.hessian[0],
+        roots=[root[0] for root in roots],
+        beta=beta,
+        beta_covariance=covariance[fixed, fixed],
+        sigma=None,
+        loglik=float(-minimum.value[0] / 2),
+        parameter_count=x.size,
+        quadrature=getattr(method, "points", 1),
+    )
+    if cells.has_dispersion:
+        estimates = replace(estimates, dispersion=float(cells.family(x).theta[0, 0]))  # type: ignore[attr-defined]
+    return CountFit(design, estimates, JointPosterior.at(solution, roots, np.ones(1), tilt), sample, cells)

@@ -1,0 +1,79 @@
+"""Each group's exact posterior under a count model with one scalar effect."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine.parameters import Parameters
+from partialpool.models.cells import Cells
+from partialpool.models.families import Family
+from partialpool.models.quadrature import Block, blocks_of
+from partialpool.posterior.curves import Curves
+
+_FINE_UP_TO = 60_000  # cells times nodes
+
+
+@dataclass(frozen=True, eq=False)
+class ExactGroups:
+    cells: Cells
+    parameters: Parameters
+    modes: Array  # at the optimum: where each search starts
+
+    def conditionals(self, x: Array, groups: Array) -> Curves:
+        distinct, which = np.unique(groups, return_inverse=True)
+        family, sd = self.cells.family(x), np.maximum(abs(self.parameters.roots(x)[0][:, 0]), 1e-9)
+        starts = (self.modes[distinct] * (distinct >= 0)).clip(-4 * sd, 4 * sd)
+        work = len(x) * len(self.cells.y)
+        points, depth = (41, 20.0) if work < _FINE_UP_TO else (15, 10.0) if sd.max() < 1 else (25, 14.0)
+        curves = Curves.joined(
+            [
+                _curves(block, family, self.cells.beta(x), sd, starts[:, block.groups], points, depth)
+                for block in blocks_of(self.cells, distinct, len(x))
+            ]
+        )
+        return curves if np.array_equal(distinct, groups) else curves.take(which)
+
+
+@dataclass(frozen=True, eq=False)
+class TabulatedGroups:
+    """Every group's curves and then a new group's, at one set of nodes. They hold no rows."""
+
+    curves: Curves
+
+    def conditionals(self, x: Array, groups: Array) -> Curves:
+        return self.curves.take(groups)
+
+
+def _curves(
+    block: Block, family: Family, beta: Array, sd: Array, start: Array, points: int, depth: float
+) -> Curves:
+    """The grid reaches to where the log density is `depth` below its peak."""
+    base = beta @ block.fixed + block.offset
+    mode, eta, _, weight = block.mode(family, base, sd**-2, start, 1e-2 if points < 41 else 1e-6)
+
+    def log_density(effects: Array, eta: Array | None = None) -> Array:
+        eta = block.eta(base, effects) if eta is None else eta
+        return np.asarray(block.sum(family.loglik(eta, block.y, block.size)) - (effects / sd) ** 2 / 2)
+
+    peak, scale = log_density(mode, eta), (block.sum(weight, 2) + sd**-2) ** -0.5
+    is_wide = scale * block.reach > 1
+    width, ends = 2.5 * scale / np.maximum(scale * block.reach, 1), []
+    for side in (-1, 1):
+        # The log density is concave, so a chord through it overshoots the end, as does the prior.
+        far = np.sqrt(2 * depth) * scale
+        fall = np.clip(peak - log_density(mode + side * far), 1e-9, depth)
+        near, far = 0 * far, np.minimum(far * depth / fall, np.sqrt(2 * depth) * sd)
+        for _ in range(6 * is_wide.any()):
+            middle = width * np.sinh((np.arcsinh(near / width) + np.arcsinh(far / width)) / 2)
+            is_beyond = is_wide & (peak - log_density(mode + side * middle) > depth)
+            near, far = np.where(is_beyond, near, middle), np.where(is_beyond, middle, far)
+        ends.append(side * np.arcsinh(far / width))
+    step = (ends[1] - ends[0]) / (points - 1)
+    masses = np.empty((points, *mode.shape))
+    for position, mass in enumerate(masses):
+        t = ends[0] + position * step
+        mass[:] = np.exp(log_density(mode + width * np.sinh(t)) - peak) * np.cosh(t)
+    total = masses.sum(axis=0)
+    evidence = peak + np.log(total * step * width / (sd * np.sqrt(2 * np.pi)))
+    return Curves(mode, width, ends[0], step, masses / total, evidence, np.broadcast_to(sd**2, mode.shape))

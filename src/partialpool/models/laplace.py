@@ -1,0 +1,137 @@
+"""The Laplace approximation for count models of any structure.
+
+    log L ≈ log p(y | η̂) − ûᵀû / 2 − log|H| / 2,     H = I + ΛᵀZᵀWZΛ at the mode û
+
+Its gradient is exact. W moves with the mode, which gives each row the term t = −½ Var(zᵀb) W′.
+One more solve, a = H⁻¹ΛᵀZᵀt, carries that through the mode's own movement.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine import stacks
+from partialpool.engine.covariance import Covariance, Loading
+from partialpool.engine.elimination import Elimination, invertible_root
+from partialpool.engine.parameters import Parameters
+from partialpool.engine.products import row_effects, term_products, term_sums
+from partialpool.engine.solution import Solution
+from partialpool.models.cells import Cells
+from partialpool.models.families import Family
+
+_LONGEST_STEP = 3.0  # in η
+_MOST_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class _Mode:
+    spherical: list[Array]  # [K, q, 1, G]
+    eta: Array
+    value: Array  # the log-likelihood, less ûᵀû / 2
+
+
+class Laplace:
+    """Remembers its last mode, from which the next search starts."""
+
+    def __init__(self, cells: Cells, parameters: Parameters) -> None:
+        self.cells, self.parameters = cells, parameters
+        layout = cells.rowmap.layout
+        self.cost = len(cells.y) * sum(layout.widths) + layout.cost
+        self.start_from([np.zeros(shape) for shape in zip(layout.widths, layout.sizes, strict=True)])
+        self.tolerance = 1e-7  # on the last Newton step in η
+
+    def start_from(self, effects: list[Array]) -> None:
+        self._effects = [b[None, :, None] for b in effects]
+
+    def _spread(self, roots: list[Array], vectors: list[Array]) -> Array:
+        effects = [stacks.premultiplied(r, u[:, :, 0]) for r, u in zip(roots, vectors, strict=True)]
+        return row_effects(self.cells.rowmap, self.cells.terms, effects)
+
+    def _at(self, family: Family, spherical: list[Array], eta: Array) -> _Mode:
+        penalty = sum((u**2).sum(axis=(1, 2, 3)) for u in spherical) / 2
+        return _Mode(spherical, eta, family.loglik(eta, self.cells.y, self.cells.size).sum(axis=1) - penalty)
+
+    def _start(self, family: Family, base: Array, roots: list[Array]) -> _Mode:
+        ridged, inverses = zip(*map(invertible_root, roots), strict=True)
+        spherical = [stacks.premultiplied(r, b) for r, b in zip(inverses, self._effects, strict=True)]
+        # Where a variance has collapsed, the last effects are far out in its tails.
+        spherical = [u.clip(-6, 6) for u in spherical]
+        return self._at(family, spherical, base + self._spread(list(ridged), spherical))
+
+    def _advance(self, family: Family, mode: _Mode, step: list[Array], change: Array, gain: Array | float = 0.0) -> tuple[_Mode, Array]:
+        """Takes as much of a Newton step as improves the value, and says how much that was."""
+        length = np.minimum(1, _LONGEST_STEP / (abs(change).max(axis=1) + 1e-300))
+        for _ in range(20):
+            moved = [u + length[:, None, None, None] * s for u, s in zip(mode.spherical, step, strict=True)]
+            trial = self._at(family, moved, mode.eta + length[:, None] * change)
+            is_worse = ~(trial.value + length * gain >= mode.value - 1e-9 - 1e-12 * abs(mode.value))
+            if not is_worse.any():
+                break
+            length = length / (1 + is_worse)
+        return trial, length
+
+    def _find_mode(self, x: Array) -> tuple[_Mode, Elimination, Array, Array, Array]:
+        """The mode, H there, the rows' scores and weights, and the step in η that is left."""
+        cells, family, roots = self.cells, self.cells.family(x), self.parameters.roots(x)
+        mode = self._start(family, cells.base(x), roots)
+        for _ in range(_MOST_STEPS):
+            score, weight = family.slopes(mode.eta, cells.y, cells.size)
+            weighted = [z * weight[:, None] for z in cells.terms]
+            elimination = Elimination(term_products(cells.rowmap, cells.terms, weighted), roots)
+            pulls = elimination.spherical(term_sums(cells.rowmap, cells.terms, score))
+            step = elimination.solve([g - u for g, u in zip(pulls, mode.spherical, strict=True)])
+            change = self._spread(elimination.roots, step)
+            if max(abs(change).max(), *(1e-3 * abs(s).max() for s in step)) < self.tolerance:
+                break
+            mode = self._advance(family, mode, step, change)[0]
+        self._effects = [b[:1] for b in elimination.effects(mode.spherical)]
+        return mode, elimination, score, weight, change
+
+    def predictor(self, x: Array) -> Array:
+        """η at the mode."""
+        mode, *_, change = self._find_mode(x)
+        return np.asarray(mode.eta + change)
+
+    def last_predictor(self, x: Array) -> Array:
+        cells = self.cells
+        return cells.base(x) + row_effects(cells.rowmap, cells.terms, [b[:, :, 0] for b in self._effects])
+
+    def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
+        """The log-likelihood, and its gradients in the covariance parameters and in β."""
+        cells, family = self.cells, self.cells.family(x)
+        mode, elimination, score, weight, change = self._find_mode(x)
+        covariance = Covariance(elimination)
+        pairs = enumerate(zip(cells.rowmap.factors, cells.terms, strict=True))
+        spread = covariance.variance([Loading(f, grouping.codes, z) for f, (grouping, z) in pairs])
+        through_weights = -0.5 * spread * family.weight_slope(mode.eta, cells.y, cells.size, weight)
+        sums = term_sums(cells.rowmap, cells.terms, through_weights)
+        adjoint = elimination.solve(elimination.spherical(sums))
+        by_row = score + through_weights - weight * (self._spread(elimination.roots, adjoint) + change)
+        slopes = []
+        for factor, (u, a) in enumerate(zip(mode.spherical, adjoint, strict=True)):
+            mixed = stacks.outer(u, u / 2 + a)
+            unused = u.shape[3] * np.eye(u.shape[1]) - covariance.own[factor].sum(axis=3)
+            inverse = elimination.inverse_roots[factor]
+            slopes.append(inverse.mT @ (mixed + mixed.mT - unused) @ inverse / 2)
+        value = mode.value - elimination.logdet / 2 + np.vecdot(through_weights, change)
+        gradient = self.parameters.chained(x, self.parameters.roots(x), slopes)
+        return value + cells.constants(family), gradient, by_row @ cells.fixed.T
+
+    def joint_mode(self, x: Array, tilt: Array) -> tuple[Solution, Array]:
+        """The working model at the mode in both β and u, and log L there with β integrated out.
+
+        `tilt` stands in for the pull of log|H| on β, so that at the optimum this β is the fitted one.
+        """
+        cells, family, roots = self.cells, self.cells.family(x), self.parameters.roots(x)
+        mode, beta = self._start(family, cells.base(x), roots), cells.beta(x)
+        for _ in range(_MOST_STEPS):
+            solution = Solution(cells.working(family, mode.eta), roots, tilt)
+            step = [new - u for new, u in zip(solution.spherical, mode.spherical, strict=True)]
+            shift = solution.beta - beta
+            change = shift @ cells.fixed + self._spread(solution.elimination.roots, step)
+            if max(abs(change).max(), *(0.1 * abs(s).max() for s in step)) < 1e-3:
+                break
+            mode, length = self._advance(family, mode, step, change, shift @ tilt)
+            beta = beta + length[:, None] * shift
+        return solution, mode.value + cells.constants(family) - solution.logdet(restricted=True) / 2

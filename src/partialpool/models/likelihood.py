@@ -1,0 +1,216 @@
+"""The Gaussian deviance, and its minimum.
+
+    y = Xβ + Zb + e,   b ~ N(0, σ²Ψ),   e ~ N(0, σ²W⁻¹)
+    deviance = log|H| − log|W| + ν log(2πσ²) + rss / σ²   (+ log|XᵀV⁻¹X| for REML)
+
+with ν = n for ML and n − p for REML. σ² = rss / ν unless it is known, or is a parameter because
+some τ is known. The parameters are those of Ψ, then any log σ, then those of the residuals.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine import newton
+from partialpool.engine.parameters import Parameters
+from partialpool.engine.products import Products
+from partialpool.engine.solution import Solution
+from partialpool.models.starts import moment_start, other_starts
+
+_DIFFERENCED_UP_TO = 60_000  # numbers in one Hessian by differences
+_RESTARTED_UP_TO = 200  # groups in the smallest factor; above it the likelihood has one peak
+_STEP = 1e-4
+
+
+class Residuals(Protocol):
+    """Cross-products that depend on parameters."""
+
+    @property
+    def start(self) -> Array: ...
+
+    def log_prior(self, x: Array) -> Array | float: ...
+
+    def products(self, x: Array) -> tuple[Products, Array]:
+        """For `[K, size]` parameters: the cross-products, and the change in log|W|."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    solution: Solution
+    roots: list[Array]
+    variance: Array  # σ²
+    log_weight: Array | float
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """A batch of products is a batch of separate problems."""
+
+    products: Products
+    parameters: Parameters
+    count: float
+    log_weight: float
+    restricted: bool
+    sigma: float | None
+    residuals: Residuals | None = field(default=None, metadata={"saved": False})
+
+    @cached_property
+    def is_tied(self) -> bool:
+        return self.sigma is None and self.parameters.has_known
+
+    @property
+    def is_profiled(self) -> bool:
+        return self.sigma is None and not self.is_tied
+
+    @property
+    def fixed_count(self) -> int:
+        return int(self.products.within.shape[1] - 1)
+
+    @property
+    def df(self) -> float:
+        return self.count - self.restricted * self.fixed_count
+
+    @property
+    def cost(self) -> float:
+        return self.products.cost + (self.count * self.fixed_count / 4 if self.residuals else 0)
+
+    def evaluate(self, x: Array, problems: Array | None = None) -> Evaluation:
+        size, log_weight = self.parameters.size, self.log_weight
+        products = self.products if problems is None else self.products.select(problems)
+        if self.residuals:
+            products, change = self.residuals.products(x[:, size + self.is_tied :])
+            log_weight = log_weight + change  # type: ignore[assignment]
+        sigma = np.exp(x[:, size]) if self.is_tied else self.sigma or 1.0
+        roots = self.parameters.roots(x, sigma)
+        solution = Solution(products, roots)
+        variance = solution.rss / self.df if self.is_profiled else np.full(len(x), sigma**2)
+        return Evaluation(solution, roots, variance, log_weight)
+
+    def deviance(self, at: Evaluation) -> Array:
+        solution = at.solution
+        spread = self.df * np.log(2 * np.pi * at.variance) + solution.rss / at.variance
+        return np.asarray(solution.logdet(self.restricted) - at.log_weight + spread)
+
+    def values(self, x: Array, problems: Array | None = None) -> Array:
+        problems = np.zeros(len(x), int) if problems is None else problems
+        parts = newton.chunks(len(x), self.cost)
+        return np.concatenate([self.deviance(self.evaluate(x[k], problems[k])) for k in parts])
+
+    def gradient(self, x: Array, at: Evaluation, slopes: list[Array]) -> Array:
+        """From the gradients in each Ψ. The residuals' parameters are left out."""
+        gradient = self.parameters.chained(x, at.roots, slopes)
+        if not self.is_tied:
+            return gradient
+        along_sigma = 2 * self.df - 2 * at.solution.rss / at.variance
+        for shape, root, slope in zip(self.parameters.shapes, at.roots, slopes, strict=True):
+            if shape.known_sd:
+                along_sigma = along_sigma - 2 * (slope * root**2)[:, 0, 0]
+        return np.column_stack([gradient, along_sigma])
+
+    def objective(self, x: Array, problems: Array) -> tuple[Array, Array]:
+        parts = newton.chunks(len(x), self.cost)
+        if len(parts) > 1 and not self.residuals:
+            values, gradients = zip(*(self.objective(x[k], problems[k]) for k in parts), strict=True)
+            return np.concatenate(values), np.concatenate(gradients)
+        at = self.evaluate(x, problems)
+        gradient = self.gradient(x, at, at.solution.gradient(1 / at.variance, self.restricted))
+        for step in _STEP * np.eye(x.shape[1])[gradient.shape[1] :]:
+            above, below = (self.deviance(self.evaluate(x + s)) for s in (step, -step))
+            gradient = np.column_stack([gradient, (above - below) / (2 * _STEP)])
+        return self.deviance(at), gradient
+
+    def minimise(self, start: Array | None = None) -> tuple[newton.Minimum, Evaluation]:
+        """The best optimum of one problem, and the model evaluated there."""
+        starts = self._starts() if start is None else start[None]
+        size, layout = starts.shape[1], self.products.layout
+        exact = newton.differenced(lambda x, problems: self.objective(x, 0 * problems))
+        guide, tolerance = _Guide(self), 1e-9
+        if size != self.parameters.size or (size + 1) * self.cost < _DIFFERENCED_UP_TO:
+            found = newton.minimise(exact, starts, tolerance=tolerance) if size else None
+        else:
+            tolerance = 2e-5 if layout.crossed_size > 500 else 1e-7
+            found = newton.minimise(guide.probe, starts, tolerance=tolerance, secant=True, limit=40)
+            is_rough = min(layout.sizes) < _RESTARTED_UP_TO and layout.crossed_size <= 500
+            if is_rough or not found.converged.any():
+                best = found.x[[np.nanargmin(found.value)]]
+                found = newton.minimise(exact, best, tolerance=tolerance)
+        if found is None:
+            at = self.evaluate(starts)
+            return newton.Minimum(starts, self.deviance(at), np.zeros((1, 0, 0)), np.zeros(1)), at
+        best = settled(found.best(), self.parameters, tolerance)
+        return best, guide.evaluate(best.x)
+
+    def _starts(self) -> Array:
+        start, sigma = moment_start(self.products, self.parameters, self.count, self.sigma)
+        layout, size = self.products.layout, self.parameters.size
+        extra = [np.log(sigma)] if self.is_tied else []
+        extra += [self.residuals.start[None]] if self.residuals else []
+        if extra or not size:
+            return np.column_stack([start, *extra])
+        if size == 1:
+            return self._scanned(start)
+        is_small = min(layout.sizes) < _RESTARTED_UP_TO and self.cost * size < _DIFFERENCED_UP_TO
+        return other_starts(start, self.parameters) if is_small else start
+
+    def _scanned(self, start: Array) -> Array:
+        """For one SD: the bottom of each valley on a grid that spans the groups' precisions."""
+        information = self.products.chain[0, 0, 0]
+        top = np.arcsinh(max(3 * np.sinh(start[0, 0]), 3 / np.sqrt(information[information > 0].min())) / self.finest)
+        grid = np.linspace(0, min(top, 18), int(np.clip(3e5 / self.cost, 6, 40)) + 1)[1:]
+        grid = np.sort(np.append(np.arcsinh(self.finest * np.sinh(grid)), start))[:, None]
+        values = np.pad(np.nan_to_num(self.values(grid), nan=np.inf), 1, constant_values=np.inf)
+        inner = values[1:-1]
+        return np.asarray(grid[(inner < values[:-2]) & (inner <= values[2:]) & (inner < inner.min() + 30)])
+
+    @cached_property
+    def finest(self) -> float:
+        """The smallest standard error of an innermost group's first term, over σ."""
+        return float(self.products.chain[:, 0, 0].max() ** -0.5)
+
+
+class _Guide:
+    """Steps by average information, which needs no factorisation beyond the gradient's."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self._likelihood = likelihood
+        self._last: tuple[Array, Evaluation] | None = None
+
+    def evaluate(self, x: Array) -> Evaluation:
+        if self._last is None or not np.array_equal(self._last[0], x):
+            self._last = None  # frees the old factorisation before the new one is made
+            self._last = x.copy(), self._likelihood.evaluate(x)
+        return self._last[1]
+
+    def probe(self, x: Array, problems: Array) -> tuple[Array, Array, Array]:
+        values, gradients, hessians = zip(*(self._probe(point[None]) for point in x), strict=True)
+        return np.concatenate(values), np.concatenate(gradients), np.array(hessians)
+
+    def _probe(self, x: Array) -> tuple[Array, Array, Array]:
+        model, at = self._likelihood, self.evaluate(x)
+        solution, parameters = at.solution, model.parameters
+        slopes = solution.gradient(1 / at.variance, model.restricted)
+        gradient = model.gradient(x, at, slopes)
+        directions = parameters.directions(x, at.roots)
+        hessian = solution.average_information(directions, model.restricted) / at.variance
+        if model.is_profiled:
+            moves = solution.gram_slopes(directions) @ solution.contrast[0] @ solution.contrast[0]
+            hessian -= model.df * np.outer(moves, moves) / solution.rss**2
+        return model.deviance(at), gradient, hessian + parameters.bend(x, slopes, gradient[0])
+
+
+def settled(minimum: newton.Minimum, parameters: Parameters, tolerance: float) -> newton.Minimum:
+    """Puts on the boundary what has converged to it, and fixes the signs that Ψ leaves free."""
+    x, size = minimum.x.copy(), parameters.size
+    curvature = np.diagonal(minimum.hessian, axis1=1, axis2=2)[:, :size]
+    is_zero = (x[:, :size] ** 2 * abs(curvature) < 10 * tolerance) & (abs(x[:, :size]) < 0.01)
+    # Only the diagonal marks a boundary: another entry goes to zero with the rest of its row.
+    for shape, part in zip(parameters.shapes, parameters.slices, strict=True):
+        rows, columns = shape.free
+        is_zero[:, part] &= is_zero[:, part][:, rows == columns][:, rows]
+    x[:, :size][is_zero] = 0
+    signed = parameters.canonical(x)
+    signs = np.where(signed == x, 1, -1)
+    return replace(minimum, x=signed, hessian=minimum.hessian * signs[:, :, None] * signs[:, None])

@@ -1,0 +1,1 @@
+"""Posterior distributions of the effects: mixtures over nodes for the variances."""

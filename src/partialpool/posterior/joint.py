@@ -1,0 +1,162 @@
+"""A posterior that is jointly normal at each node, and so a mixture of normals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base import work
+from partialpool.base.arrays import Array
+from partialpool.engine import stacks
+from partialpool.engine.elimination import Elimination, Level
+from partialpool.engine.newton import chunks
+from partialpool.engine.products import NO_SPREAD, Products
+from partialpool.engine.solution import Solution
+from partialpool.posterior.mixture import NormalMixture
+from partialpool.posterior.query import Marginal, Query, evenly_drawn
+
+_KEPT_UP_TO = 4e6  # numbers in all the nodes' factorisations
+
+
+@dataclass(frozen=True, eq=False)
+class Own:
+    """What each group's rows alone say about its effects."""
+
+    effects: Array  # [q, G]
+    covariance: Array  # [q, q, G]: a generalised inverse
+    projection: Array  # [q, q, G]: leaves alone just the directions that the rows can estimate
+
+
+@dataclass(frozen=True, eq=False)
+class JointPosterior:
+    products: Products  # the same for every node, or one batch member for each
+    roots: list[Array]
+    variance: Array  # σ² at each node
+    weights: Array
+    tilt: Array | None = None  # see `Solution`
+    beta_covariance: Array | None = None  # `[1, p, p]`, if not that of least squares
+
+    @classmethod
+    def at(cls, solution: Solution, roots: list[Array], variance: Array, tilt: Array | None = None) -> "JointPosterior":
+        """One node, which is already solved."""
+        posterior = cls(solution.products, roots, variance, np.ones(1), tilt)
+        posterior.__dict__["_kept"] = {0: solution}
+        return posterior
+
+    def with_beta_covariance(self, covariance: Array) -> "JointPosterior":
+        posterior = replace(self, beta_covariance=covariance[None])
+        posterior.__dict__["_kept"] = self._kept
+        return posterior
+
+    @property
+    def piece(self) -> int:
+        return max(64, int(3e6 // len(self.weights)))
+
+    @cached_property
+    def _kept(self) -> dict[int, Solution]:
+        return {}
+
+    def _solve(self, nodes: Array | slice) -> Solution:
+        return Solution(self.products.select(nodes), [root[nodes] for root in self.roots], self.tilt)
+
+    def _solutions(self) -> Iterator[tuple[slice, Solution]]:
+        count, cost = len(self.weights), self.products.cost
+        for nodes in chunks(count, cost):
+            work.report(f"node {nodes.stop} of {count}")
+            solution = self._kept.get(nodes.start) or self._solve(nodes)
+            if count == 1 or count * cost < _KEPT_UP_TO:
+                self._kept[nodes.start] = solution
+            yield nodes, solution
+
+    @property
+    def solution(self) -> Solution:
+        """For a posterior with one node."""
+        return next(self._solutions())[1]
+
+    def _beta_covariance(self, solution: Solution, nodes: Array | slice) -> Array:
+        if self.beta_covariance is None:
+            return np.asarray(solution.beta_covariance * self.variance[nodes, None, None])
+        return self.beta_covariance
+
+    def _live(self, query: Query) -> Query:
+        """Without the factors that have no variance, so that they add exactly nothing."""
+        return replace(query, loadings=[x for x in query.loadings if self.roots[x.factor].any()])
+
+    def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
+        means, variances = np.empty((2, len(self.weights), len(query)))
+        live, population, borrowed = self._live(query), np.zeros(len(query)), np.zeros(len(query))
+        for nodes, solution in self._solutions():
+            means[nodes], slopes = solution.predicted(live.fixed, live.loadings)
+            own = solution.covariance.variance(live.loadings)
+            shared = np.einsum("kpn,kpn->kn", self._beta_covariance(solution, nodes) @ slopes, slopes)
+            noise = 0 if query.noise is None else query.noise
+            variances[nodes] = (own + noise) * self.variance[nodes, None] + shared
+            if as_groups:
+                population += self.weights[nodes] @ self._live(query.population).at(solution.beta, solution.effects)
+                borrowed += self.weights[nodes] @ self._borrowed(solution.elimination, nodes, query)
+        means, variances = query.offset + query.scale * means, query.scale**2 * variances.clip(0)
+        return Marginal(NormalMixture(self.weights[:, None], means, variances), population, borrowed)
+
+    def _borrowed(self, elimination: Elimination, nodes: slice, query: Query) -> Array:
+        """The effect's variance given the rest of the model, over its variance in the population."""
+        own = query.loadings[0]
+        if not self.roots[own.factor].any():
+            return np.ones((nodes.stop - nodes.start, len(query)))
+        if own.factor in elimination.layout.crossed:
+            lineage = elimination.products.lineage(own.factor)
+            elimination = Elimination(lineage, [root[nodes] for root in self.roots])
+        inverse = _level(elimination, own.factor).inverse.take(own.groups, axis=3)
+        if inverse.shape[1] == 1:
+            return inverse[:, 0, 0]
+        direction = elimination.roots[own.factor].mT @ own.terms
+        return np.asarray(stacks.quadratic(direction, inverse, direction) / (direction**2).sum(axis=1))
+
+    def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        picked, cost = evenly_drawn(self.weights, count, rng.random()), self.products.cost
+        if cost < 3000:  # cheaper to solve again for each draw than to loop over the nodes
+            for part in chunks(count, cost):
+                yield self._draw(self._solve(picked[part]), picked[part], query, 1, rng)
+            return
+        for node, total in zip(*np.unique(picked, return_counts=True), strict=True):
+            nodes = np.array([node])
+            solution = self.solution if len(self.weights) == 1 else self._solve(nodes)
+            for part in chunks(total, sum(solution.elimination.layout.sizes) / 10):
+                yield self._draw(solution, nodes, query, part.stop - part.start, rng)
+
+    def _draw(
+        self, solution: Solution, nodes: Array, query: Query, count: int, rng: np.random.Generator
+    ) -> Array:
+        query = self._live(query)
+        mean, slopes = solution.predicted(query.fixed, query.loadings)
+        covariance = self._beta_covariance(solution, nodes)
+        root = np.linalg.cholesky(covariance) if covariance.any() else covariance
+        shifts = rng.standard_normal((len(nodes), count, slopes.shape[1])) @ root.mT
+        noise = solution.elimination.effects(solution.elimination.draw(count, rng))
+        centred = replace(query, offset=np.zeros(len(query)), scale=1.0)
+        random = centred.at(np.zeros(slopes.shape[1]), [b.swapaxes(1, 2) for b in noise])
+        values = mean[:, None] + shifts @ slopes + np.sqrt(self.variance[nodes, None, None]) * random
+        return np.asarray(query.offset + query.scale * values.reshape(-1, len(query)))
+
+    def effects(self, factor: int) -> tuple[Array, Array]:
+        """For one node: the `[q, G]` modes, and their `[q, q, G]` covariances given β."""
+        solution, is_live = self.solution, self.roots[factor].any()
+        root = solution.elimination.roots[factor].mT
+        covariance = stacks.sandwiched(root, solution.covariance.own[factor], root)[0]
+        return solution.effects[factor][0] * is_live, covariance * self.variance[0] * is_live
+
+    def own(self, factor: int) -> Own:
+        """For one node. Factors nested in this one are integrated out, and the others held."""
+        solution, roots = self.solution, list(self.roots)
+        roots[factor] = np.eye(roots[factor].shape[1])[None]
+        lineage = Elimination(self.products.lineage(factor), roots)
+        root = lineage.inverse_roots[factor]
+        information = stacks.sandwiched(root, _level(lineage, factor).block, root)
+        inverse = stacks.invert(information, 100 * NO_SPREAD)[0]
+        scores = solution.elimination.scores(solution.spherical)[factor]
+        effects = solution.effects[factor] + stacks.times(inverse, scores)[:, :, 0]
+        return Own(effects[0], inverse[0] * self.variance[0], stacks.times(information, inverse)[0])
+
+
+def _level(elimination: Elimination, factor: int) -> Level:
+    return elimination.levels[elimination.layout.chain.index(factor)]

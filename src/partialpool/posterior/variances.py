@@ -1,0 +1,159 @@
+"""Nodes for the posterior of the variance parameters.
+
+The prior is flat on each SD and uniform over each correlation matrix. It applies to the centred
+terms, so moving the origin of x changes nothing. A flat prior needs two more groups than there are
+group-level coefficients. For each group short of that it is multiplied by (1 + τ²/s²)^−½, where s is
+a typical group's standard error: Berger and Deely's tail, which keeps the posterior proper.
+
+Several parameters are integrated in free coordinates: the log of each SD, and the inverse tanh of
+each partial correlation.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine.newton import chunks
+from partialpool.engine.parameters import Parameters
+from partialpool.posterior import rules
+from partialpool.posterior.mixture import normal_rule
+
+_BUDGET = 400_000  # numbers handled over all the nodes, where accuracy does not ask for more
+_NARROW, _MODERATE = 0.15, 0.6  # posterior SDs in the free coordinates
+_REACH = 9.0  # above the log of an estimated SD: the arithmetic fails where there is no mass
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    parameters: Parameters
+    tail_scales: Array  # s for each SD
+    shortfalls: Array  # the groups that each SD lacks for a flat prior
+
+    @property
+    def sd_count(self) -> int:
+        return len(self.tail_scales)
+
+    def log_tail(self, sds: Array) -> Array:
+        return np.asarray(-0.5 * np.log1p((sds / self.tail_scales) ** 2) @ self.shortfalls)
+
+    def to_free(self, x: Array) -> Array:
+        parameters, free = self.parameters, []
+        for shape, triangle in zip(parameters.shapes, parameters.triangles(parameters.canonical(x)), strict=True):
+            remaining = np.sqrt(np.cumsum(triangle[:, :, ::-1] ** 2, axis=2)[:, :, ::-1] + 1e-24)
+            coordinates = np.arctanh((triangle / remaining).clip(-1 + 1e-9, 1 - 1e-9))
+            diagonal = np.arange(triangle.shape[1])
+            coordinates[:, diagonal, diagonal] = np.log(remaining[:, :, 0])
+            free.append(coordinates[:, *shape.free])
+        return np.hstack([*free, x[:, parameters.size :]])
+
+    def from_free(self, free: Array, ceiling: Array) -> tuple[Array, Array]:
+        """The parameters, and the prior's log density in the free coordinates."""
+        parameters, triangles = self.parameters, []
+        bounded = free.clip(-15, ceiling)
+        logs = bounded[:, : parameters.size][:, parameters.on_diagonal]
+        density = logs.sum(axis=1) + self.log_tail(np.exp(logs))
+        for shape, part in zip(parameters.shapes, parameters.slices, strict=True):
+            values = np.zeros((len(free), *shape.basis.shape))
+            values[:, *shape.free] = bounded[:, part]
+            sds, partial = np.exp(np.diagonal(values, axis1=1, axis2=2)), np.tanh(np.tril(values, -1))
+            left = 1 - partial**2
+            remaining = np.sqrt(np.cumprod(left, axis=2) / left)
+            triangles.append(sds[:, :, None] * remaining * (partial + np.eye(sds.shape[1])))
+            to_end = np.concatenate([np.arange(width, 0, -1) for width in shape.blocks])
+            density = density + (np.log(left) * to_end / 2).sum(axis=(1, 2))
+        x = np.hstack([parameters.of_triangles(triangles), bounded[:, parameters.size :]])
+        return x, np.where((bounded == free).all(axis=1), density, -np.inf)
+
+
+def scalar_nodes(
+    prior: Prior,
+    log_likelihood: Callable[[Array], Array],
+    centre: float,
+    sd: float,
+    finest: float,
+    count: int,
+    reach: float = 16.0,
+) -> tuple[Array, Array]:
+    """For one SD, by quadrature in asinh(SD / `finest`), where `finest` is the smallest error.
+
+    The nodes stop at exp(`reach`) times the larger of the estimate and 1.
+    """
+
+    def to_x(t: Array) -> Array:
+        return np.asarray(np.arcsinh(finest * np.sinh(t))[:, None])
+
+    def log_density(t: Array) -> Array:
+        x = to_x(t)
+        return np.asarray(log_likelihood(x) + np.log(np.cosh(t)) + prior.log_tail(np.sinh(x)))
+
+    middle = np.arcsinh(np.sinh(centre) / finest)
+    ceiling = np.arcsinh(np.cosh(centre) / finest) + reach
+    spread = min(sd * np.cosh(centre) / (finest * np.cosh(middle)), 1.0)
+    if spread < _NARROW / 3 and middle > 10 * spread and count < 24:
+        low, high, count = middle - 5 * spread, middle + 5 * spread, 7
+    elif count < 24:
+        low, high, count = middle - 6 * spread, middle + 7 * spread, 16 if spread < _NARROW else 24
+    else:  # cheap enough to look everywhere, which finds a second peak
+        low, high, count = 0.0, middle + 12, min(count, 48)
+    points, weights = rules.line_rule(log_density, low, high, count, ceiling)
+    return to_x(points), weights
+
+
+def variance_nodes(
+    prior: Prior,
+    log_likelihood: Callable[[Array], Array],
+    centre: Array,
+    hessian: Array,
+    cost: float,
+    finest: float,
+) -> tuple[Array, Array]:
+    """`[K, d]` parameters and their weights. `hessian` is the deviance's, at its minimum."""
+    if not len(centre):
+        return centre[None], np.ones(1)
+
+    def in_chunks(x: Array) -> Array:
+        return np.concatenate([log_likelihood(x[part]) for part in chunks(len(x), cost)])
+
+    curvature, axes = np.linalg.eigh(hessian)
+    root = axes * np.sqrt(2 / np.maximum(curvature, 2)) @ axes.T
+    affordable = int(_BUDGET / cost)
+    if len(centre) == prior.parameters.size == 1:
+        return scalar_nodes(prior, in_chunks, centre[0], root[0, 0], finest, affordable)
+
+    ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + _REACH
+
+    def log_density(free: Array) -> Array:
+        x, log_prior = prior.from_free(free, ceiling)
+        return np.asarray(in_chunks(x) + log_prior)
+
+    size = len(centre)
+    rough = prior.to_free(centre + rules.normal_points(max(64, 8 * size), size) @ root)
+    mean, covariance = rough.mean(axis=0), np.atleast_2d(np.cov(rough.T))
+    widest = np.sqrt(np.diag(covariance).max())
+    if widest < _NARROW and size <= 6 and affordable < 64:
+        free, weights = rules.axis_rule(log_density, mean, covariance)
+    else:
+        rounds = 0 if widest < _MODERATE and affordable < 64 else 2 + (size > 3) + 2 * (size > 8)
+        needed = max(16 if widest < _MODERATE else 64, 8 * size if rounds else 4 * size)
+        count = 2 * (min(max(affordable, needed), 2048) // 2)
+        free, weights = rules.importance_rule(log_density, mean, covariance, count, rounds)
+    return prior.from_free(free, ceiling)[0], weights
+
+
+def chi_square_nodes(df: float, count: int, size: int) -> tuple[Array, Array, Array]:
+    """Nodes for σ² = rss / χ². Gives each one's variance node, its χ², and its share of the weight.
+
+    A quadrature rule is crossed with a second one. Scattered nodes each take one more coordinate.
+    """
+    from scipy.special import chdtri, ndtr
+
+    nodes, is_crossed = np.arange(count), size <= 1 and count <= 48
+    if df > 1000 or (not is_crossed and count < 16):
+        return nodes, np.full(count, max(df - 2, df / 2)), np.ones(count)
+    if is_crossed:
+        points, shares = normal_rule(3 if df > 25 else 9)
+        chi_square = np.tile(chdtri(df, ndtr(points)), count)
+        return nodes.repeat(len(points)), chi_square, np.tile(shares, count)
+    return nodes, chdtri(df, ((nodes + 0.5) * (np.sqrt(5) - 1) / 2) % 1), np.ones(count)

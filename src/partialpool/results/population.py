@@ -1,0 +1,124 @@
+"""Tables of the population: fixed effects, SDs, correlations, and each group's deviation."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, require_number
+from partialpool.data.table import Table
+from partialpool.models.classical import Between
+from partialpool.models.fitted import Estimates, Fitted
+
+
+def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
+    """2v² / Var(v), for the variance v of each of the `[m, p]` standard contrasts."""
+    sensitivity = estimates.sensitivity
+    if sensitivity is None:
+        return np.full(len(contrasts), np.inf)
+    variance = np.vecdot(contrasts @ estimates.beta_covariance, contrasts)
+    slopes = np.vecdot(contrasts @ sensitivity.slopes, contrasts) / variance
+    inverse = np.vecdot(sensitivity.covariance @ slopes, slopes, axis=0) / 2 + 1 / sensitivity.residual_df
+    return np.where(inverse > 1e-12, 1 / np.maximum(inverse, 1e-12), np.inf)
+
+
+def t_columns(estimate: Array, se: Array, df: Array, level: float = 0.95) -> dict[str, Array]:
+    from scipy.special import stdtr, stdtrit
+
+    finite = np.minimum(df, 1e10)
+    reach = stdtrit(finite, (1 + require_number("level", level, above=0, below=1)) / 2) * se
+    p = 2 * stdtr(finite, -abs(estimate) / se)
+    return {"estimate": estimate, "se": se, "df": df, "p": p, "lower": estimate - reach, "upper": estimate + reach}
+
+
+def fixed_table(
+    fitted: Fitted, covariance: Array | None = None, df: Array | None = None, level: float = 0.95
+) -> Table:
+    design, estimates = fitted.design, fitted.estimates
+    mapping = design.coefficient_map
+    covariance = estimates.beta_covariance if covariance is None else covariance
+    se = np.sqrt(np.vecdot(mapping @ covariance, mapping))
+    df = satterthwaite_df(estimates, mapping) if df is None else df
+    columns = t_columns(design.coefficients(estimates.beta), se, df, level)
+    return Table({"term": np.array(design.terms, object), **columns})
+
+
+def user_root(fitted: Fitted, factor: int) -> Array:
+    """A square root of a factor's covariance, in the user's terms."""
+    return np.asarray(fitted.design.effect_map(factor) @ fitted.estimates.roots[factor])
+
+
+def variance_table(fitted: Fitted) -> Table:
+    rows = [
+        (factor.name, term, np.linalg.norm(line))
+        for f, factor in enumerate(fitted.design.factors)
+        for term, line in zip(factor.terms, user_root(fitted, f), strict=True)
+    ]
+    return Table.of_rows({"factor": str, "term": str, "sd": float}, rows)
+
+
+def correlation_table(fitted: Fitted) -> Table:
+    """A correlation with a term that does not vary is missing."""
+    rows = []
+    for f, factor in enumerate(fitted.design.factors):
+        root, blocks = user_root(fitted, f), factor.shape.blocks
+        sds, block = np.linalg.norm(root, axis=1), np.repeat(np.arange(len(blocks)), blocks)
+        for a, b in combinations(range(len(sds)), 2):
+            if block[a] == block[b]:
+                corr = np.clip(root[a] @ root[b] / (sds[a] * sds[b]), -1, 1) if sds[a] * sds[b] else np.nan
+                rows.append((factor.name, factor.terms[a], factor.terms[b], corr))
+    return Table.of_rows({"factor": str, "term": str, "term2": str, "corr": float}, rows)
+
+
+def effect_table(fitted: Fitted, factor: int) -> Table:
+    design, mapping = fitted.design, fitted.design.effect_map(factor)
+    own = design.factors[factor]
+    variance = np.einsum("ta,abg,tb->gt", mapping, fitted.mode_covariance(factor), mapping)
+    group = np.arange(own.size).repeat(len(own.terms))
+    columns = {
+        "term": np.tile(np.array(own.terms, object), own.size),
+        "mode": (mapping @ fitted.modes[factor]).T.ravel(),
+        "sd": np.sqrt(variance.clip(0)).ravel(),
+    }
+    return Table.keyed({name: key[group] for name, key in design.keys(factor).items()}, columns)
+
+
+def boundary_factors(fitted: Fitted) -> list[int]:
+    """The factors with an SD estimated at zero, or terms that are perfectly correlated."""
+    return [
+        f
+        for f, (factor, root) in enumerate(zip(fitted.design.factors, fitted.estimates.roots, strict=True))
+        if factor.shape.known_sd is None
+        and not (abs(np.diag(np.linalg.solve(factor.shape.basis, root))) > 1e-12 * abs(root).max()).all()
+    ]
+
+
+@dataclass(frozen=True)
+class Heterogeneity:
+    """Cochran's Q and its p value, I² as a fraction, and τ's 95% Q-profile interval."""
+
+    q: float
+    p: float
+    i2: float
+    tau_lower: float
+    tau_upper: float
+
+
+def heterogeneity(fitted: Fitted) -> Heterogeneity:
+    from scipy.special import chdtrc, chdtri
+
+    design, likelihood = fitted.design, getattr(fitted, "likelihood", None)
+    design.require_scalar("heterogeneity")
+    if not design.spec.is_gaussian or getattr(likelihood, "residuals", None) or likelihood is None:
+        raise PartialPoolError(
+            "heterogeneity is for normal estimates with independent errors. Use confint() for τ."
+        )
+    between = Between.of(likelihood)
+    if between.df < 1:
+        raise PartialPoolError("heterogeneity needs more groups than fixed coefficients.")
+    q, tau = between.q(0), fitted.estimates.roots[0][0, 0]
+    typical = between.variance * between.df / between.trace
+    unit = float(abs(design.effect_map(0)[0, 0]) * np.sqrt(between.variance))
+    lower, upper = (unit * between.ratio_where(chdtri(between.df, p)) for p in (0.025, 0.975))
+    return Heterogeneity(q, float(chdtrc(between.df, q)), float(tau**2 / (tau**2 + typical)), lower, upper)

@@ -1,0 +1,151 @@
+"""Predictions for new rows, in groups that were seen or are new."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, require_choice
+from partialpool.data.labels import Labels
+from partialpool.data.request import Loaded, Request, Role, folded
+from partialpool.data.source import Source
+from partialpool.data.table import Table
+from partialpool.design.observations import Cleaner
+from partialpool.design.queries import NewRows, new_rows, prediction_requests
+from partialpool.models.fitted import Fitted
+from partialpool.posterior.mixture import Mixture
+from partialpool.posterior.query import Query, pieces
+from partialpool.results.rows import family_of
+from partialpool.results.units import Units, stacked
+
+
+def predict(fitted: Fitted, source: Source, interval: str, level: float, given: str | None) -> Table:
+    require_choice("interval", interval, ("mean", "observation"))
+    design, spec, is_observation = fitted.design, fitted.design.spec, interval == "observation"
+    predictors, keys = prediction_requests(design), spec.formula.keys
+    present = set(map(folded, source.names([name for name, _ in predictors] + keys)))
+    has_keys = not spec.numbered or "row" in present
+    extras = _observation_requests(fitted, present) if is_observation else []
+    requests = [*predictors, *((key, Role.ID) for key in keys if has_keys), *extras]
+    loaded = source.load(list(dict.fromkeys(requests)) or [(source.names()[0], Role.ID)])
+    unseen = Labels(np.full(loaded.size, -1), np.empty(0, object))
+    ids = {key: loaded.columns.get((key, Role.ID), unseen) for key in keys}
+    only = Loaded({request: loaded.columns[request] for request in predictors})
+    rows = new_rows(design, only, ids, loaded.size)  # type: ignore[arg-type]
+    seen = np.all([groups >= 0 for groups in rows.groups], axis=0)
+
+    query, sizes = rows.query, None
+    if spec.is_gaussian:
+        noise = _noise(fitted, loaded, rows) if is_observation else None
+        query = _with_intercepts(fitted, replace(query, noise=noise), rows)
+    elif is_observation:
+        sizes = _positive(loaded, spec.out_of or spec.exposure, rows)
+    posterior, units, parts = fitted.posterior(given), Units.of(design), []
+    has_no_mean = ~seen[rows.complete] & (units.is_unbounded and given is None and bool(design.parameters.size))
+    query, which = _distinct(query) if sizes is None else (query, slice(None))
+    has_no_mean = _first_of(has_no_mean, which, len(query))
+    for part in pieces(posterior, len(query)):
+        mixture = posterior.marginal(query[part]).mixture
+        summary = units.summary(mixture, level, has_no_mean[part])
+        parts.append(summary if sizes is None else _new_counts(fitted, mixture, summary, sizes[part], level))
+    columns = {name: np.full(loaded.size, np.nan) for name in ("estimate", "se", "lower", "upper")}
+    for name, values in stacked(parts).items() if parts else ():
+        columns[name][rows.complete] = values[which]
+    return Table({**columns, "seen": seen})
+
+
+def _first_of(values: Array, which: Array | slice, count: int) -> Array:
+    first = np.zeros(count, values.dtype)
+    first[which] = values
+    return first
+
+
+def _distinct(query: Query) -> tuple[Query, Array | slice]:
+    """Many rows often ask the same question. A hash finds them, and is then checked."""
+    if len(query) < 2000:
+        return query, slice(None)
+    lines = [*query.fixed, query.offset, *([] if query.noise is None else [query.noise])]
+    lines += [line for x in query.loadings for line in (x.groups.astype(float), *x.terms[0])]
+    if any(len(np.unique(line[:2000])) > 1900 and (line % 1).any() for line in lines):
+        return query, slice(None)
+    multipliers = np.random.default_rng(0).integers(1, 2**63, len(lines), np.uint64) * 2 + 1
+    key = np.zeros(len(query), np.uint64)
+    for line, multiplier in zip(lines, multipliers, strict=True):
+        key = (key ^ (key >> 29) ^ line.view(np.uint64)) * multiplier
+    _, first, which = np.unique(key, return_index=True, return_inverse=True)
+    if not all(np.array_equal(line[first][which], line) for line in lines):
+        return query, slice(None)
+    return query[first], which
+
+
+def _observation_requests(fitted: Fitted, present: set[str]) -> list[Request]:
+    """A new observation's precision. Weights and sizes default to one."""
+    spec = fitted.design.spec
+    optional = [name for name in (spec.weights, spec.out_of, spec.exposure) if name and folded(name) in present]
+    requests = [(name, Role.NUMBER) for name in (*optional, spec.se) if name]
+    return requests + [(spec.variance_by, Role.ID)] if spec.variance_by else requests
+
+
+def _positive(loaded: Loaded, name: str | None, rows: NewRows) -> Array:
+    if name is None or (name, Role.NUMBER) not in loaded.columns:
+        return np.ones(int(rows.complete.sum()))
+    cleaner = Cleaner(loaded)
+    values = cleaner.number(name).astype(float)
+    cleaner.refuse(~((values > 0) & np.isfinite(values)) & rows.complete, name, values, "a new observation needs a positive value")
+    return np.asarray(values[rows.complete])
+
+
+def _noise(fitted: Fitted, loaded: Loaded, rows: NewRows) -> Array:
+    """Each new residual's variance, over σ²."""
+    spec, ratios = fitted.design.spec, fitted.estimates.sigma_ratios
+    noise = _positive(loaded, spec.se, rows) ** 2 / _positive(loaded, spec.weights, rows)
+    if spec.robust and not spec.se:  # t(4) has twice its scale's square as its variance
+        noise *= 2 * (fitted.estimates.sigma or 0) ** 2 / fitted.point.variance[0]
+    if spec.variance_by and ratios is not None and fitted.design.strata is not None:
+        strata = loaded.columns[spec.variance_by, Role.ID]
+        assert isinstance(strata, Labels)
+        variances = np.append(ratios**2, np.mean(ratios**2))  # the last is for a new stratum
+        noise *= variances[strata.recoded(fitted.design.strata)[rows.complete]]
+    return np.asarray(noise)
+
+
+def _with_intercepts(fitted: Fitted, query: Query, rows: NewRows) -> Query:
+    """Adds the uncertainty of an unpooled intercept: its own error, or the groups' spread."""
+    design = fitted.design
+    if design.group_means is None or design.group_weights is None:
+        return query
+    finest = max(range(len(design.factors)), key=lambda f: design.factors[f].size)
+    centred = design.group_means - design.group_means.mean(axis=1, keepdims=True)
+    levels = np.append(-fitted.estimates.beta, 1) @ design.basis.apply(centred)
+    spread = levels.var(ddof=1) * (1 + 1 / len(levels)) if len(levels) > 1 else np.nan
+    variances = np.append(1 / design.group_weights, spread / fitted.point.variance[0])
+    own = variances[rows.groups[finest][rows.complete]]
+    if np.isnan(own).any():
+        raise PartialPoolError("One group's intercept says nothing about a new group's.")
+    return replace(query, noise=own if query.noise is None else own + query.noise)
+
+
+def _new_counts(fitted: Fitted, mixture: Mixture, mean: dict[str, Array], sizes: Array, level: float) -> dict[str, Array]:
+    """A new count over its size. Its distribution is averaged over quantiles of the predictor."""
+    from scipy.special import ndtr
+
+    family = family_of(fitted)
+    scores = np.linspace(-3.6, 3.6, 13)
+    knots = np.array([mixture.quantile(float(ndtr(z))) for z in scores])
+    fine = np.linspace(0, len(scores) - 1, 193)
+    rates = family.mean(np.array([np.interp(fine, np.arange(len(scores)), unit) for unit in np.eye(len(scores))]).T @ knots)
+    shares = np.exp(-np.linspace(-3.6, 3.6, len(fine)) ** 2 / 2)
+    shares /= shares.sum()
+
+    def quantile(probability: float) -> Array:
+        top = rates[-1] * sizes + 30 * np.sqrt(family.variance(rates[-1], sizes)) + 10
+        low, high = np.full(len(sizes), -1.0), np.ceil(sizes if family.is_bounded else top.clip(max=1e15))
+        while (high - low > 1).any():
+            middle = np.ceil((low + high) / 2)
+            is_enough = shares @ family.cdf(middle, rates, sizes) >= probability
+            low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+        return np.asarray(high / sizes)
+
+    noise = shares @ family.variance(rates, sizes) / sizes**2
+    tail = (1 - level) / 2
+    return mean | {"se": np.sqrt(mean["se"] ** 2 + noise), "lower": quantile(tail), "upper": quantile(1 - tail)}
