@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 QUIET_SECONDS = 2.0
 
 _outermost = threading.Lock()
@@ -41,7 +43,8 @@ def report(text: str) -> None:
 @contextmanager
 def working(label: str) -> Iterator[None]:
     """Wraps a public call. Thin matrix products are slower with threads, so they get one."""
-    with ExitStack() as stack:
+    # Trial steps may overflow. Searches reject them, and results are checked where they are made.
+    with ExitStack() as stack, np.errstate(all="ignore"):
         if _outermost.acquire(blocking=False):
             stack.callback(_outermost.release)
             stack.enter_context(_blas()[0].limit(limits=1))

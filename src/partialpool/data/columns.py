@@ -10,6 +10,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels
+from partialpool.engine.grouping import Grouping
 
 Kind = Literal["number", "date", "category", "text"]
 _EPOCH, _DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
@@ -32,7 +33,14 @@ class PandasColumn:
         from pandas.api.types import infer_dtype
 
         inferred = infer_dtype(self._series)
-        if inferred in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
+        if inferred in (
+            "integer",
+            "floating",
+            "mixed-integer-float",
+            "decimal",
+            "boolean",
+            "empty",
+        ):
             return "number"
         return "date" if inferred in ("date", "datetime") else "text"
 
@@ -83,7 +91,9 @@ class PolarsColumn:
         if series.dtype.is_temporal():
             return _days(series.to_numpy())
         is_plain = series.dtype.is_integer() or series.dtype.to_python() is bool
-        return np.asarray((series if is_plain and not series.has_nulls() else series.cast(float)).to_numpy())
+        return np.asarray(
+            (series if is_plain and not series.has_nulls() else series.cast(float)).to_numpy()
+        )
 
     def labels(self) -> Labels:
         import polars as pl
@@ -92,18 +102,25 @@ class PolarsColumn:
         if self.kind() in ("number", "date"):
             present = Labels.of(series.drop_nulls().to_numpy())
             return replace(_with_gaps(present, series.is_null().to_numpy()), dtype=dtype)
-        if dtype == pl.Enum:
-            coded, levels = series, dtype.categories
-            order = np.arange(len(levels))
-        else:
-            categories = pl.Categories.random()
-            coded = series.cast(pl.String).cast(pl.Categorical(categories))
-            levels = categories.to_series().head((coded.to_physical().max() or 0) + 1)
-            order = levels.arg_sort(nulls_last=True).to_numpy()
-        codes = coded.to_physical()
-        if codes.has_nulls():
-            codes = codes.cast(pl.Int64).fill_null(-1)
-        return _in_order(codes.to_numpy(), levels.to_numpy(), order, dtype)
+        if (
+            len(series) < 1000 and dtype != pl.Enum
+        ):  # Polars takes longer than this to start a query
+            values = series.to_list()
+            rank = {level: i for i, level in enumerate(sorted(set(values) - {None}))}
+            return Labels(
+                np.array([rank.get(v, -1) for v in values], np.intp),
+                np.array(list(rank), object),
+                dtype,
+            )
+        present = series.drop_nulls() if series.has_nulls() else series
+        if dtype == pl.String:
+            present = present.cast(pl.Categorical(pl.Categories.random()))
+        codes = present.to_physical().to_numpy().astype(np.intp)
+        grouping = Grouping.of_keys(codes, int(codes.max(initial=0)) + 1)[0]
+        levels = present.gather(grouping.member)
+        order = (levels if dtype == pl.Enum else levels.cast(pl.String)).arg_sort().to_numpy()
+        labels = _in_order(grouping.codes, levels.cast(pl.String).to_numpy(), order, dtype)
+        return _with_gaps(labels, series.is_null().to_numpy()) if series.has_nulls() else labels
 
 
 class ArrowColumn:
@@ -116,7 +133,13 @@ class ArrowColumn:
     def kind(self) -> Kind:
         from pyarrow import types
 
-        tests = types.is_integer, types.is_floating, types.is_boolean, types.is_decimal, types.is_null
+        tests = (
+            types.is_integer,
+            types.is_floating,
+            types.is_boolean,
+            types.is_decimal,
+            types.is_null,
+        )
         if self._is_category:
             return "category"
         if any(test(self._array.type) for test in tests):
@@ -184,4 +207,4 @@ def _with_gaps(present: Labels, missing: Array) -> Labels:
         return present
     codes = np.full(len(missing), -1)
     codes[~missing] = present.codes
-    return Labels(codes, present.levels)
+    return replace(present, codes=codes)

@@ -52,7 +52,9 @@ class File:
     def paths(self) -> list[str]:
         path = os.path.expanduser(self.path)
         if os.path.isdir(path):
-            raise PartialPoolError(f"{self.path!r} is a folder. Name its files, as in 'data/*.csv'.")
+            raise PartialPoolError(
+                f"{self.path!r} is a folder. Name its files, as in 'data/*.csv'."
+            )
         found = [path] if path == "-" or os.path.exists(path) else glob.glob(path, recursive=True)
         if not found:
             raise PartialPoolError(f"There is no file {self.path!r}.")
@@ -77,9 +79,13 @@ class File:
             return self._streamed(connection, paths, wanted)
         texts = [delimited.decode(_content(path)) for path in paths]
         headers = [delimited.find_header(text, wanted, self.separator) for text in texts]
-        for name in wanted:
+        for (
+            name
+        ) in wanted:  # a missing column explains more than the ragged rows that follow from it
             find_column(name, headers[0].names)
-        parts = [(h.names, delimited.cells(text, h)) for text, h in zip(texts, headers, strict=True)]
+        parts = [
+            (h.names, delimited.cells(text, h)) for text, h in zip(texts, headers, strict=True)
+        ]
         return self._joined(connection, paths, parts, usually_point=headers[0].separator != ";")
 
     def _joined(

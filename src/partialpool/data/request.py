@@ -24,6 +24,7 @@ class Loaded:
     columns: dict[Request, Array | Labels] = field(default_factory=dict)
     spelled: dict[str, str] = field(default_factory=dict)  # a frame's own spelling of each name
     notes: list[str] = field(default_factory=list)
+    frequency: Array | None = None  # how many rows of the data each of these is
 
     @property
     def size(self) -> int:

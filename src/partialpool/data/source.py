@@ -25,7 +25,9 @@ def read(
     `sheet` is a name, or a number counted from 1. `decimal` is "." or ",". `dates` is "dmy" or
     "mdy". A plain path needs none of this.
     """
-    return File(os.fspath(path), sheet, "\t" if separator in ("tab", r"\t") else separator, decimal, dates)
+    return File(
+        os.fspath(path), sheet, "\t" if separator in ("tab", r"\t") else separator, decimal, dates
+    )
 
 
 def source_of(data: Any) -> Source:

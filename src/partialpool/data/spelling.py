@@ -12,13 +12,24 @@ from partialpool.data.request import Role, not_a_number
 
 _MISSING = "('', 'na', 'n/a', '#n/a', 'nan', 'null', '\\n', '.', '-', '–', '—', '<na>')"
 _SPACES = "' ' || chr(9) || chr(160) || chr(8239)"
-_NUMBER = r"[+-]?([1-9]\d{{0,2}}(({group}\d{{2}})*{group}\d{{3}})+|\d*)({mark}\d*)?([eE][+-]?\d+)?%?"
+_NUMBER = (
+    r"[+-]?([1-9]\d{{0,2}}(({group}\d{{2}})*{group}\d{{3}})+|\d*)({mark}\d*)?([eE][+-]?\d+)?%?"
+)
 _STYLES = {
     ".": _NUMBER.format(group="[, '’]", mark=r"\."),
     ",": _NUMBER.format(group="[. '’]", mark=","),
 }
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_WORDED = ["%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%y", "%d-%b-%Y", "%b %Y", "%Y-%m"]
+_WORDED = [
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+    "%d-%b-%y",
+    "%d-%b-%Y",
+    "%b %Y",
+    "%Y-%m",
+]
 _DATE_ORDERS = {
     order: [f"{a}{mark}{b}{mark}{year}" for mark in "/.-" for year in ("%y", "%Y")]
     for order, (a, b) in {"dmy": ("%d", "%m"), "mdy": ("%m", "%d")}.items()
@@ -55,7 +66,9 @@ class Speller:
         if role is Role.ID:
             text = f"nullif({trimmed(column)}, '')"
             (count,) = self._ask(f"count_if({text} = 'NA')")
-            note = f"'NA' in {name} is read as a group's name. Leave the cell empty if it is missing."
+            note = (
+                f"'NA' in {name} is read as a group's name. Leave the cell empty if it is missing."
+            )
             return Typed(text, note if count else None)
         text = _present(column)
         plain = f"try_cast({column} as double)"
@@ -129,7 +142,9 @@ class Speller:
             spelled = ", ".join(literal(day + time) for time in _TIMES for day in formats)
             return f"try_strptime({text}, [{spelled}])"
 
-        iso = f"case when regexp_matches({text}, '^\\d{{4}}') then try_cast({text} as timestamp) end"
+        iso = (
+            f"case when regexp_matches({text}, '^\\d{{4}}') then try_cast({text} as timestamp) end"
+        )
         orders = [self._dates] if self._dates else list(_DATE_ORDERS)
         ways = [f"coalesce({iso}, {read(_DATE_ORDERS[order] + _WORDED)})" for order in orders]
         head = self._relation.filter(f"{text} is not null").limit(20)

@@ -37,7 +37,13 @@ def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design,
     sizes = [_sizes(spec, seen, grouping) for grouping in groupings]
     finest = max(range(len(groupings)), key=lambda f: groupings[f].size)
     if LOG_SIZE in spec.formula.predictors:
-        seen = replace(seen, parts={**seen.parts, LOG_SIZE.name: _log_size(spec, seen, groupings[finest], sizes[finest])})
+        seen = replace(
+            seen,
+            parts={
+                **seen.parts,
+                LOG_SIZE.name: _log_size(spec, seen, groupings[finest], sizes[finest]),
+            },
+        )
     absorbed = groupings[finest] if spec.absorbs else None
     weights = seen.weights if spec.is_gaussian else None
 
@@ -46,19 +52,22 @@ def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design,
     raw[-1] = seen.response if spec.is_gaussian else 0.0
     if seen.offset is not None:
         raw[-1] -= seen.offset
-    column_means = _mean(raw, seen.stands_for)
+    importance = None if spec.se else seen.importance
+    column_means = _mean(raw, importance)
     group_means = None
     if absorbed:
-        raw, group_means = absorbed.centre(raw, weights)
+        raw, group_means = _within(absorbed, raw, seen)
     basis, kept, scale = _fixed_basis(spec, seen, columns, raw, column_means, anchor)
 
     factors, terms = [], []
     known = spec.tau or (None,) * len(keys)
-    for names, same, grouping, n, tau in zip(keys, bars.values(), groupings, sizes, known, strict=True):
+    for names, same, grouping, n, tau in zip(
+        keys, bars.values(), groupings, sizes, known, strict=True
+    ):
         name = ":".join(names)
         random, blocks = _random_columns(name, same, seen)
         values = design_matrix(random, seen)
-        values = absorbed.centre(values, weights)[0] if absorbed else values
+        values = _within(absorbed, values, seen)[0] if absorbed else values
         term_basis, shape = _standardise_terms(name, random, blocks, values, weights, seen.count)
         if tau is not None:
             shape = replace(shape, known_sd=float(tau / scale / term_basis.matrix[0, 0]))
@@ -67,9 +76,11 @@ def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design,
         factors.append(Factor(name, by_group, random, term_basis, shape, n, constants))
         terms.append(values[None])
 
-    part_means = {name: _part_mean(values, seen.stands_for) for name, values in seen.parts.items()}
+    part_means = {name: _part_mean(values, importance) for name, values in seen.parts.items()}
     design = Design(
         spec, tuple(factors), nested, columns, kept, basis, scale, column_means[:-1], part_means,
+        transformed=seen.transformed,
+        fingerprint=_fingerprint(seen),
         levels={n: v[:0] for n, v in seen.parts.items() if isinstance(v, Labels)},
         memory=seen.memory,
         n_obs=seen.count,
@@ -81,7 +92,9 @@ def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design,
         notes=(*seen.notes, *_aliased_note(spec, columns, kept, anchor)),
     )  # fmt: skip
     rowmap = arrange(groupings, [len(factor.columns) for factor in factors], nested)
-    rows = Rows((basis.matrix.T @ raw)[None], tuple(terms), None if weights is None else weights[None])
+    rows = Rows(
+        (basis.matrix.T @ raw)[None], tuple(terms), None if weights is None else weights[None]
+    )
     return design, Sample(seen, rowmap, rows)
 
 
@@ -90,6 +103,13 @@ def design_matrix(columns: Sequence[Column], seen: Observations, spare: int = 0)
     for line, column in zip(matrix, columns, strict=False):
         line[:] = column_values(column, seen.parts, seen.products)
     return matrix
+
+
+def _within(groups: Grouping, values: Array, seen: Observations) -> tuple[Array, Array]:
+    deviations, means = groups.centre(values, seen.weights)
+    if seen.stands_for is not None:  # sums leave rounding error where rows had no spread
+        deviations *= abs(deviations) > 1e-14 * abs(means).max(axis=1, keepdims=True)
+    return deviations, means
 
 
 def _grouping(keys: list[Labels]) -> Grouping:
@@ -120,8 +140,11 @@ def _check_groups(
                 f"{name!r} has a single group, so nothing shows how groups differ. Pooling needs "
                 "two or more, or known values of mean= and tau=."
             )
-        left = seen.count - grouping.size * (1 + spec.absorbs)
-        is_single = not left if spec.absorbs and grouping.counts.max() == 2 else seen.count == grouping.size
+        is_single = seen.count == grouping.size or (
+            spec.absorbs
+            and _sizes(spec, seen, grouping).max() <= 2
+            and grouping.size == max(g.size for g in groupings)
+        )
         if spec.is_gaussian and is_single and spec.sigma is None and not is_tau_known:
             rows = "at most two rows" if spec.absorbs else "one row"
             raise PartialPoolError(
@@ -138,11 +161,9 @@ def _check_groups(
 
 
 def _sizes(spec: Spec, seen: Observations, grouping: Grouping) -> Array:
-    amounts = seen.stands_for if seen.size is None else seen.size
+    amounts = seen.stands_for if seen.size is None else seen.importance
     if amounts is None:
         return grouping.counts
-    if seen.size is not None and seen.weights is not None:
-        amounts = amounts * seen.weights
     sums = grouping.sum(amounts)
     whole = np.rint(sums)
     return sums if spec.exposure or abs(sums - whole).max() > 1e-6 else whole.astype(np.int64)
@@ -159,6 +180,11 @@ def _mean(values: Array, weights: Array | None) -> Array:
     if weights is None:
         return np.asarray(values.sum(axis=-1, dtype=float) / values.shape[-1])
     return np.asarray(values @ weights / weights.sum())
+
+
+def _fingerprint(seen: Observations) -> Array:
+    mean = _mean(seen.response, seen.weights)
+    return np.array([mean, np.sqrt(_mean((seen.response - mean) ** 2, seen.weights))])
 
 
 def _part_mean(values: Values, weights: Array | None) -> Array:
@@ -202,7 +228,11 @@ def _fixed_basis(
         raw -= centre[:, None]
     elif anchor is not None:
         raw[last] -= anchor * raw[pinned]
-    weights = seen.weights if spec.is_gaussian else (None if seen.size is None or seen.size.all() else np.sign(seen.size))
+    weights = (
+        seen.weights
+        if spec.is_gaussian
+        else (None if seen.size is None or seen.size.all() else np.sign(seen.size))
+    )
     free = np.array([j for j in range(last + 1) if anchor is None or j != pinned])
     factor, kept = triangular_factor(
         raw if anchor is None else raw[free], centre[free], weights, seen.count

@@ -1,6 +1,6 @@
 """A model's structure, which holds no rows, and the standardised rows that go with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -63,6 +63,8 @@ class Design:
     scale: float  # of the response
     column_means: Array
     part_means: dict[str, Array]  # for a category, each level's share
+    transformed: dict[str, float]  # the means of columns that are used inside calls
+    fingerprint: Array  # the response's mean and SD, to tell whether two fits share their rows
     levels: dict[str, Labels]  # of each category, with no rows
     memory: Memory
     n_obs: int
@@ -89,6 +91,11 @@ class Design:
     def innermost(self) -> int:
         """The first factor, or the innermost of those nested in it."""
         return widest_chain([factor.size for factor in self.factors], self.nested, top=0)[0]
+
+    @cached_property
+    def finest(self) -> int:
+        """The factor with the most groups."""
+        return max(range(len(self.factors)), key=lambda f: self.factors[f].size)
 
     def ancestors(self, factor: int) -> dict[int, Grouping]:
         return {outer: parent for (inner, outer), parent in self.nested.items() if inner == factor}
@@ -141,3 +148,10 @@ class Sample:
     observations: Observations
     rowmap: RowMap
     rows: Rows
+
+    @property
+    def innermost(self) -> Grouping:
+        return self.rowmap.factors[self.rowmap.layout.chain[0]]
+
+    def with_observations(self, **changes: Array) -> "Sample":
+        return replace(self, observations=replace(self.observations, **changes))  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """Reading the columns that a model needs, dropping incomplete rows and refusing bad values."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,49 @@ class Observations:
     products: dict[frozenset[str], Array] = field(default_factory=dict)  # for stand-ins
     time: Array | None = None
     strata: Labels | None = None
+    transformed: dict[str, float] = field(default_factory=dict)  # means of columns inside calls
     memory: Memory = field(default_factory=dict)
     spelled: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def importance(self) -> Array | None:
+        """How much each row counts in an overall mean."""
+        if self.size is None or self.weights is None:
+            return self.weights if self.size is None else self.size
+        return self.size * self.weights
+
+    def take(self, index: Array) -> "Observations":
+        """Some of the rows, in any order and any number of times."""
+
+        def taken(values: Any) -> Any:
+            if isinstance(values, dict):
+                return {name: taken(column) for name, column in values.items()}
+            return (
+                values[index]
+                if isinstance(values, Labels)
+                else None
+                if values is None
+                else values[..., index]
+            )
+
+        names = (
+            "keys",
+            "parts",
+            "response",
+            "offset",
+            "weights",
+            "size",
+            "positions",
+            "stands_for",
+            "products",
+            "time",
+        )
+        count = len(index) if self.stands_for is None else round(self.stands_for[index].sum())
+        strata = None if self.strata is None else self.strata[index].compacted()
+        return replace(
+            self, count=count, strata=strata, **{name: taken(getattr(self, name)) for name in names}
+        )
 
     def position(self, row: int) -> int:
         """A row's number in the user's data, counted from 1."""
@@ -48,7 +89,7 @@ class Cleaner:
     def __init__(self, loaded: Loaded) -> None:
         self.columns: dict[Request, Values] = dict(loaded.columns)
         self.positions: Array | None = None
-        self.notes = list(loaded.notes)
+        self.notes, self.frequency = list(loaded.notes), loaded.frequency
         self.memory: Memory = {}
 
     def number(self, name: str) -> Array:
@@ -58,13 +99,19 @@ class Cleaner:
         if bad.any():
             row = int(bad.argmax())
             position = row if self.positions is None else self.positions[row]
-            raise PartialPoolError(
-                f"{name!r} is {text_of(values[row])} in row {position + 1:,}, but {rule}."
-            )
+            where = f"row {position + 1:,}" if self.frequency is None else "some rows"
+            raise PartialPoolError(f"{name!r} is {text_of(values[row])} in {where}, but {rule}.")
+
+    def count(self, rows: Array | None = None) -> int:
+        """The rows of the data that these, or all, stand for."""
+        if self.frequency is not None:
+            return int(self.frequency.sum() if rows is None else self.frequency @ rows)
+        return len(next(iter(self.columns.values()))) if rows is None else int(rows.sum())
 
     def drop(self, dropped: Array) -> None:
         kept = np.flatnonzero(~dropped)
         self.positions = kept if self.positions is None else self.positions[kept]
+        self.frequency = None if self.frequency is None else self.frequency[kept]
         self.columns = {request: column[kept] for request, column in self.columns.items()}
 
     def missing(self) -> dict[str, Array]:
@@ -117,7 +164,7 @@ def weightless_note(dropped: int, total: int, name: str) -> str:
 
 def observe(spec: Spec, loaded: Loaded) -> Observations:
     cleaner = _complete_rows(spec, loaded)
-    count = len(next(iter(cleaner.columns.values())))
+    count = cleaner.count()
     parts, offset = cleaner.predictors(spec)
     parts = {name: v.compacted() if isinstance(v, Labels) else v for name, v in parts.items()}
 
@@ -145,11 +192,20 @@ def observe(spec: Spec, loaded: Loaded) -> Observations:
         response, size, weights = _successes(spec, cleaner, weights)
     else:
         response, size, offset = _events(spec, cleaner, offset)
+    if cleaner.frequency is not None:
+        weights = cleaner.frequency * (1.0 if weights is None else weights)
     observations = Observations(
         keys, parts, response, count, offset, weights,
         log_weight=0.0 if weights is None else float(np.log(weights).sum()),
         size=size,
         positions=cleaner.positions,
+        stands_for=cleaner.frequency,
+        transformed={
+            name: float(cleaner.number(name).mean())
+            for part in spec.formula.predictors
+            for name, role in ([] if part.is_column else part.requests())
+            if role is Role.NUMBER
+        },
         time=cleaner.number(spec.ar1).astype(float) if spec.ar1 else None,
         strata=ids(spec.variance_by) if spec.variance_by else None,
         memory=cleaner.memory,
@@ -160,7 +216,8 @@ def observe(spec: Spec, loaded: Loaded) -> Observations:
 
 
 def _complete_rows(spec: Spec, loaded: Loaded) -> Cleaner:
-    total, cleaner = loaded.size, Cleaner(loaded)
+    cleaner = Cleaner(loaded)
+    total = cleaner.count()
     if not total:
         raise PartialPoolError("The data has no rows.")
     if spec.n and spec.sd:
@@ -168,15 +225,17 @@ def _complete_rows(spec: Spec, loaded: Loaded) -> Cleaner:
         cleaner.columns[spec.sd, Role.NUMBER] = spread
     if missing := cleaner.missing():
         dropped = np.any(list(missing.values()), axis=0)
-        counts = {name: int(cells.sum()) for name, cells in missing.items()}
-        cleaner.notes.append(missing_note(int(dropped.sum()), total, counts))
+        counts = {name: cleaner.count(cells) for name, cells in missing.items()}
+        cleaner.notes.append(missing_note(cleaner.count(dropped), total, counts))
         cleaner.drop(dropped)
     if name := spec.weights or spec.n:
         weights = cleaner.number(name)
         rule = "a weight cannot be negative" if spec.weights else "a count cannot be negative"
         cleaner.refuse(weights < 0, name, weights, rule)
         if not weights.all():
-            cleaner.notes.append(weightless_note(int((weights == 0).sum()), len(weights), name))
+            cleaner.notes.append(
+                weightless_note(cleaner.count(weights == 0), cleaner.count(), name)
+            )
             cleaner.drop(weights == 0)
     return cleaner
 
@@ -236,7 +295,9 @@ def _two_labels(spec: Spec, cleaner: Cleaner, labels: Labels) -> Array:
     return np.asarray(labels.codes == success, float)
 
 
-def _events(spec: Spec, cleaner: Cleaner, offset: Array | None) -> tuple[Array, Array, Array | None]:
+def _events(
+    spec: Spec, cleaner: Cleaner, offset: Array | None
+) -> tuple[Array, Array, Array | None]:
     """The counts, the exposure, and the offset with zero exposure taken out of it."""
     name = spec.response_name
     events = _counts(cleaner, name, cleaner.evaluate(spec.formula.response[0], Role.NUMBER))
@@ -260,12 +321,7 @@ def _from_summaries(spec: Spec, cleaner: Cleaner, summaries: Observations) -> Ob
     twice = np.arange(len(sizes)).repeat(2)
     step = np.outer(spread * np.sqrt(1 - 1 / sizes), [-1, 1]).ravel()
     return replace(
-        summaries,
-        keys={name: key[twice] for name, key in summaries.keys.items()},
-        parts={
-            name: values[twice] if isinstance(values, Labels) else values[..., twice]
-            for name, values in summaries.parts.items()
-        },
+        summaries.take(twice),
         response=summaries.response[twice] + step,
         count=int(sizes.sum()),
         weights=sizes[twice] / 2,

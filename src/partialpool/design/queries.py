@@ -27,6 +27,7 @@ class Quantity:
     """One term of one factor, as the group table reports it."""
 
     factor: int
+    term: int
     query: Query
     is_level: bool  # a value of the response, and not a slope or a difference
 
@@ -41,7 +42,9 @@ def make_query(
 ) -> Query:
     """`raw` is `[fixed columns + 1, n]`. `random` holds each factor's groups and raw terms."""
     standard = design.basis.apply(raw)
-    loadings = [Loading(f, groups, design.factors[f].basis.apply(z)[None]) for f, groups, z in random]
+    loadings = [
+        Loading(f, groups, design.factors[f].basis.apply(z)[None]) for f, groups, z in random
+    ]
     return Query(standard[:-1], loadings, offset - design.scale * standard[-1], design.scale)
 
 
@@ -54,7 +57,9 @@ def group_quantity(design: Design, factor: int, term: int, at: At) -> Quantity:
         raise PartialPoolError(f'at must be "mean" or a dict of column values, not {at!r}.')
     use_means = at == "mean" or design.spec.kind != "fit"
     settings = {**own.constants, **(parts_at(design, at) if isinstance(at, Mapping) else {})}
-    changed: dict[str, int | None] = {}  # the pieces along which the term is a slope or a difference
+    changed: dict[
+        str, int | None
+    ] = {}  # the pieces along which the term is a slope or a difference
     for name, index in target.pieces:
         at_first_level = tuple((n, 0 if n == name else i) for n, i in target.pieces)
         if name in design.levels and any(c.pieces == at_first_level for c in own.columns):
@@ -73,24 +78,27 @@ def group_quantity(design: Design, factor: int, term: int, at: At) -> Quantity:
         return float(name in design.levels and index == 0)
 
     def matrix(columns: tuple[Column, ...], spare: int = 0) -> Array:
-        return _products(columns, piece, set(changed), own.size, spare)
+        return piece_products(columns, piece, set(changed), own.size, spare)
 
     raw = matrix(design.columns, spare=1)
     for j, column in enumerate(design.columns if use_means and not changed else ()):
         if not column.parts & set(settings):
             raw[j] = design.column_means[j]
-    lineage = {factor: np.arange(own.size)} | {f: g.codes for f, g in design.ancestors(factor).items()}
+    lineage = {factor: np.arange(own.size)} | {
+        f: g.codes for f, g in design.ancestors(factor).items()
+    }
     random = [(f, groups, matrix(design.factors[f].columns)) for f, groups in lineage.items()]
-    return Quantity(factor, make_query(design, raw, random), is_level=not changed)
+    return Quantity(factor, term, make_query(design, raw, random), is_level=not changed)
 
 
-def _products(
+def piece_products(
     columns: tuple[Column, ...],
     piece: Callable[[str, int | None], Array | float],
     required: set[str],
     size: int,
-    spare: int,
+    spare: int = 0,
 ) -> Array:
+    """Each column as the product of its pieces' values; 0 for those that lack a required part."""
     matrix = np.zeros((len(columns) + spare, size))
     for line, column in zip(matrix, columns, strict=False):
         if required <= column.parts:
@@ -113,7 +121,9 @@ def parts_at(design: Design, at: Mapping[str, Any]) -> dict[str, Values]:
             cleaner = _cleaner(design, source.load(requests))
             if cleaner.missing():
                 raise PartialPoolError(f"at= has a missing value for {part.name!r}.")
-            parts[part.name] = _known_levels(design, part.name, cleaner.evaluate(part, spec.role_of(part)))
+            parts[part.name] = _known_levels(
+                design, part.name, cleaner.evaluate(part, spec.role_of(part))
+            )
     return parts
 
 
@@ -167,7 +177,7 @@ def new_rows(design: Design, predictors: Loaded, keys: dict[str, Labels], size: 
     parts = {name: _known_levels(design, name, values) for name, values in parts.items()}
     groups = [factor.locate([keys[name] for name in factor.keys]) for factor in design.factors]
     found = [codes[complete] for codes in groups]
-    finest = max(range(len(groups)), key=lambda f: design.factors[f].size)
+    finest = design.finest
     if LOG_SIZE.name in design.part_means:
         sizes = np.asarray(design.factors[finest].constants[LOG_SIZE.name])
         parts[LOG_SIZE.name] = np.append(sizes, sizes.mean())[found[finest]]
@@ -183,4 +193,6 @@ def new_rows(design: Design, predictors: Loaded, keys: dict[str, Labels], size: 
         raw -= means[:, found[finest]]
         terms = [raw[1:2]] * len(terms)
     random = list(zip(range(len(terms)), found, terms, strict=True))
-    return NewRows(make_query(design, raw, random, 0.0 if offset is None else offset), complete, groups)
+    return NewRows(
+        make_query(design, raw, random, 0.0 if offset is None else offset), complete, groups
+    )

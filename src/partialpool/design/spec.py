@@ -21,7 +21,7 @@ LOG_SIZE = Part("log(group size)")  # made from the groups, not read from the da
 class Spec:
     kind: str  # the call: "fit", "means", "slopes", "estimates", "proportions" or "rates"
     formula: Formula
-    call: str  # Python that repeats it
+    arguments: tuple[str, ...]  # as typed: the positional ones, and then keyword=value
     family: str = "gaussian"
     link: str = "identity"
     method: str = "reml"
@@ -91,6 +91,11 @@ class Spec:
                     raise PartialPoolError(
                         f"{other} cannot be combined with {option}. Leave one of them out."
                     )
+
+    def call(self, **changes: object) -> str:
+        """Python that repeats the fit."""
+        kept = [text for text in self.arguments if text.partition("=")[0] not in changes]
+        return f"pp.{self.kind}({', '.join([*kept, *(f'{k}={v!r}' for k, v in changes.items())])})"
 
     @property
     def is_gaussian(self) -> bool:

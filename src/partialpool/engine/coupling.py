@@ -37,6 +37,27 @@ class Coupling:
         shape = self.terms * self.groups, self.size
         return sparse.csr_array((values.ravel(), *self.links.compressed(self.terms)), shape)
 
+    def sparse_transposed(self, values: Array) -> Any:
+        from scipy import sparse
+
+        order = self.links.by_effect
+        rows = self.links.groups.codes[order, None] + self.groups * np.arange(self.terms)
+        bounds = self.terms * np.append(
+            0, np.cumsum(np.bincount(self.links.effects, minlength=self.size))
+        )
+        return sparse.csr_array(
+            (values.T[order].ravel(), rows.ravel(), bounds), (self.size, self.terms * self.groups)
+        )
+
+    def find(self, groups: Array, effects: Array) -> tuple[Array, Array]:
+        """The link of each pair, and whether it has one."""
+        links = self.links
+        if effects is links.effects:
+            return np.arange(len(effects)), np.ones(len(effects), bool)
+        keys, wanted = links.groups.codes * self.size + links.effects, groups * self.size + effects
+        found = np.searchsorted(keys, wanted) % len(keys)
+        return found, keys[found] == wanted
+
     @cached_property
     def _pull_matrices(self) -> Any:
         return self._dense(self.pull) if self.is_dense else list(map(self.sparse, self.pull))

@@ -41,4 +41,8 @@ def crossed_block(layout: Layout, blocks: list[Array], couplings: list[Coupling]
         columns.append(np.broadcast_to(first, lower.shape)[lower])
         values.append(block[:, lower])
     entries = np.concatenate(rows), np.concatenate(columns), stacks.joined(values)
+    if layout.is_iterative:
+        from partialpool.engine.iterative import IterativeBlock
+
+        return IterativeBlock(layout.crossed_size, *entries, couplings)
     return DenseBlock(layout.crossed_size, *entries, couplings)

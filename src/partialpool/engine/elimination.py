@@ -24,6 +24,8 @@ from partialpool.engine.products import TermProducts
 
 # Added to Ψ so that Λ has an inverse at the boundary. It moves a deviance by 1e-12 a row.
 _RIDGE = 1e-12
+_SINGULAR = 1e-10
+_COFACTORS = np.array([[1, -1], [-1, 1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,22 +46,27 @@ class Sweep:
 
 
 def invertible_root(root: Array) -> tuple[Array, Array]:
-    """A square root of ΛΛᵀ plus the ridge, and its inverse."""
+    """A square root of ΛΛᵀ, plus the ridge where that is nearly singular, and its inverse."""
     if root.shape[1] == 1:
-        ridged = np.sqrt(root * root + _RIDGE)
+        ridged = np.sqrt(np.maximum(root * root, _RIDGE))
         return ridged, 1 / ridged
-    if root.shape[1] == 2:  # the Cholesky factor in closed form: batched SVDs are slow
+    if root.shape[1] == 2:  # in closed form: batched SVDs are slow
         (a, b), (c, d) = root.transpose(1, 2, 0)
-        top = a * a + b * b + _RIDGE
-        first = np.sqrt(top)
-        below = (a * c + b * d) / first
-        last = np.sqrt(((a * d - b * c) ** 2 + _RIDGE * (c * c + d * d)) / top + _RIDGE)
-        zero = 0 * first
-        both = np.array([first, zero, below, last, 1 / first, zero, -below / first / last, 1 / last])
+        top, bottom, determinant = a * a + b * b, c * c + d * d, a * d - b * c
+        is_singular = determinant**2 <= _SINGULAR * (top + bottom)
+        if not is_singular.any():
+            return root, root[:, ::-1, ::-1].mT * _COFACTORS / determinant[:, None, None]
+        ridge = _RIDGE * is_singular
+        first = np.sqrt(top + ridge)
+        below, zero = (a * c + b * d) / first, 0 * first
+        last = np.sqrt((determinant**2 + ridge * bottom) / (top + ridge) + ridge)
+        both = np.array(
+            [first, zero, below, last, 1 / first, zero, -below / first / last, 1 / last]
+        )
         ridged, inverse = both.reshape(2, 2, 2, -1).transpose(0, 3, 1, 2)
         return ridged, inverse
     axes, lengths, _ = np.linalg.svd(root)
-    lengths = np.sqrt(lengths * lengths + _RIDGE)[:, None]
+    lengths = np.sqrt(np.maximum(lengths * lengths, _RIDGE))[:, None]
     return axes * lengths, (axes / lengths).mT
 
 

@@ -42,7 +42,9 @@ class Grouping:
 
     def crossed_with(self, other: "Grouping") -> tuple["Grouping", Array, Array]:
         """The grouping by both, and for each pair its group in this one and in the other."""
-        pairs, keys = Grouping.of_keys(self.codes * other.size + other.codes, self.size * other.size)
+        pairs, keys = Grouping.of_keys(
+            self.codes * other.size + other.codes, self.size * other.size
+        )
         return pairs, keys // other.size, keys % other.size
 
     @cached_property

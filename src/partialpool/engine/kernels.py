@@ -1,11 +1,12 @@
 """Compiled loops for large crossed models. Importing this module imports Numba.
 
-Both loops take their work in the order of the crossed effects, so that one row of the dense
+The two dense loops take their work in the order of the crossed effects, so that one row of the dense
 matrix stays in cache, and so that threads never write to the same row.
 """
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numba
 import numpy as np
@@ -84,3 +85,43 @@ def mirror(matrix: Array) -> None:
             for i in range(top, min(top + 32, size)):
                 for j in range(left, min(left + 32, i)):
                     matrix[j, i] = matrix[i, j]
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _multiply(
+    found: Array,
+    first: int,
+    last: int,
+    bounds: Array,
+    columns: Array,
+    values: Array,
+    vectors: Array,
+) -> None:
+    for row in range(first, last):
+        total = found[row]
+        for entry in range(bounds[row], bounds[row + 1]):
+            value, line = values[np.uint64(entry)], vectors[np.uint64(columns[np.uint64(entry)])]
+            for i in range(len(total)):
+                total[i] += value * line[i]
+
+
+def sparse_times(matrix: Any, vectors: Array) -> Array:
+    """A CSR matrix times `[size, columns]`, on several threads, which SciPy does not use."""
+    found, threads = np.zeros((matrix.shape[0], vectors.shape[1])), work.thread_count()
+    cuts = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, threads + 1))
+    arrays = matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(vectors)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda first, last: _multiply(found, first, last, *arrays), cuts, cuts[1:]))
+    return found
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def advance(solution: Array, left: Array, direction: Array, moved: Array, lengths: Array) -> Array:
+    """One step of conjugate gradients in place. Gives each column's new squared residual."""
+    squares = np.zeros(len(lengths))
+    for row in range(len(left)):
+        for i in range(len(lengths)):
+            solution[row, i] += lengths[i] * direction[row, i]
+            left[row, i] -= lengths[i] * moved[row, i]
+            squares[i] += left[row, i] ** 2
+    return squares

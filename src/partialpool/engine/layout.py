@@ -13,8 +13,12 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from partialpool.base import memory
 from partialpool.base.arrays import Array
 from partialpool.engine.grouping import Grouping
+
+EXACT_UP_TO = 8000  # crossed effects
+_DENSE_COPIES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +81,26 @@ class Layout:
         return sum(self.sizes[f] * self.widths[f] for f in self.crossed)
 
     @cached_property
+    def is_iterative(self) -> bool:
+        """Whether the crossed block is too wide to factor in reasonable time, or in memory."""
+        return self.crossed_size > EXACT_UP_TO or not memory.fits(
+            _DENSE_COPIES * 8 * self.crossed_size**2
+        )
+
+    @cached_property
     def cost(self) -> int:
         """Roughly the numbers that one factorisation holds."""
         chain = sum(self.sizes[f] * self.widths[f] ** 2 for f in self.chain)
-        return chain + sum(len(p.groups) for p in self.chain_pairs) + self.crossed_size**2 // 4
+        return (
+            chain
+            + sum(len(p.groups) for p in self.chain_pairs)
+            + min(self.crossed_size, EXACT_UP_TO) ** 2 // 4
+        )
+
+    @property
+    def tolerance(self) -> float:
+        """The gain in deviance at which a search stops: more where steps are costly, or noisy."""
+        return 0.02 if self.is_iterative else 2e-5 if self.crossed_size > 500 else 1e-7
 
     def effects(self, factor: int, groups: Array) -> Array:
         """The `[terms, groups]` positions of a crossed factor's effects."""

@@ -6,7 +6,7 @@ curvature it goes to the radius, which carries it off a saddle such as a varianc
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Minimum:
     x: Array  # [K, d]
     value: Array
     hessian: Array
-    gap: Array  # what a further step promises to gain
+    gap: Array  # what a further step promises to gain, beyond the tolerance
 
     @property
     def converged(self) -> Array:
@@ -52,7 +52,9 @@ def differenced(objective: Objective) -> Probe:
     def probe(x: Array, problems: Array) -> tuple[Array, Array, Array]:
         count, size = x.shape
         points = x[:, None] + DIFFERENCE * np.eye(size + 1, size, -1)
-        value, gradient = objective(points.reshape(count * (size + 1), size), problems.repeat(size + 1))
+        value, gradient = objective(
+            points.reshape(count * (size + 1), size), problems.repeat(size + 1)
+        )
         gradient = gradient.reshape(count, size + 1, size)
         change = gradient[:, 1:] - gradient[:, :1]
         return value[:: size + 1], gradient[:, 0], (change + change.mT) / (2 * DIFFERENCE)
@@ -83,7 +85,7 @@ def minimise(
         work.report(f"step {iteration + 1}")
         step = step[active]
         trial = probe(x[active] + step, active)
-        better = trial[0] <= value[active] + 1e-11 + 1e-13 * np.abs(value[active])
+        better = trial[0] <= value[active] + _slack(tolerance) + 1e-13 * np.abs(value[active])
         better &= np.isfinite(trial[2]).all(axis=(1, 2))
         length = np.abs(step).max(axis=1, keepdims=True)
         grown = np.minimum(np.maximum(radii[active], 2 * length), 2 * radius)
@@ -97,7 +99,12 @@ def minimise(
             correction[moved] += near * _secant_update(expected, step[better], change)
         x[moved] += step[better]
         value[moved], gradient[moved], guide[moved] = (part[better] for part in trial)
-    return Minimum(x, value, guide, np.where(np.isfinite(value), gap, np.inf))
+    return Minimum(x, value, guide, np.where(np.isfinite(value), gap - 2 * tolerance, np.inf))
+
+
+def _slack(tolerance: float) -> float:
+    """A loose tolerance means that values are noisy, so a step may seem to lose a little."""
+    return 1e-11 if tolerance < 1e-3 else 25 * tolerance
 
 
 def _step(gradient: Array, hessian: Array, radii: Array) -> tuple[Array, Array, Array]:
@@ -129,6 +136,17 @@ def covariance_of(hessian: Array, flattest: float = 1e-6) -> Array:
     curvature, axes = np.linalg.eigh(hessian)
     variances = 2 / np.where(curvature > flattest, curvature, np.inf)
     return np.asarray((axes * variances) @ axes.T)
+
+
+def in_chunks(
+    function: Callable[..., tuple[Array, ...]], x: Array, cost: float, *more: Array
+) -> Any:
+    """Calls a function of a batch on one piece of it at a time, and joins the results."""
+    parts = chunks(len(x), cost)
+    if len(parts) == 1:
+        return function(x, *more)
+    found = [function(x[part], *(other[part] for other in more)) for part in parts]
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
 def chunks(count: int, cost: float) -> list[slice]:

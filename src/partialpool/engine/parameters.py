@@ -60,7 +60,9 @@ class Parameters:
             if shape.known_sd is None:
                 triangle[:, *shape.free] = np.sinh(x[:, part])
             else:
-                triangle[:, 0, 0] = shape.known_sd / sigma
+                triangle[:] = np.reshape(shape.known_sd / sigma, (-1, 1, 1)) * np.eye(
+                    len(shape.basis)
+                )
             triangles.append(triangle)
         return triangles
 

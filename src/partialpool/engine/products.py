@@ -51,7 +51,9 @@ class TermProducts:
         """The `[K, q, G]` diagonal of a factor's own block."""
         lineage = self.lineage(factor)
         layout, depth = lineage.layout, lineage.layout.chain.index(factor)
-        terms = sum(layout.widths[f] for f in layout.chain[:depth]) + np.arange(layout.widths[factor])
+        terms = sum(layout.widths[f] for f in layout.chain[:depth]) + np.arange(
+            layout.widths[factor]
+        )
         diagonal = lineage.chain[:, terms, terms]
         for parent in layout.parents[:depth]:
             diagonal = parent.sum(diagonal)
@@ -131,7 +133,9 @@ def cross_products(rowmap: RowMap, rows: Rows) -> Products:
     else:
         varies = share > 1e-12  # of a group-level column, only rounding error is left
         within *= varies[:, :, None] & varies[:, None]
-    return Products(base.layout, base.chain, base.links, base.crossed, base.lineages, data, own, within)
+    return Products(
+        base.layout, base.chain, base.links, base.crossed, base.lineages, data, own, within
+    )
 
 
 def row_effects(rowmap: RowMap, terms: tuple[Array, ...], effects: list[Array]) -> Array:

@@ -34,10 +34,13 @@ class Solution:
         self.gram = gram = (gram + gram.mT) / 2
         self.beta_covariance = np.linalg.inv(gram[:, :-1, :-1])
         pulled = gram[:, :-1, -1] if tilt is None else gram[:, :-1, -1] + tilt
-        self.beta: Array = np.matvec(self.beta_covariance, pulled)
-        self.contrast = np.ones(gram.shape[:2])  # B · contrast = y − Xβ
-        self.contrast[:, :-1] = -self.beta
-        self.rss: Array = np.vecdot(self.contrast, np.matvec(gram, self.contrast))
+        self.hold(np.matvec(self.beta_covariance, pulled))
+
+    def hold(self, beta: Array) -> None:
+        """Sets β. It must come before anything is asked about the effects."""
+        self.beta, self.contrast = beta, np.ones(self.gram.shape[:2])  # B · contrast = y − Xβ
+        self.contrast[:, :-1] = -beta
+        self.rss: Array = np.vecdot(self.contrast, np.matvec(self.gram, self.contrast))
 
     def logdet(self, restricted: bool) -> Array:
         fixed = np.linalg.slogdet(self.gram[:, :-1, :-1])[1] if restricted else 0

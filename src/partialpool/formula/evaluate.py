@@ -53,7 +53,10 @@ def _learned(name: str, values: Array, node: ast.Call, state: dict[str, Any]) ->
             spread = float(values.std(ddof=1)) if name == "scale" else 1.0
             state.update(mean=float(values.mean()), sd=spread or 1.0)
         return np.asarray((values - state["mean"]) / state["sd"])
-    if max([*arguments[:1], keywords.get("df", 0), keywords.get("degree", 0)]) > _MOST_BASIS_COLUMNS:
+    if (
+        max([*arguments[:1], keywords.get("df", 0), keywords.get("degree", 0)])
+        > _MOST_BASIS_COLUMNS
+    ):
         raise ValueError(f"{name}() can have at most {_MOST_BASIS_COLUMNS} columns.")
     from formulaic.transforms import TRANSFORMS
 

@@ -74,12 +74,11 @@ class Cells:
         return found
 
 
-def cells_of(design: Design, sample: Sample, response: Array | None = None, shares: Array | None = None) -> Cells:
-    """`response` replaces the counts, and `shares` multiplies the rows' weights."""
+def cells_of(design: Design, sample: Sample) -> Cells:
     spec, seen, rows = design.spec, sample.observations, sample.rows
     assert seen.size is not None
-    y, size, offset = seen.response if response is None else response, seen.size, -rows.columns[0, -1]
-    weights = seen.weights if shares is None else shares * (1 if seen.weights is None else seen.weights)
+    y, size, offset = seen.response, seen.size, -rows.columns[0, -1]
+    weights = seen.weights
     constant, tally = 0.0, np.empty((2, 0))
     if spec.family == "negative_binomial":
         offset, size = offset + np.log(np.where(size > 0, size, 1)), np.sign(size)
@@ -103,7 +102,9 @@ def cells_of(design: Design, sample: Sample, response: Array | None = None, shar
     rowmap = arrange(groupings, sample.rowmap.layout.widths, design.nested)
     terms = tuple(z.take(keep, axis=2) for z in rows.terms)
     fixed = rows.columns[0, :-1].take(keep, axis=1)
-    return Cells(spec.family, spec.link, rowmap, fixed, offset[keep], terms, y, size, constant, tally)
+    return Cells(
+        spec.family, spec.link, rowmap, fixed, offset[keep], terms, y, size, constant, tally
+    )
 
 
 def _equal_rows(sample: Sample, offset: Array) -> Grouping | None:
@@ -127,7 +128,9 @@ def _equal_rows(sample: Sample, offset: Array) -> Grouping | None:
 def require_events(design: Design, cells: Cells) -> None:
     """Refuses the outcomes from which a mean or an SD cannot be estimated."""
     spec, name = design.spec, design.spec.response_name
-    is_known = spec.mean is not None and all(s.known_sd is not None for s in design.parameters.shapes)
+    is_known = spec.mean is not None and all(
+        s.known_sd is not None for s in design.parameters.shapes
+    )
     is_full = spec.family == "binomial" and (cells.y >= cells.size).all()
     if (not cells.y.any() or is_full) and not is_known:
         raise PartialPoolError(
@@ -164,7 +167,9 @@ def plain_regression(design: Design, cells: Cells) -> Array:
         if gradient @ step < 1e-7:  # the predictor keeps moving, and the likelihood has stopped
             break
         length = min(1.0, 10 / largest)
-        while (trial := family.loglik(eta + length * change, y, size).sum()) < value and length > 1e-9:
+        while (
+            trial := family.loglik(eta + length * change, y, size).sum()
+        ) < value and length > 1e-9:
             length /= 2
         beta, eta, value = beta + length * step, eta + length * change, trial
     raise _separation(design, step)
@@ -174,7 +179,9 @@ def _separation(design: Design, step: Array) -> PartialPoolError:
     standard = design.basis.matrix[design.kept, :-1]
     lengths = np.linalg.norm(np.linalg.inv(standard), axis=0)  # of the centred columns
     reach = abs(standard @ step) * lengths * [bool(design.columns[j].pieces) for j in design.kept]
-    names = [term for term, far in zip(design.terms, reach, strict=True) if far >= 0.1 * reach.max()]
+    names = [
+        term for term, far in zip(design.terms, reach, strict=True) if far >= 0.1 * reach.max()
+    ]
     return PartialPoolError(
         f"{listing(names)} separates the outcome {design.spec.response_name!r}: on one side of it "
         "there are no events, or nothing else, so its coefficient has no finite estimate. Remove "

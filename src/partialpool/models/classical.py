@@ -52,7 +52,9 @@ class Between:
         products = self.likelihood.products
         sums = products.data[0][:, :, :-1]
         gram = stacks.inner(products.own[:, :, :-1], sums)[0] + products.within[0, :-1, :-1]
-        return float(products.chain.sum() - np.trace(np.linalg.solve(gram, stacks.inner(sums, sums)[0])))
+        return float(
+            products.chain.sum() - np.trace(np.linalg.solve(gram, stacks.inner(sums, sums)[0]))
+        )
 
     def ratio_where(self, target: float) -> float:
         """The τ / σ at which Q falls to `target`; 0 if it starts below."""

@@ -5,7 +5,7 @@ each node, about that node's own mode.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from partialpool.base.arrays import Array
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.grouping import Grouping
-from partialpool.engine.products import Products, row_effects
+from partialpool.engine.products import Products, Rows, row_effects
 from partialpool.engine.solution import Solution
 from partialpool.models.cells import Cells, cells_of
 from partialpool.models.counts import CountLikelihood, count_optimum
@@ -28,6 +28,7 @@ from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior
 from partialpool.posterior.variances import Prior, variance_nodes
 
+_REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
 _NORMAL_FROM = 400  # information on the link scale, at which skew moves a limit by 0.05 SD
 
 
@@ -43,7 +44,11 @@ class CountFit(Fitted):
     def likelihood(self, what: str) -> CountLikelihood:
         cells, parameters = self.require_cells(what), self.design.parameters
         points = self.estimates.quadrature or 1
-        method = Quadrature(cells, parameters, points) if self.design.is_scalar else Laplace(cells, parameters)
+        method = (
+            Quadrature(cells, parameters, points)
+            if self.design.is_scalar
+            else Laplace(cells, parameters)
+        )
         method.start_from(self.modes)
         return CountLikelihood(method)
 
@@ -76,7 +81,9 @@ class CountFit(Fitted):
             return super().conditional(beta_covariance)
         groups = self.design.factors[0].size
         correct = self._exact_loglik if groups < 1000 else None
-        nodes = beta_nodes(self.estimates.x[None], np.ones(1), beta_covariance[None], 20_000 // groups, correct)
+        nodes = beta_nodes(
+            self.estimates.x[None], np.ones(1), beta_covariance[None], 20_000 // groups, correct
+        )
         return IndependentPosterior(self._exact, *nodes)
 
     @cached_property
@@ -88,22 +95,28 @@ class CountFit(Fitted):
         method.tolerance = 1e-3
 
         def slopes(x: Array) -> tuple[Array, Array, Array]:
-            found = []
-            for part in newton.chunks(len(x), method.cost):
-                value, _, score = method.evaluate(x[part])
-                working = likelihood.working(x[part], method.last_predictor(x[part]))
-                found.append((value, score, working.gram[:, :-1, :-1]))
-            value, score, information = map(np.concatenate, zip(*found, strict=True))
-            return value, score, information
+            value, _, score = method.evaluate(x)
+            return value, score, likelihood.working(x, method.last_predictor(x)).gram[:, :-1, :-1]
 
         groups = self.design.factors[0].size
-        nodes = hyper_nodes(self.estimates, self._prior, slopes, self._exact_loglik, groups, self._finest)
+        nodes = hyper_nodes(
+            self.estimates,
+            self._prior,
+            partial(newton.in_chunks, slopes, cost=method.cost),
+            self._exact_loglik,
+            groups,
+            self._finest,
+            _REACH,
+        )
         return IndependentPosterior(self._exact, *nodes)
 
     def _normal_mixture(self) -> JointPosterior:
         cells, estimates, tilt = self.require_cells("This"), self.estimates, self.point.tilt
         assert tilt is not None
-        method, size = Laplace(cells, self.design.parameters), len(estimates.x) - len(estimates.beta)
+        method, size = (
+            Laplace(cells, self.design.parameters),
+            len(estimates.x) - len(estimates.beta),
+        )
         method.start_from(self.modes)
         found: dict[bytes, Products] = {}
 
@@ -114,12 +127,41 @@ class CountFit(Fitted):
                 found[bytes(node)] = solution.products.select(slice(k, k + 1))
             return value
 
-        hessian = 2 * np.linalg.pinv(newton.covariance_of(estimates.hessian)[:size, :size]) if size else estimates.hessian
+        hessian = (
+            2 * np.linalg.pinv(newton.covariance_of(estimates.hessian)[:size, :size])
+            if size
+            else estimates.hessian
+        )
         x, weights = variance_nodes(
             self._prior, log_likelihood, estimates.x[:size], hessian, 4 * method.cost, self._finest
         )
         products = Products.joined([found.get(bytes(node), self.point.products) for node in x])
-        return JointPosterior(products, self.design.parameters.roots(x), np.ones(len(x)), weights, tilt)
+        return JointPosterior(
+            products, self.design.parameters.roots(x), np.ones(len(x)), weights, tilt
+        )
+
+    def independent_rows(self, sample: Sample) -> Rows:
+        """The working rows of Fisher scoring, whose weighted residuals are Pearson's."""
+        seen, rows, family = (
+            sample.observations,
+            sample.rows,
+            self.require_cells("This").family(self.estimates.x[None]),
+        )
+        assert seen.size is not None
+        random = row_effects(sample.rowmap, rows.terms, [b[None] for b in self.modes])[0]
+        explained = self.estimates.beta @ rows.columns[0, :-1] + random
+        eta = explained - rows.columns[0, -1]
+        mean, slope = family.mean(eta), (family.mean(eta + 1e-5) - family.mean(eta - 1e-5)) / 2e-5
+        change = np.maximum(seen.size * slope, 1e-150)
+        weights = change**2 / np.maximum(family.variance(mean, seen.size), 1e-150) * (seen.size > 0)
+        columns = np.vstack(
+            [rows.columns[0, :-1], explained + (seen.response - seen.size * mean) / change]
+        )
+        return Rows(
+            columns[None],
+            rows.terms,
+            np.reshape(weights * (1 if seen.weights is None else seen.weights), (1, -1)),
+        )
 
     def own(self, factor: int) -> Own:
         return self.owns[factor]
@@ -134,18 +176,33 @@ class CountFit(Fitted):
 
     def _own_intercept(self, factor: int) -> Own:
         cells, x = self.require_cells("This"), self.estimates.x[None]
-        held = [b[None] * (f != factor and (f, factor) not in self.design.nested) for f, b in enumerate(self.modes)]
+        held = [
+            b[None] * (f != factor and (f, factor) not in self.design.nested)
+            for f, b in enumerate(self.modes)
+        ]
         base = cells.base(x) + row_effects(cells.rowmap, cells.terms, held)
         grouping: Grouping = cells.rowmap.factors[factor]
         silent = cells.silent[factor]
         heard = grouping.spread(~silent)
-        block = Block(slice(None), grouping, cells.fixed, cells.offset, None, cells.y * heard, cells.size * heard)
+        block = Block(
+            slice(None),
+            grouping,
+            cells.fixed,
+            cells.offset,
+            None,
+            cells.y * heard,
+            cells.size * heard,
+        )
         effects, _, _, weight = block.mode(cells.family(x), base, 0.0, self.modes[factor], 1e-5)
         # One more step squares what is left of the error.
         score, weight = cells.family(x).slopes(block.eta(base, effects), block.y, block.size)
         information = block.sum(weight)
         with np.errstate(divide="ignore", invalid="ignore"):
-            effects = np.where(silent, np.where(grouping.sum(cells.y) > 0, np.inf, -np.inf), effects + block.sum(score) / information)
+            effects = np.where(
+                silent,
+                np.where(grouping.sum(cells.y) > 0, np.inf, -np.inf),
+                effects + block.sum(score) / information,
+            )
             variance = np.where(information > 0, 1 / information, np.nan)
         return Own(effects, variance[None], (silent | (information > 0))[None].astype(float))
 
@@ -155,7 +212,8 @@ def fit_counts(design: Design, sample: Sample) -> CountFit:
     likelihood, minimum = count_optimum(design, cells)
     x, method = minimum.x, likelihood.method
     beta, roots = cells.beta(x)[0], design.parameters.roots(x)
-    solution = likelihood.working(x, method.predictor(x))
+    method.effects_at(x)
+    solution = likelihood.working(x, method.last_predictor(x))
     tilt = solution.gram[0, :-1, :-1] @ beta - solution.gram[0, :-1, -1]
     solution = Solution(solution.products, roots, tilt)
     fixed = slice(x.size - len(beta), x.size)
@@ -173,4 +231,6 @@ def fit_counts(design: Design, sample: Sample) -> CountFit:
     )
     if cells.has_dispersion:
         estimates = replace(estimates, dispersion=float(cells.family(x).theta[0, 0]))  # type: ignore[attr-defined]
-    return CountFit(design, estimates, JointPosterior.at(solution, roots, np.ones(1), tilt), sample, cells)
+    return CountFit(
+        design, estimates, JointPosterior.at(solution, roots, np.ones(1), tilt), sample, cells
+    )

@@ -30,8 +30,7 @@ class CountLikelihood:
 
     def objective(self, x: Array, problems: Array | None = None) -> tuple[Array, Array]:
         """The deviance and its gradient."""
-        found = [self._evaluate(x[part]) for part in newton.chunks(len(x), 4 * self.method.cost)]
-        values, gradients = map(np.concatenate, zip(*found, strict=True))
+        values, gradients = newton.in_chunks(self._evaluate, x, 4 * self.method.cost)
         return -2 * values, -2 * gradients
 
     def _evaluate(self, x: Array) -> tuple[Array, Array]:
@@ -64,16 +63,21 @@ class CountLikelihood:
         if not x.size or (x.size + 1) * self.method.cost < _DIFFERENCED_UP_TO:
             return x
         self.method.tolerance = 1e-7 if self.cells.has_dispersion else 1e-3
-        found = newton.minimise(self.guided, x, tolerance=tolerance, secant=True, limit=40, radius=0.7)
+        found = newton.minimise(
+            self.guided, x, tolerance=tolerance, secant=True, limit=40, radius=0.7
+        )
         self.method.tolerance = 1e-7
         return found.x
 
     def minimise(self, x: Array) -> newton.Minimum:
         if not x.size:
             return newton.Minimum(x, self.objective(x)[0], np.zeros((1, 0, 0)), np.zeros(1))
-        near = self.approach(x, 1e-6)
-        tolerance = 1e-9 if near is x else 2e-5
-        found = newton.minimise(newton.differenced(self.objective), near, tolerance=tolerance, radius=0.7)
+        floor = self.cells.rowmap.layout.tolerance
+        near = self.approach(x, max(floor, 1e-6))
+        tolerance = 1e-9 if near is x else max(floor, 2e-5)
+        found = newton.minimise(
+            newton.differenced(self.objective), near, tolerance=tolerance, radius=0.7
+        )
         return settled(found.best(), self.method.parameters, tolerance)
 
 

@@ -25,10 +25,14 @@ class ExactGroups:
         family, sd = self.cells.family(x), np.maximum(abs(self.parameters.roots(x)[0][:, 0]), 1e-9)
         starts = (self.modes[distinct] * (distinct >= 0)).clip(-4 * sd, 4 * sd)
         work = len(x) * len(self.cells.y)
-        points, depth = (41, 20.0) if work < _FINE_UP_TO else (15, 10.0) if sd.max() < 1 else (25, 14.0)
+        points, depth = (
+            (41, 20.0) if work < _FINE_UP_TO else (15, 10.0) if sd.max() < 1 else (25, 14.0)
+        )
         curves = Curves.joined(
             [
-                _curves(block, family, self.cells.beta(x), sd, starts[:, block.groups], points, depth)
+                _curves(
+                    block, family, self.cells.beta(x), sd, starts[:, block.groups], points, depth
+                )
                 for block in blocks_of(self.cells, distinct, len(x))
             ]
         )
@@ -54,7 +58,9 @@ def _curves(
 
     def log_density(effects: Array, eta: Array | None = None) -> Array:
         eta = block.eta(base, effects) if eta is None else eta
-        return np.asarray(block.sum(family.loglik(eta, block.y, block.size)) - (effects / sd) ** 2 / 2)
+        return np.asarray(
+            block.sum(family.loglik(eta, block.y, block.size)) - (effects / sd) ** 2 / 2
+        )
 
     peak, scale = log_density(mode, eta), (block.sum(weight, 2) + sd**-2) ** -0.5
     is_wide = scale * block.reach > 1
@@ -76,4 +82,6 @@ def _curves(
         mass[:] = np.exp(log_density(mode + width * np.sinh(t)) - peak) * np.cosh(t)
     total = masses.sum(axis=0)
     evidence = peak + np.log(total * step * width / (sd * np.sqrt(2 * np.pi)))
-    return Curves(mode, width, ends[0], step, masses / total, evidence, np.broadcast_to(sd**2, mode.shape))
+    return Curves(
+        mode, width, ends[0], step, masses / total, evidence, np.broadcast_to(sd**2, mode.shape)
+    )

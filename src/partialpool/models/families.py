@@ -30,7 +30,9 @@ def _log_factorial(values: Array) -> Array:
     top = int(values.max(initial=0))
     if top > len(values):
         return _log_gamma(values + 1)
-    return np.asarray(np.append(0.0, np.cumsum(np.log(np.arange(1, top + 1))))[values.astype(np.intp)])
+    return np.asarray(
+        np.append(0.0, np.cumsum(np.log(np.arange(1, top + 1))))[values.astype(np.intp)]
+    )
 
 
 class Family(ABC):
@@ -247,7 +249,9 @@ class NegativeBinomial(_LogLink):
 
         # log Γ(y + θ) − log Γ(θ) − log y!, in a form that keeps its digits when θ is large.
         some = np.maximum(y, 1)
-        return np.asarray((y > 0) * -(betaln(some, self.theta) + np.log(some)) - y * np.log(self.theta))
+        return np.asarray(
+            (y > 0) * -(betaln(some, self.theta) + np.log(some)) - y * np.log(self.theta)
+        )
 
     def variance(self, mean: Array, n: Array) -> Array:
         return np.asarray(n * mean * (1 + n * mean / self.theta))

@@ -9,6 +9,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice
 from partialpool.design.design import Design, Sample
+from partialpool.engine.products import Rows
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior
 
@@ -40,6 +41,13 @@ class Estimates:
     dispersion: float | None = None
     quadrature: int | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameter_count - 2 * self.loglik
+
+    def bic(self, rows: int) -> float:
+        return float(np.log(rows) * self.parameter_count - 2 * self.loglik)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +92,30 @@ class Fitted(ABC):
     def own(self, factor: int) -> Own:
         return self.point.own(factor)
 
+    def independent_rows(self, sample: Sample) -> Rows:
+        """The rows as the likelihood sees them: with independent errors of known relative size."""
+        return sample.rows
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.design.notes, *self.estimates.notes]
+
+    @property
+    def unchecked(self) -> list[str]:
+        """A note on the checks that need the rows, if there are none."""
+        if self.has_rows or self.design.spec.se:
+            return []
+        last = "unequal_variance, non_normal" if self.design.spec.is_gaussian else "overdispersion"
+        return [
+            f"Without the rows, these checks could not run: outlier (for rows), leverage, dependence, {last}."
+        ]
+
+    @property
+    def has_rows(self) -> bool:
+        return self.sample is not None and self.sample.observations.stands_for is None
+
     def require_sample(self, what: str, real_rows: bool = True) -> Sample:
-        if self.sample is None or (real_rows and self.sample.observations.stands_for is not None):
+        if self.sample is None or (real_rows and not self.has_rows):
             raise PartialPoolError(
                 f"{what} needs the rows, and a fit from summaries or from a saved file has none. "
                 "Fit the rows again."

@@ -1,5 +1,7 @@
 """From a specification and its data to the right kind of fitted model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from partialpool.design.build import build
@@ -20,19 +22,32 @@ def prepare(spec: Spec, observations: Observations) -> tuple[Design, Sample]:
 
 
 def fit_model(design: Design, sample: Sample) -> Fitted:
+    fitted = _fit(design, sample)
+    if not sample.rowmap.layout.is_iterative:
+        return fitted
+    loglik, se = fitted.point.solution.elimination.crossed.errors()  # type: ignore[attr-defined]
+    note = (
+        f"{sample.rowmap.layout.crossed_size:,} crossed effects are too many to factor exactly, so they "
+        f"were solved iteratively, with seeded probes. The approximation error is about {loglik:.2g} in "
+        f"the log-likelihood, and {se:.1%} in a group's standard error."
+    )
+    return replace(
+        fitted, estimates=replace(fitted.estimates, notes=(*fitted.estimates.notes, note))
+    )
+
+
+def _fit(design: Design, sample: Sample) -> Fitted:
     spec = design.spec
-    # Trial steps may overflow. The search rejects them, and the optimum itself is checked.
-    with np.errstate(all="ignore"):
-        if not spec.is_gaussian:
-            from partialpool.models.count_fit import fit_counts
+    if not spec.is_gaussian:
+        from partialpool.models.count_fit import fit_counts
 
-            return fit_counts(design, sample)
-        if spec.robust and spec.kind == "estimates":
-            from partialpool.models.heavy import fit_heavy
+        return fit_counts(design, sample)
+    if spec.robust and spec.kind == "estimates":
+        from partialpool.models.heavy import fit_heavy
 
-            return fit_heavy(design, sample)
-        if spec.robust or spec.variance_by or spec.ar1:
-            from partialpool.models.repairs import fit_repaired
+        return fit_heavy(design, sample)
+    if spec.robust or spec.variance_by or spec.ar1:
+        from partialpool.models.repairs import fit_repaired
 
-            return fit_repaired(design, sample)
-        return fit_gaussian(design, sample)
+        return fit_repaired(design, sample)
+    return fit_gaussian(design, sample)

@@ -95,7 +95,10 @@ def require_noise(design: Design, model: Likelihood) -> None:
     require_spare_groups(design, model.products)
     within, layout = model.products.within[0], model.products.layout
     innermost = design.factors[layout.chain[0]]
-    if model.sigma is not None or model.count <= innermost.size * len(innermost.columns) + model.fixed_count:
+    if (
+        model.sigma is not None
+        or model.count <= innermost.size * len(innermost.columns) + model.fixed_count
+    ):
         return
     left = within[-1, -1]
     if left > 0 and len(within) > 1:
@@ -121,7 +124,10 @@ def at_optimum(
         beta_covariance=sigma**2 * solution.beta_covariance[0],
         sigma=sigma,
         loglik=user_loglik(design, model, float(model.deviance(at)[0])),
-        parameter_count=int(design.n_obs - model.count) + model.fixed_count + minimum.x.size + model.is_profiled,
+        parameter_count=int(design.n_obs - model.count)
+        + model.fixed_count
+        + minimum.x.size
+        + model.is_profiled,
         sensitivity=_sensitivity(model, minimum, at),
     )
     point = JointPosterior.at(solution, at.roots, at.variance)
@@ -159,8 +165,12 @@ def _classical(fit: GaussianFit) -> GaussianFit:
     x = np.arcsinh([[between.ratio(design.spec.method)]])
     at, old = model.evaluate(x), fit.estimates
     assert fit.sample is not None
-    moved = at_optimum(design, fit.sample, model, newton.Minimum(x, x[0], old.hessian[None], x[0]), at)
+    moved = at_optimum(
+        design, fit.sample, model, newton.Minimum(x, x[0], old.hessian[None], x[0]), at
+    )
     assert moved.estimates.sensitivity and old.sensitivity
     sensitivity = replace(moved.estimates.sensitivity, residual_df=old.sensitivity.residual_df)
-    estimates = replace(moved.estimates, x=old.x, parameter_count=old.parameter_count, sensitivity=sensitivity)
+    estimates = replace(
+        moved.estimates, x=old.x, parameter_count=old.parameter_count, sensitivity=sensitivity
+    )
     return replace(moved, estimates=estimates, likelihood=fit.likelihood)

@@ -79,7 +79,17 @@ class HeavyGroups:
         logs = _LOG_SHARES + (np.log(borrowed) - deviation**2 * precision * borrowed) / 2
         shares = np.exp(logs - logs.max(axis=0))
         total = shares.sum(axis=0)
-        return _Components(shares / total, 1 - borrowed, prior_variance, deviation, logs.max(axis=0) + np.log(total))
+        return _Components(
+            shares / total,
+            1 - borrowed,
+            prior_variance,
+            deviation,
+            logs.max(axis=0) + np.log(total),
+        )
+
+    def objective(self, x: Array, problems: Array) -> tuple[Array, Array]:
+        value, along_tau, score, _ = self.slopes(x)
+        return -2 * value, -2 * np.hstack([along_tau, score])
 
     def slopes(self, x: Array) -> tuple[Array, Array, Array, Array]:
         """The log-likelihood, its gradients in τ's parameter and in β, and β's information."""
@@ -88,12 +98,21 @@ class HeavyGroups:
             groups, fixed = np.arange(part.start, part.stop), self.own[:-1, part]
             found = self.conditionals(x, groups)
             weight = self.precision[part] * (1 - found.kept)
-            slope = (found.shares * (weight**2 * found.deviation**2 - weight) / _PRECISIONS).sum(axis=(0, 2))
+            slope = (found.shares * (weight**2 * found.deviation**2 - weight) / _PRECISIONS).sum(
+                axis=(0, 2)
+            )
             weight = (found.shares * weight).sum(axis=0)
             score = (weight * found.deviation) @ fixed.T
-            sums.append((found.log_evidence.sum(axis=1), slope, score, (weight[:, None] * fixed) @ fixed.T))
+            sums.append(
+                (found.log_evidence.sum(axis=1), slope, score, (weight[:, None] * fixed) @ fixed.T)
+            )
         value, slope, score, information = map(np.sum, zip(*sums, strict=True), [0] * 4)
-        return value, slope[:, None][:, :size] * self._sd(x) * self.sigma * np.cosh(x[:, :size]), score, information
+        return (
+            value,
+            slope[:, None][:, :size] * self._sd(x) * self.sigma * np.cosh(x[:, :size]),
+            score,
+            information,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +129,9 @@ class HeavyFit(Fitted):
 
     def conditional(self, beta_covariance: Array) -> Posterior:
         most = 5000 // len(self.groups.precision)
-        nodes = beta_nodes(self.estimates.x[None], np.ones(1), beta_covariance[None], most, self._loglik)
+        nodes = beta_nodes(
+            self.estimates.x[None], np.ones(1), beta_covariance[None], most, self._loglik
+        )
         return IndependentPosterior(self.groups, *nodes, len(_PRECISIONS), noise=1.0)
 
     @cached_property
@@ -119,13 +140,20 @@ class HeavyFit(Fitted):
             value, _, score, information = self.groups.slopes(x)
             return value, score, information
 
-        prior, count = prior_for(self.design.parameters, self.likelihood.products), len(self.groups.precision)
-        nodes = hyper_nodes(self.estimates, prior, slopes, self._loglik, count, self.likelihood.finest)
+        prior, count = (
+            prior_for(self.design.parameters, self.likelihood.products),
+            len(self.groups.precision),
+        )
+        nodes = hyper_nodes(
+            self.estimates, prior, slopes, self._loglik, count, self.likelihood.finest, reach=10
+        )
         return IndependentPosterior(self.groups, *nodes, len(_PRECISIONS), noise=1.0)
 
     @cached_property
     def _at_optimum(self) -> _Components:
-        return self.groups.conditionals(self.estimates.x[None], np.arange(len(self.groups.precision)))
+        return self.groups.conditionals(
+            self.estimates.x[None], np.arange(len(self.groups.precision))
+        )
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
@@ -144,20 +172,22 @@ class HeavyFit(Fitted):
         return Own(self._at_optimum.deviation, variance, np.ones_like(variance))
 
     @property
-    def group_weights(self) -> Array:
+    def row_weights(self) -> Array:
         """Each group's expected λ: small for one that is treated as exceptional."""
-        return np.asarray((self._at_optimum.shares * _PRECISIONS).sum(axis=0)[0])
+        expected = (self._at_optimum.shares * _PRECISIONS).sum(axis=0)[0]
+        return self.require_sample("robust_weights").innermost.spread(expected)
 
 
 def fit_heavy(design: Design, sample: Sample) -> HeavyFit:
     design.require_scalar("robust= for estimates")
     normal: GaussianFit = fit_gaussian(design, sample)
     model, size, sigma = normal.likelihood, design.parameters.size, normal.estimates.sigma or 1.0
-    groups = HeavyGroups(design.parameters, sigma, model.products.own[0, 0], model.products.chain[0, 0, 0] / sigma**2)
+    groups = HeavyGroups(
+        design.parameters, sigma, model.products.own[0, 0], model.products.chain[0, 0, 0] / sigma**2
+    )
 
     def objective(x: Array, problems: Array) -> tuple[Array, Array]:
-        value, along_tau, score, _ = groups.slopes(x)
-        value, gradient = -2 * value, -2 * np.hstack([along_tau, score])
+        value, gradient = groups.objective(x, problems)
         if model.restricted and size:
             fixed, tau = groups.own[:-1], sigma * np.sinh(x[:, :1])
             weight = 1 / (1 / groups.precision + _INFLATION * tau**2)
@@ -169,7 +199,9 @@ def fit_heavy(design: Design, sample: Sample) -> HeavyFit:
 
     starts = np.tile(np.append(normal.estimates.x, normal.estimates.beta), (3, 1))
     starts[:, :size] = np.arcsinh((np.sinh(starts[:, :size]) + 0.1) * [[1], [0.2], [0.01]])
-    minimum = newton.Minimum(starts[:1], objective(starts[:1], starts)[0], np.zeros((1, 0, 0)), np.zeros(1))
+    minimum = newton.Minimum(
+        starts[:1], objective(starts[:1], starts)[0], np.zeros((1, 0, 0)), np.zeros(1)
+    )
     if starts.size:
         minimum = newton.minimise(newton.differenced(objective), starts).best()
     minimum = settled(minimum, design.parameters, 1e-9)

@@ -38,7 +38,9 @@ class Laplace:
         self.cells, self.parameters = cells, parameters
         layout = cells.rowmap.layout
         self.cost = len(cells.y) * sum(layout.widths) + layout.cost
-        self.start_from([np.zeros(shape) for shape in zip(layout.widths, layout.sizes, strict=True)])
+        self.start_from(
+            [np.zeros(shape) for shape in zip(layout.widths, layout.sizes, strict=True)]
+        )
         self.tolerance = 1e-7  # on the last Newton step in η
 
     def start_from(self, effects: list[Array]) -> None:
@@ -50,20 +52,34 @@ class Laplace:
 
     def _at(self, family: Family, spherical: list[Array], eta: Array) -> _Mode:
         penalty = sum((u**2).sum(axis=(1, 2, 3)) for u in spherical) / 2
-        return _Mode(spherical, eta, family.loglik(eta, self.cells.y, self.cells.size).sum(axis=1) - penalty)
+        return _Mode(
+            spherical, eta, family.loglik(eta, self.cells.y, self.cells.size).sum(axis=1) - penalty
+        )
 
     def _start(self, family: Family, base: Array, roots: list[Array]) -> _Mode:
         ridged, inverses = zip(*map(invertible_root, roots), strict=True)
-        spherical = [stacks.premultiplied(r, b) for r, b in zip(inverses, self._effects, strict=True)]
+        spherical = [
+            stacks.premultiplied(r, b) for r, b in zip(inverses, self._effects, strict=True)
+        ]
         # Where a variance has collapsed, the last effects are far out in its tails.
         spherical = [u.clip(-6, 6) for u in spherical]
         return self._at(family, spherical, base + self._spread(list(ridged), spherical))
 
-    def _advance(self, family: Family, mode: _Mode, step: list[Array], change: Array, gain: Array | float = 0.0) -> tuple[_Mode, Array]:
+    def _advance(
+        self,
+        family: Family,
+        mode: _Mode,
+        step: list[Array],
+        change: Array,
+        gain: Array | float = 0.0,
+    ) -> tuple[_Mode, Array]:
         """Takes as much of a Newton step as improves the value, and says how much that was."""
         length = np.minimum(1, _LONGEST_STEP / (abs(change).max(axis=1) + 1e-300))
         for _ in range(20):
-            moved = [u + length[:, None, None, None] * s for u, s in zip(mode.spherical, step, strict=True)]
+            moved = [
+                u + length[:, None, None, None] * s
+                for u, s in zip(mode.spherical, step, strict=True)
+            ]
             trial = self._at(family, moved, mode.eta + length[:, None] * change)
             is_worse = ~(trial.value + length * gain >= mode.value - 1e-9 - 1e-12 * abs(mode.value))
             if not is_worse.any():
@@ -88,14 +104,15 @@ class Laplace:
         self._effects = [b[:1] for b in elimination.effects(mode.spherical)]
         return mode, elimination, score, weight, change
 
-    def predictor(self, x: Array) -> Array:
-        """η at the mode."""
-        mode, *_, change = self._find_mode(x)
-        return np.asarray(mode.eta + change)
+    def effects_at(self, x: Array) -> list[Array]:
+        self._find_mode(x)
+        return [b[:, :, 0] for b in self._effects]
 
     def last_predictor(self, x: Array) -> Array:
         cells = self.cells
-        return cells.base(x) + row_effects(cells.rowmap, cells.terms, [b[:, :, 0] for b in self._effects])
+        return cells.base(x) + row_effects(
+            cells.rowmap, cells.terms, [b[:, :, 0] for b in self._effects]
+        )
 
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
         """The log-likelihood, and its gradients in the covariance parameters and in β."""
@@ -107,7 +124,9 @@ class Laplace:
         through_weights = -0.5 * spread * family.weight_slope(mode.eta, cells.y, cells.size, weight)
         sums = term_sums(cells.rowmap, cells.terms, through_weights)
         adjoint = elimination.solve(elimination.spherical(sums))
-        by_row = score + through_weights - weight * (self._spread(elimination.roots, adjoint) + change)
+        by_row = (
+            score + through_weights - weight * (self._spread(elimination.roots, adjoint) + change)
+        )
         slopes = []
         for factor, (u, a) in enumerate(zip(mode.spherical, adjoint, strict=True)):
             mixed = stacks.outer(u, u / 2 + a)

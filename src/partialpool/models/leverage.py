@@ -12,7 +12,10 @@ from partialpool.engine.solution import Solution
 
 def residuals_of(solution: Solution, rowmap: RowMap, rows: Rows) -> Array:
     """y − Xβ − Zb, for one solution."""
-    return np.asarray(solution.contrast[0] @ rows.columns[0] - row_effects(rowmap, rows.terms, solution.effects)[0])
+    return np.asarray(
+        solution.contrast[0] @ rows.columns[0]
+        - row_effects(rowmap, rows.terms, solution.effects)[0]
+    )
 
 
 def fitted_variances(solution: Solution, rowmap: RowMap, rows: Rows) -> Array:

@@ -7,6 +7,7 @@ with ν = n for ML and n − p for REML. σ² = rss / ν unless it is known, or 
 some τ is known. The parameters are those of Ψ, then any log σ, then those of the residuals.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -43,6 +44,7 @@ class Evaluation:
     roots: list[Array]
     variance: Array  # σ²
     log_weight: Array | float
+    df: Array | float  # ν
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +58,12 @@ class Likelihood:
     restricted: bool
     sigma: float | None
     residuals: Residuals | None = field(default=None, metadata={"saved": False})
+    left_out: Array | None = None  # rows that each problem lacks
+    is_sigma_free: bool = False  # a parameter even where it could be profiled
 
     @cached_property
     def is_tied(self) -> bool:
-        return self.sigma is None and self.parameters.has_known
+        return self.sigma is None and (self.parameters.has_known or self.is_sigma_free)
 
     @property
     def is_profiled(self) -> bool:
@@ -86,12 +90,13 @@ class Likelihood:
         sigma = np.exp(x[:, size]) if self.is_tied else self.sigma or 1.0
         roots = self.parameters.roots(x, sigma)
         solution = Solution(products, roots)
-        variance = solution.rss / self.df if self.is_profiled else np.full(len(x), sigma**2)
-        return Evaluation(solution, roots, variance, log_weight)
+        df = self.df if self.left_out is None else self.df - self.left_out[problems]
+        variance = solution.rss / df if self.is_profiled else np.full(len(x), sigma**2)
+        return Evaluation(solution, roots, variance, log_weight, df)
 
     def deviance(self, at: Evaluation) -> Array:
         solution = at.solution
-        spread = self.df * np.log(2 * np.pi * at.variance) + solution.rss / at.variance
+        spread = at.df * np.log(2 * np.pi * at.variance) + solution.rss / at.variance
         return np.asarray(solution.logdet(self.restricted) - at.log_weight + spread)
 
     def values(self, x: Array, problems: Array | None = None) -> Array:
@@ -104,23 +109,45 @@ class Likelihood:
         gradient = self.parameters.chained(x, at.roots, slopes)
         if not self.is_tied:
             return gradient
-        along_sigma = 2 * self.df - 2 * at.solution.rss / at.variance
+        along_sigma = 2 * at.df - 2 * at.solution.rss / at.variance
         for shape, root, slope in zip(self.parameters.shapes, at.roots, slopes, strict=True):
             if shape.known_sd:
                 along_sigma = along_sigma - 2 * (slope * root**2)[:, 0, 0]
         return np.column_stack([gradient, along_sigma])
 
-    def objective(self, x: Array, problems: Array) -> tuple[Array, Array]:
-        parts = newton.chunks(len(x), self.cost)
-        if len(parts) > 1 and not self.residuals:
-            values, gradients = zip(*(self.objective(x[k], problems[k]) for k in parts), strict=True)
-            return np.concatenate(values), np.concatenate(gradients)
-        at = self.evaluate(x, problems)
+    def full_gradient(
+        self, x: Array, at: Evaluation, evaluate: Callable[[Array], Evaluation]
+    ) -> Array:
+        """With the residuals' parameters too, by central differences."""
         gradient = self.gradient(x, at, at.solution.gradient(1 / at.variance, self.restricted))
-        for step in _STEP * np.eye(x.shape[1])[gradient.shape[1] :]:
-            above, below = (self.deviance(self.evaluate(x + s)) for s in (step, -step))
+        for index in range(gradient.shape[1], x.shape[1]):
+            step = _STEP * np.eye(x.shape[1])[index]
+            above, below = (self.deviance(evaluate(x + s)) for s in (step, -step))
             gradient = np.column_stack([gradient, (above - below) / (2 * _STEP)])
-        return self.deviance(at), gradient
+        return gradient
+
+    def objective(self, x: Array, problems: Array) -> tuple[Array, Array]:
+        def one_chunk(x: Array, problems: Array) -> tuple[Array, Array]:
+            at = self.evaluate(x, problems)
+            return self.deviance(at), self.full_gradient(x, at, self.evaluate)
+
+        return newton.in_chunks(one_chunk, x, self.products.cost, problems)
+
+    def minimise_each(self, near: Array | None = None) -> tuple[newton.Minimum, Evaluation]:
+        """Every problem of a batch at once. They resemble one whose optimum is `near`."""
+        problems, size = np.arange(len(self.products.within)), self.parameters.size
+        if self.cost > _DIFFERENCED_UP_TO and len(problems) == 1:
+            left_out = 0 if self.left_out is None else self.left_out[0]
+            return replace(self, count=self.count - left_out, left_out=None).minimise()
+        start, sigma = moment_start(self.products, self.parameters, self.count, self.sigma)
+        if near is not None and abs(near[:size][self.parameters.on_diagonal]).min(initial=1) > 0.05:
+            start[:] = near[:size]
+        start = np.column_stack([start, np.log(sigma)]) if self.is_tied else start
+        found = newton.Minimum(start, 0.0 * problems, np.zeros((len(start), 0, 0)), 0.0 * problems)
+        if start.size:
+            found = newton.minimise(newton.differenced(self.objective), start, tolerance=1e-8)
+            found = settled(found, self.parameters, 1e-8)
+        return found, self.evaluate(found.x, problems)
 
     def minimise(self, start: Array | None = None) -> tuple[newton.Minimum, Evaluation]:
         """The best optimum of one problem, and the model evaluated there."""
@@ -131,9 +158,9 @@ class Likelihood:
         if size != self.parameters.size or (size + 1) * self.cost < _DIFFERENCED_UP_TO:
             found = newton.minimise(exact, starts, tolerance=tolerance) if size else None
         else:
-            tolerance = 2e-5 if layout.crossed_size > 500 else 1e-7
+            tolerance = layout.tolerance
             found = newton.minimise(guide.probe, starts, tolerance=tolerance, secant=True, limit=40)
-            is_rough = min(layout.sizes) < _RESTARTED_UP_TO and layout.crossed_size <= 500
+            is_rough = min(layout.sizes) < _RESTARTED_UP_TO and tolerance < 1e-6
             if is_rough or not found.converged.any():
                 best = found.x[[np.nanargmin(found.value)]]
                 found = newton.minimise(exact, best, tolerance=tolerance)
@@ -158,12 +185,17 @@ class Likelihood:
     def _scanned(self, start: Array) -> Array:
         """For one SD: the bottom of each valley on a grid that spans the groups' precisions."""
         information = self.products.chain[0, 0, 0]
-        top = np.arcsinh(max(3 * np.sinh(start[0, 0]), 3 / np.sqrt(information[information > 0].min())) / self.finest)
+        top = np.arcsinh(
+            max(3 * np.sinh(start[0, 0]), 3 / np.sqrt(information[information > 0].min()))
+            / self.finest
+        )
         grid = np.linspace(0, min(top, 18), int(np.clip(3e5 / self.cost, 6, 40)) + 1)[1:]
         grid = np.sort(np.append(np.arcsinh(self.finest * np.sinh(grid)), start))[:, None]
         values = np.pad(np.nan_to_num(self.values(grid), nan=np.inf), 1, constant_values=np.inf)
         inner = values[1:-1]
-        return np.asarray(grid[(inner < values[:-2]) & (inner <= values[2:]) & (inner < inner.min() + 30)])
+        return np.asarray(
+            grid[(inner < values[:-2]) & (inner <= values[2:]) & (inner < inner.min() + 30)]
+        )
 
     @cached_property
     def finest(self) -> float:

@@ -54,15 +54,20 @@ class Block:
         self, family: Family, base: Array, precision: Array | float, start: Array, tolerance: float
     ) -> tuple[Array, Array, Array, Array]:
         """Each group's most probable b, and the rows' η, score and weight there."""
-        effects, longest = start, _LONGEST_STEP / np.maximum(self.reach, 1e-300)
+        effects, usual = start, _LONGEST_STEP / np.maximum(self.reach, 1e-300)
+        last: Array | float = 0.0
         for _ in range(300):
             eta = self.eta(base, effects)
             score, weight = family.slopes(eta, self.y, self.size)
             curvature = self.sum(weight, 2) + precision + 1e-300
             step = (self.sum(score, 1) - precision * effects) / curvature
-            if (abs(step) * np.sqrt(curvature.clip(1e-2))).max() < tolerance:
+            if (step * step * np.maximum(curvature, 1e-2)).max() < tolerance**2:
                 break
-            effects = effects + step.clip(-longest, longest)
+            # A long way is covered by doubling the limit, and an overshoot by halving it.
+            is_onward = step * last > 0
+            longest = np.maximum(np.where(is_onward, 1.5 * abs(last), abs(last) / 2), usual)
+            last = np.maximum(np.minimum(step, longest), -longest)
+            effects = effects + last
         return np.broadcast_to(effects, step.shape), eta, score, weight
 
 
@@ -73,16 +78,24 @@ def blocks_of(cells: Cells, groups: Array | None = None, batch: int = 1) -> list
     counts = grouping.counts
     if groups is not None:
         counts = np.where(groups < 0, 1, counts[groups])
-        index = np.arange(counts.sum()) + np.repeat(grouping.starts[groups] - np.cumsum(counts) + counts, counts)
+        index = np.arange(counts.sum()) + np.repeat(
+            grouping.starts[groups] - np.cumsum(counts) + counts, counts
+        )
         arrays = [array.take(index, axis=-1) for array in arrays]
         arrays[3:] = [array * np.repeat(groups >= 0, counts) for array in arrays[3:]]
     ends = np.append(0, np.cumsum(counts))
-    cuts = np.unique(np.append(np.searchsorted(ends, np.arange(0, ends[-1], max(_BLOCK // batch, 1))), len(counts)))
+    cuts = np.unique(
+        np.append(
+            np.searchsorted(ends, np.arange(0, ends[-1], max(_BLOCK // batch, 1))), len(counts)
+        )
+    )
     is_intercept, blocks = (z == 1).all(), []
     for first, last in zip(cuts, cuts[1:], strict=False):
         fixed, offset, z, y, size = (array[..., ends[first] : ends[last]] for array in arrays)
         members = Grouping(np.repeat(np.arange(last - first), counts[first:last]), last - first)
-        blocks.append(Block(slice(first, last), members, fixed, offset, None if is_intercept else z, y, size))
+        blocks.append(
+            Block(slice(first, last), members, fixed, offset, None if is_intercept else z, y, size)
+        )
     return blocks
 
 
@@ -103,10 +116,9 @@ class Quadrature:
         spread = self.cells.rowmap.factors[0].spread(self._effects)
         return np.asarray(self.cells.base(x) + spread * self.cells.terms[0][0, 0])
 
-    def predictor(self, x: Array) -> Array:
-        """η at the mode."""
+    def effects_at(self, x: Array) -> list[Array]:
         self.evaluate(x, points=1)
-        return self.last_predictor(x)
+        return [self._effects[:, None]]
 
     def points_needed(self, x: Array) -> int:
         """The fewest points after which more change the log-likelihood by under 0.002."""
@@ -123,7 +135,10 @@ class Quadrature:
         """The log-likelihood, and its gradients in the covariance parameters and in β."""
         family, root = self.cells.family(x), self.parameters.roots(x)[0][:, 0]
         root = np.where(abs(root) < 1e-9, 1e-9, root)
-        parts = [self._block(block, family, self.cells.beta(x), root, points or self.points) for block in self._blocks]
+        parts = [
+            self._block(block, family, self.cells.beta(x), root, points or self.points)
+            for block in self._blocks
+        ]
         effects, *sums = zip(*parts, strict=True)
         self._effects = np.hstack(effects)
         value, along_root, along_beta = map(sum, sums)
@@ -135,7 +150,9 @@ class Quadrature:
         self, block: Block, family: Family, beta: Array, root: Array, points: int
     ) -> tuple[Array, Array, Array, Array]:
         base, y, size = beta @ block.fixed + block.offset, block.y, block.size
-        start = self._effects[: 1 if len(self._effects) != len(root) else None, block.groups].clip(-8 * abs(root), 8 * abs(root))
+        start = self._effects[: 1 if len(self._effects) != len(root) else None, block.groups].clip(
+            -8 * abs(root), 8 * abs(root)
+        )
         effects, eta, score, weight = block.mode(family, base, root**-2, start, self.tolerance)
         mode, information, pull = effects / root, block.sum(weight, 2), block.sum(score, 1)
         curvature = 1 + root**2 * information
@@ -153,7 +170,9 @@ class Quadrature:
             mass, by_root = mass + share, by_root + share * own_pull * u
             by_mode, by_scale = by_mode + slope, by_scale + slope * point
             if points > 1:
-                by_row = by_row + own_score * (block.grouping.spread(share) if np.ndim(share) else share)
+                by_row = by_row + own_score * (
+                    block.grouping.spread(share) if np.ndim(share) else share
+                )
         by_row = by_row / block.grouping.spread(np.asarray(mass)) if points > 1 else score
 
         bend = family.weight_slope(eta, y, size, weight)
@@ -172,4 +191,9 @@ class Quadrature:
             + adjoint * (pull - root * information * mode)
         )
         value = peak + np.log(scale * mass) + by_curvature * root**3 * skew * left
-        return effects, value.sum(axis=1), along_root.sum(axis=1), (by_row + moved * z) @ block.fixed.T
+        return (
+            effects,
+            value.sum(axis=1),
+            along_root.sum(axis=1),
+            (by_row + moved * z) @ block.fixed.T,
+        )

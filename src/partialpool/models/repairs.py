@@ -17,9 +17,15 @@ from partialpool.design.build import design_matrix
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.grouping import Grouping
-from partialpool.engine.products import Products, cross_products
+from partialpool.engine.products import Products, Rows, cross_products
 from partialpool.engine.solution import Solution
-from partialpool.models.gaussian import GaussianFit, at_optimum, likelihood_of, require_noise, user_loglik
+from partialpool.models.gaussian import (
+    GaussianFit,
+    at_optimum,
+    likelihood_of,
+    require_noise,
+    user_loglik,
+)
 from partialpool.models.leverage import fitted_variances, residuals_of
 from partialpool.models.likelihood import Evaluation, Likelihood
 from partialpool.models.whitening import Whitened, Whitening, series_of
@@ -41,6 +47,10 @@ class RepairedFit(GaussianFit):
     def residual_x(self) -> Array:
         return self.estimates.x[None, self.design.parameters.size + self.likelihood.is_tied :]
 
+    def independent_rows(self, sample: Sample) -> Rows:
+        assert self.whitening
+        return self.whitening.whitened(self.residual_x).rows
+
     @cached_property
     def integrated(self) -> JointPosterior:
         """SDs that were found by reweighting are uncertain too: each node takes its own draw."""
@@ -56,14 +66,20 @@ class RepairedFit(GaussianFit):
         nodes = evenly_drawn(posterior.weights, count)
         # Each stratum meets every quantile once. Its place in the order of SDs sets in which order.
         place = self.estimates.sigma_ratios.argsort().argsort()
-        shuffled = np.random.default_rng(0).permuted(np.tile(np.arange(count), (len(df), 1)), axis=1)
+        shuffled = np.random.default_rng(0).permuted(
+            np.tile(np.arange(count), (len(df), 1)), axis=1
+        )
         factors = chdtri(df, (shuffled[place].T + 0.5) / count) / df
         parts = []
         for part in newton.chunks(count, self.sample.rows.columns.size):
-            moved = self.whitening.times(self.whitening.multipliers * factors[part][:, strata.codes])
+            moved = self.whitening.times(
+                self.whitening.multipliers * factors[part][:, strata.codes]
+            )
             parts.append(cross_products(moved.rowmap, moved.whitened(self.residual_x).rows))
         roots = [root[nodes] for root in posterior.roots]
-        return JointPosterior(Products.joined(parts), roots, posterior.variance[nodes], np.full(count, 1 / count))
+        return JointPosterior(
+            Products.joined(parts), roots, posterior.variance[nodes], np.full(count, 1 / count)
+        )
 
 
 def fit_repaired(design: Design, sample: Sample) -> RepairedFit:
@@ -79,9 +95,13 @@ def fit_repaired(design: Design, sample: Sample) -> RepairedFit:
         return _student(design, sample, plain, whitening)
     if seen.strata is not None:
         strata = seen.strata.grouping
-        is_group = any(f.size == strata.size and f.is_constant(strata.codes) for f in sample.rowmap.factors)
+        is_group = any(
+            f.size == strata.size and f.is_constant(strata.codes) for f in sample.rowmap.factors
+        )
         if is_group or strata.size > _MOST_RATIO_PARAMETERS or strata.counts.min() < 8:
-            return _reweighted(design, sample, plain, whitening, is_group or strata.counts.min() < 8)
+            return _reweighted(
+                design, sample, plain, whitening, is_group or strata.counts.min() < 8
+            )
         whitening = replace(whitening, strata=strata)
     model = _with(plain, whitening)
     fit = _finished(design, sample, model, whitening, *model.minimise())
@@ -105,19 +125,25 @@ def _with(plain: Likelihood, whitening: Whitening) -> Likelihood:
 
 
 def _finished(
-    design: Design, sample: Sample, model: Likelihood, whitening: Whitening, minimum: newton.Minimum, at: Evaluation
+    design: Design,
+    sample: Sample,
+    model: Likelihood,
+    whitening: Whitening,
+    minimum: newton.Minimum,
+    at: Evaluation,
 ) -> RepairedFit:
     own = minimum.x[:, design.parameters.size + model.is_tied :]
     if design.spec.absorbs:  # each line now passes through its group's generalised means
-        seen, groups = sample.observations, sample.rowmap.factors[sample.rowmap.layout.chain[0]]
+        seen, groups = sample.observations, sample.innermost
         raw, shares = design_matrix(design.columns, seen, spare=1), whitening.shares(own)
         raw[-1] = seen.response
-        design = replace(design, group_means=groups.centre(raw, shares)[1], group_weights=groups.sum(shares))
+        design = replace(
+            design, group_means=groups.centre(raw, shares)[1], group_weights=groups.sum(shares)
+        )
     fit = at_optimum(design, sample, model, minimum, at)
     estimates = fit.estimates
     if series := whitening.series:
-        rho = float(series.rho(own[0, -1]))
-        estimates = replace(estimates, rho=float(np.sign(rho) * abs(rho) ** (1 / series.unit)))
+        estimates = replace(estimates, rho=float(series.per_unit_time(own[0, -1])))
     return RepairedFit(design, estimates, fit.point, sample, model, whitening)
 
 
@@ -138,7 +164,9 @@ def _restart(minimum: newton.Minimum, model: Likelihood) -> Array:
     return x
 
 
-def _reweighted(design: Design, sample: Sample, plain: Likelihood, whitening: Whitening, is_moderated: bool) -> RepairedFit:
+def _reweighted(
+    design: Design, sample: Sample, plain: Likelihood, whitening: Whitening, is_moderated: bool
+) -> RepairedFit:
     """Each variance is its residuals' sum of squares over their degrees of freedom."""
     assert sample.observations.strata is not None
     strata: Grouping = sample.observations.strata.grouping
@@ -156,7 +184,10 @@ def _reweighted(design: Design, sample: Sample, plain: Likelihood, whitening: Wh
         fresh /= np.exp(np.log(fresh).mean())
         if abs(np.log(fresh / variances)).max() < 1e-5:
             break
-        variances, start = fresh if rounds < 20 else np.sqrt(fresh * variances), _restart(minimum, model)
+        variances, start = (
+            fresh if rounds < 20 else np.sqrt(fresh * variances),
+            _restart(minimum, model),
+        )
     else:
         raise PartialPoolError(f"The residual SDs by {design.spec.variance_by!r} did not converge.")
     fit = _finished(design, sample, model, whitening, minimum, at)
@@ -167,7 +198,8 @@ def _reweighted(design: Design, sample: Sample, plain: Likelihood, whitening: Wh
     estimates = replace(
         fit.estimates,
         sigma_ratios=np.sqrt(variances),
-        parameter_count=fit.estimates.parameter_count + round((df / (df + prior_df)).sum() - (not is_moderated)),
+        parameter_count=fit.estimates.parameter_count
+        + round((df / (df + prior_df)).sum() - (not is_moderated)),
         notes=(note,) * is_moderated,
     )
     return replace(fit, estimates=estimates, strata_df=df + prior_df)
@@ -182,18 +214,31 @@ def _common_variance(squares: Array, df: Array) -> tuple[float, float]:
     if usable.sum() < 2:
         return 4.0, pooled
     half = df[usable] / 2
-    logs = np.log(np.maximum(squares[usable] / df[usable], 1e-3 * np.median(squares[usable] / df[usable]) + 1e-9 * pooled)) - digamma(half) + np.log(half)
+    logs = (
+        np.log(
+            np.maximum(
+                squares[usable] / df[usable],
+                1e-3 * np.median(squares[usable] / df[usable]) + 1e-9 * pooled,
+            )
+        )
+        - digamma(half)
+        + np.log(half)
+    )
     # Small groups' logs are mostly noise, so they count for less.
     weights = 1 / (polygamma(1, half) + 0.3) ** 2
     mean = np.average(logs, weights=np.sqrt(weights))
     spread = (logs - mean) ** 2 * len(logs) / (len(logs) - 1) - polygamma(1, half)
     # A few groups cannot show that the variances are equal, so they are never taken to be.
-    excess = np.clip(np.average(spread, weights=weights), polygamma(1, 4 + len(logs) / 2), polygamma(1, 0.5))
+    excess = np.clip(
+        np.average(spread, weights=weights), polygamma(1, 4 + len(logs) / 2), polygamma(1, 0.5)
+    )
     prior_half = brentq(lambda d: polygamma(1, d) - excess, 0.4, 5 + len(logs))
     return 2 * prior_half, float(np.exp(mean + digamma(prior_half) - np.log(prior_half)))
 
 
-def _student(design: Design, sample: Sample, plain: Likelihood, whitening: Whitening) -> RepairedFit:
+def _student(
+    design: Design, sample: Sample, plain: Likelihood, whitening: Whitening
+) -> RepairedFit:
     """t errors with scale s. A row's weight is w = (ν + 1) / (ν + r²/s²).
 
     r² is the squared residual from the pooled fit plus that fit's variance. Weights alone would
@@ -215,11 +260,20 @@ def _student(design: Design, sample: Sample, plain: Likelihood, whitening: White
         scale = float(np.sqrt(fresh @ squares / fresh.sum()))
         is_settled = rounds and abs(fresh - weights).max() < 1e-5
         weights = fresh if rounds < 30 else (fresh + weights) / 2
-        shrink = float(np.clip(1 - 2 * ((weights * residuals) ** 2).sum() / ((T_DF + 1) * scale**2 * weights.sum()), 0.6, 1))
+        shrink = float(
+            np.clip(
+                1
+                - 2 * ((weights * residuals) ** 2).sum() / ((T_DF + 1) * scale**2 * weights.sum()),
+                0.6,
+                1,
+            )
+        )
         added = residuals * (1 / shrink - 1) / precision
         columns = rows.columns.copy()
         columns[0, -1] += added
-        whitening = replace(whitening, rows=replace(rows, columns=columns), multipliers=shrink * weights[None])
+        whitening = replace(
+            whitening, rows=replace(rows, columns=columns), multipliers=shrink * weights[None]
+        )
         variance = ((weights * residuals) ** 2).sum() / (shrink * weights @ (1 - leverage))
         model = _rescaled(_with(plain, whitening), minimum.x, variance)
         minimum, at = model.minimise(_restart(minimum, model) if rounds else None)
@@ -231,7 +285,11 @@ def _student(design: Design, sample: Sample, plain: Likelihood, whitening: White
             "to judge the rest."
         )
     fit = _finished(design, sample, model, whitening, minimum, at)
-    estimates = replace(fit.estimates, sigma=scale, loglik=_student_loglik(design, sample, plain, fit, weights, scale))
+    estimates = replace(
+        fit.estimates,
+        sigma=scale,
+        loglik=_student_loglik(design, sample, plain, fit, weights, scale),
+    )
     return replace(fit, estimates=estimates, row_weights=weights)
 
 
@@ -243,12 +301,25 @@ def _rescaled(model: Likelihood, x: Array, variance: float) -> Likelihood:
     return replace(model, products=replace(model.products, within=within))
 
 
-def _student_loglik(design: Design, sample: Sample, plain: Likelihood, fit: RepairedFit, weights: Array, scale: float) -> float:
+def _student_loglik(
+    design: Design,
+    sample: Sample,
+    plain: Likelihood,
+    fit: RepairedFit,
+    weights: Array,
+    scale: float,
+) -> float:
     """The variational lower bound: the normal likelihood at these weights, and their own cost."""
-    model = _with(plain, Whitening(sample.rowmap, sample.rows, design.spec.absorbs, multipliers=weights[None]))
+    model = _with(
+        plain, Whitening(sample.rowmap, sample.rows, design.spec.absorbs, multipliers=weights[None])
+    )
     roots = [root[None] / scale for root in fit.estimates.roots]
-    at = Evaluation(Solution(model.products, roots), roots, np.array([scale**2]), model.log_weight)
+    at = Evaluation(
+        Solution(model.products, roots), roots, np.array([scale**2]), model.log_weight, model.df
+    )
     half = (T_DF + 1) / 2
-    constant = lgamma(half) - lgamma(T_DF / 2) - log(T_DF / 2) / 2 + half * (log(T_DF / (T_DF + 1)) + 1)
+    constant = (
+        lgamma(half) - lgamma(T_DF / 2) - log(T_DF / 2) / 2 + half * (log(T_DF / (T_DF + 1)) + 1)
+    )
     cost = (constant + T_DF / 2 * (np.log(weights) - weights)).sum()
     return user_loglik(design, model, float(model.deviance(at)[0])) + float(cost)

@@ -30,6 +30,18 @@ class Series:
     def rho(self, x: Array) -> Array:
         return np.asarray(np.tanh(x) if self.is_regular else (1 + np.tanh(x)) / 2)
 
+    def per_unit_time(self, x: Array) -> Array:
+        """ρ for rows that are one of the user's units apart."""
+        return np.asarray(np.sign(self.rho(x)) * abs(self.rho(x)) ** (1 / self.unit))
+
+    def accumulated(self, values: Array, carried: Array) -> Array:
+        """s = values + carried · s_previous along each series, by pointer doubling."""
+        previous = self.previous
+        while carried.any():
+            values = values + carried * values.take(previous, axis=-1)
+            carried, previous = carried * carried[previous], previous[previous]
+        return values
+
     def carried(self, rho: Array) -> Array:
         """r for each row, from `[K, 1]` values of ρ."""
         powers = np.column_stack([rho.clip(-1 + 1e-12, 1 - 1e-12) ** self.gaps[:-1], 0 * rho])
@@ -86,7 +98,7 @@ class Whitening:
 
     def log_prior(self, x: Array) -> Array | float:
         """Uniform on ρ, and on the log of each ratio."""
-        return np.log1p(-np.tanh(x[:, -1].clip(-15, 15)) ** 2) if self.series else 0.0
+        return np.log1p(-(np.tanh(x[:, -1].clip(-15, 15)) ** 2)) if self.series else 0.0
 
     def ratios(self, x: Array) -> Array:
         assert self.strata
@@ -97,7 +109,11 @@ class Whitening:
         weights = np.ones((len(x), count)) if self.multipliers is None else self.multipliers
         if self.strata:
             weights = weights * self.strata.spread(self.ratios(x) ** -2)
-        log_weight = np.log(weights[:, weights[0] > 0]).sum(axis=1) if self.strata or self.multipliers is not None else np.zeros(len(x))
+        log_weight = (
+            np.log(weights[:, weights[0] > 0]).sum(axis=1)
+            if self.strata or self.multipliers is not None
+            else np.zeros(len(x))
+        )
         plain = np.ones((1, count)) if self.rows.weights is None else self.rows.weights
         precision, carried = np.sqrt(weights * plain), None
         if self.series:
@@ -118,7 +134,9 @@ class Whitening:
             total = np.maximum(groups.sum(ones**2), 1e-300)
             blocks = [b - ones * groups.spread(groups.sum(ones * b) / total) for b in blocks]
             log_weight = log_weight - np.log(total[:, 0] / groups.sum(plain)).sum(axis=1)
-        return Whitened(Rows(blocks[0], tuple(blocks[1:]), None), log_weight, ones[:, 0], precision, carried)
+        return Whitened(
+            Rows(blocks[0], tuple(blocks[1:]), None), log_weight, ones[:, 0], precision, carried
+        )
 
     def products(self, x: Array) -> tuple[Products, Array]:
         # Most points of a batch of differences share their residual parameters.
@@ -128,7 +146,9 @@ class Whitening:
             products, change = cross_products(self.rowmap, whitened.rows), whitened.log_weight
         else:
             each = (self.whitened(point[None]) for point in distinct)
-            parts, changes = zip(*((cross_products(self.rowmap, w.rows), w.log_weight) for w in each), strict=True)
+            parts, changes = zip(
+                *((cross_products(self.rowmap, w.rows), w.log_weight) for w in each), strict=True
+            )
             products, change = Products.joined(list(parts)), np.concatenate(changes)
         if len(distinct) == 1:
             return products, change
@@ -140,7 +160,9 @@ class Whitening:
         shares = whitened.ones[0]
         if self.series and whitened.carried is not None:
             shares = shares / np.sqrt(1 - whitened.carried[0] ** 2)
-            shares = shares - np.bincount(self.series.previous, whitened.carried[0] * shares, len(shares))
+            shares = shares - np.bincount(
+                self.series.previous, whitened.carried[0] * shares, len(shares)
+            )
         return np.asarray(shares * whitened.precision[0])
 
     def times(self, multipliers: Array) -> "Whitening":

@@ -66,18 +66,26 @@ class Curves:
         return np.tensordot(_integrator(len(self.masses)), self.masses, 1)
 
     def cdf(self, b: Array, items: Array) -> tuple[Array, Array]:
-        mode, width, first, step = (a.take(items, axis=1) for a in (self.mode, self.width, self.first, self.step))
+        mode, width, first, step = (
+            a.take(items, axis=1) for a in (self.mode, self.width, self.first, self.step)
+        )
         stretched, last = (b - mode) / width, len(self.masses) - 1
         position = (np.arcsinh(stretched) - first) / step
         cell = position.clip(0, last - 1).astype(np.intp)
         inside = (position - cell).clip(0, 1)
-        here = cell * self.mode.size + np.arange(0, self.mode.size, self.mode.shape[1])[:, None] + items
+        here = (
+            cell * self.mode.size
+            + np.arange(0, self.mode.size, self.mode.shape[1])[:, None]
+            + items
+        )
         start, end = self._below.take(here), self._below.take(here + self.mode.size)
         left, right = self.masses.take(here), self.masses.take(here + self.mode.size)
         cubic = left + right - 2 * (end - start)
         square = end - start - left - cubic
         below = start + inside * (left + inside * (square + inside * cubic))
-        density = (left + inside * (2 * square + 3 * inside * cubic)) * (position > 0) * (position < last)
+        density = (
+            (left + inside * (2 * square + 3 * inside * cubic)) * (position > 0) * (position < last)
+        )
         return below, density / (step * width * np.sqrt(1 + stretched**2))
 
     def sample(self, nodes: Array, rng: np.random.Generator) -> Array:

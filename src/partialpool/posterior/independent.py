@@ -85,12 +85,16 @@ def beta_nodes(
         return x, weights
     each = max(most // count, 2)
     if size <= 2 and each >= 3**size:
-        points, shares = normal_rule(min(int(each ** (1 / size) - 1) // 2 * 2 + 1, 9 if size == 1 else 5))
+        points, shares = normal_rule(
+            min(int(each ** (1 / size) - 1) // 2 * 2 + 1, 9 if size == 1 else 5)
+        )
         normal = np.tile(list(product(points, repeat=size)), (count, 1, 1))
         shares = np.prod(list(product(shares, repeat=size)), axis=1)
     else:
         pairs = max(min(each, 256 // count + 8) // 2, -(-(size + 1) // count))
-        half = rules.normal_points(2 * pairs * count, size)[: pairs * count].reshape(count, pairs, size)
+        half = rules.normal_points(2 * pairs * count, size)[: pairs * count].reshape(
+            count, pairs, size
+        )
         normal, shares = np.concatenate([half, -half], axis=1), np.full(2 * pairs, 0.5 / pairs)
     spread = np.repeat(x[:, None], len(shares), axis=1)
     spread[:, :, -size:] += normal @ np.linalg.cholesky(covariance).mT

@@ -38,7 +38,9 @@ class JointPosterior:
     beta_covariance: Array | None = None  # `[1, p, p]`, if not that of least squares
 
     @classmethod
-    def at(cls, solution: Solution, roots: list[Array], variance: Array, tilt: Array | None = None) -> "JointPosterior":
+    def at(
+        cls, solution: Solution, roots: list[Array], variance: Array, tilt: Array | None = None
+    ) -> "JointPosterior":
         """One node, which is already solved."""
         posterior = cls(solution.products, roots, variance, np.ones(1), tilt)
         posterior.__dict__["_kept"] = {0: solution}
@@ -58,7 +60,9 @@ class JointPosterior:
         return {}
 
     def _solve(self, nodes: Array | slice) -> Solution:
-        return Solution(self.products.select(nodes), [root[nodes] for root in self.roots], self.tilt)
+        return Solution(
+            self.products.select(nodes), [root[nodes] for root in self.roots], self.tilt
+        )
 
     def _solutions(self) -> Iterator[tuple[slice, Solution]]:
         count, cost = len(self.weights), self.products.cost
@@ -89,14 +93,20 @@ class JointPosterior:
         for nodes, solution in self._solutions():
             means[nodes], slopes = solution.predicted(live.fixed, live.loadings)
             own = solution.covariance.variance(live.loadings)
-            shared = np.einsum("kpn,kpn->kn", self._beta_covariance(solution, nodes) @ slopes, slopes)
+            shared = np.einsum(
+                "kpn,kpn->kn", self._beta_covariance(solution, nodes) @ slopes, slopes
+            )
             noise = 0 if query.noise is None else query.noise
             variances[nodes] = (own + noise) * self.variance[nodes, None] + shared
             if as_groups:
-                population += self.weights[nodes] @ self._live(query.population).at(solution.beta, solution.effects)
+                population += self.weights[nodes] @ self._live(query.population).at(
+                    solution.beta, solution.effects
+                )
                 borrowed += self.weights[nodes] @ self._borrowed(solution.elimination, nodes, query)
         means, variances = query.offset + query.scale * means, query.scale**2 * variances.clip(0)
-        return Marginal(NormalMixture(self.weights[:, None], means, variances), population, borrowed)
+        return Marginal(
+            NormalMixture(self.weights[:, None], means, variances), population, borrowed
+        )
 
     def _borrowed(self, elimination: Elimination, nodes: slice, query: Query) -> Array:
         """The effect's variance given the rest of the model, over its variance in the population."""
@@ -110,7 +120,9 @@ class JointPosterior:
         if inverse.shape[1] == 1:
             return inverse[:, 0, 0]
         direction = elimination.roots[own.factor].mT @ own.terms
-        return np.asarray(stacks.quadratic(direction, inverse, direction) / (direction**2).sum(axis=1))
+        return np.asarray(
+            stacks.quadratic(direction, inverse, direction) / (direction**2).sum(axis=1)
+        )
 
     def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
         picked, cost = evenly_drawn(self.weights, count, rng.random()), self.products.cost
@@ -135,7 +147,9 @@ class JointPosterior:
         noise = solution.elimination.effects(solution.elimination.draw(count, rng))
         centred = replace(query, offset=np.zeros(len(query)), scale=1.0)
         random = centred.at(np.zeros(slopes.shape[1]), [b.swapaxes(1, 2) for b in noise])
-        values = mean[:, None] + shifts @ slopes + np.sqrt(self.variance[nodes, None, None]) * random
+        values = (
+            mean[:, None] + shifts @ slopes + np.sqrt(self.variance[nodes, None, None]) * random
+        )
         return np.asarray(query.offset + query.scale * values.reshape(-1, len(query)))
 
     def effects(self, factor: int) -> tuple[Array, Array]:

@@ -45,7 +45,9 @@ class Mixture(ABC):
 
     def moments(self, transform: Transform | None = None) -> tuple[Array, Array]:
         """The mean and the SD."""
-        means, variances = self._transformed(transform) if transform else (self.means, self.variances)
+        means, variances = (
+            self._transformed(transform) if transform else (self.means, self.variances)
+        )
         mean = means[0] + self.average(means - means[0])
         return mean, np.sqrt(self.average(variances + (means - mean) ** 2))
 

@@ -28,7 +28,9 @@ class Query:
         return replace(
             self,
             fixed=self.fixed[:, index],
-            loadings=[Loading(x.factor, x.groups[index], x.terms[..., index]) for x in self.loadings],
+            loadings=[
+                Loading(x.factor, x.groups[index], x.terms[..., index]) for x in self.loadings
+            ],
             offset=self.offset[index],
             noise=None if self.noise is None else self.noise[index],
         )

@@ -17,7 +17,9 @@ def normalised(log_weights: Array) -> Array:
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
-def line_rule(log_density: LogDensity, low: float, high: float, count: int, ceiling: float) -> tuple[Array, Array]:
+def line_rule(
+    log_density: LogDensity, low: float, high: float, count: int, ceiling: float
+) -> tuple[Array, Array]:
     """The midpoint rule on t ≥ 0, for a density that is even in t. Gives points and weights.
 
     Its error falls exponentially with the spacing, at the boundary too. The range widens until the

@@ -40,7 +40,9 @@ class Prior:
 
     def to_free(self, x: Array) -> Array:
         parameters, free = self.parameters, []
-        for shape, triangle in zip(parameters.shapes, parameters.triangles(parameters.canonical(x)), strict=True):
+        for shape, triangle in zip(
+            parameters.shapes, parameters.triangles(parameters.canonical(x)), strict=True
+        ):
             remaining = np.sqrt(np.cumsum(triangle[:, :, ::-1] ** 2, axis=2)[:, :, ::-1] + 1e-24)
             coordinates = np.arctanh((triangle / remaining).clip(-1 + 1e-9, 1 - 1e-9))
             diagonal = np.arange(triangle.shape[1])
@@ -57,7 +59,10 @@ class Prior:
         for shape, part in zip(parameters.shapes, parameters.slices, strict=True):
             values = np.zeros((len(free), *shape.basis.shape))
             values[:, *shape.free] = bounded[:, part]
-            sds, partial = np.exp(np.diagonal(values, axis1=1, axis2=2)), np.tanh(np.tril(values, -1))
+            sds, partial = (
+                np.exp(np.diagonal(values, axis1=1, axis2=2)),
+                np.tanh(np.tril(values, -1)),
+            )
             left = 1 - partial**2
             remaining = np.sqrt(np.cumprod(left, axis=2) / left)
             triangles.append(sds[:, :, None] * remaining * (partial + np.eye(sds.shape[1])))
@@ -132,7 +137,9 @@ def variance_nodes(
     rough = prior.to_free(centre + rules.normal_points(max(64, 8 * size), size) @ root)
     mean, covariance = rough.mean(axis=0), np.atleast_2d(np.cov(rough.T))
     widest = np.sqrt(np.diag(covariance).max())
-    if widest < _NARROW and size <= 6 and affordable < 64:
+    if widest < _NARROW / 5 and size <= 6 and affordable < 2:  # too narrow for weights to matter
+        free, weights = rules.axis_rule(lambda free: np.zeros(len(free)), mean, covariance)
+    elif widest < _NARROW and size <= 6 and affordable < 64:
         free, weights = rules.axis_rule(log_density, mean, covariance)
     else:
         rounds = 0 if widest < _MODERATE and affordable < 64 else 2 + (size > 3) + 2 * (size > 8)

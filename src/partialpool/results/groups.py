@@ -29,27 +29,45 @@ def own_values(fitted: Fitted, quantity: Quantity) -> tuple[Array, Array]:
     return np.where(is_silent, np.nan, value), np.where(is_silent, np.nan, se)
 
 
-def group_columns(fitted: Fitted, quantity: Quantity, level: float, given: str | None) -> dict[str, Array]:
+def group_columns(
+    fitted: Fitted,
+    quantity: Quantity,
+    level: float,
+    given: str | None,
+    groups: Array | slice = slice(None),
+) -> dict[str, Array]:
     design, posterior = fitted.design, fitted.posterior(given)
-    units, sizes = Units.of(design, quantity.is_level), design.factors[quantity.factor].n
-    own, own_se = own_values(fitted, quantity)
-    if units.to_natural:
-        finite = np.nan_to_num(own, posinf=0, neginf=0)
-        own_se = own_se * (units.natural(finite + 1e-5) - units.natural(finite - 1e-5)) / 2e-5
+    units, sizes = Units.of(design, quantity.is_level), design.factors[quantity.factor].n[groups]
+    own, own_se = (values[groups] for values in own_values(fitted, quantity))
+    query = quantity.query[groups]
     parts = []
     for part in pieces(posterior, len(sizes)):
         work.report(f"group {part.start + 1:,} of {len(sizes):,}")
-        marginal = posterior.marginal(quantity.query[part], as_groups=True)
+        marginal = posterior.marginal(query[part], as_groups=True)
         assert marginal.population is not None and marginal.borrowed is not None
-        has_no_mean = (sizes[part] == 0) & (units.is_unbounded and given is None and bool(design.parameters.size))
-        pulled = {"population": units.natural(marginal.population), "borrowed": marginal.borrowed.clip(0, 1)}
+        has_no_mean = (sizes[part] == 0) & (
+            units.is_unbounded and given is None and bool(design.parameters.size)
+        )
+        pulled = {
+            "population": units.natural(marginal.population),
+            "borrowed": marginal.borrowed.clip(0, 1),
+        }
         parts.append(pulled | units.summary(marginal.mixture, level, has_no_mean))
-    columns = {"n": sizes, "own": units.natural(own), "own_se": own_se, **stacked(parts)}
+    columns = {
+        "n": sizes,
+        "own": units.natural(own),
+        "own_se": own_se * units.slope(own),
+        **stacked(parts),
+    }
     if given is None and design.spec.method in CLASSICAL:
-        classical = group_columns(fitted, quantity, level, "all")
+        classical = group_columns(fitted, quantity, level, "all", groups)
         columns |= {name: classical[name] for name in ("population", "borrowed", "estimate")}
     return columns
 
 
-def group_table(fitted: Fitted, quantity: Quantity, level: float = 0.95, given: str | None = None) -> Table:
-    return Table.keyed(fitted.design.keys(quantity.factor), group_columns(fitted, quantity, level, given))
+def group_table(
+    fitted: Fitted, quantity: Quantity, level: float = 0.95, given: str | None = None
+) -> Table:
+    return Table.keyed(
+        fitted.design.keys(quantity.factor), group_columns(fitted, quantity, level, given)
+    )

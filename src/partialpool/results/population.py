@@ -19,7 +19,9 @@ def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
         return np.full(len(contrasts), np.inf)
     variance = np.vecdot(contrasts @ estimates.beta_covariance, contrasts)
     slopes = np.vecdot(contrasts @ sensitivity.slopes, contrasts) / variance
-    inverse = np.vecdot(sensitivity.covariance @ slopes, slopes, axis=0) / 2 + 1 / sensitivity.residual_df
+    inverse = (
+        np.vecdot(sensitivity.covariance @ slopes, slopes, axis=0) / 2 + 1 / sensitivity.residual_df
+    )
     return np.where(inverse > 1e-12, 1 / np.maximum(inverse, 1e-12), np.inf)
 
 
@@ -29,7 +31,14 @@ def t_columns(estimate: Array, se: Array, df: Array, level: float = 0.95) -> dic
     finite = np.minimum(df, 1e10)
     reach = stdtrit(finite, (1 + require_number("level", level, above=0, below=1)) / 2) * se
     p = 2 * stdtr(finite, -abs(estimate) / se)
-    return {"estimate": estimate, "se": se, "df": df, "p": p, "lower": estimate - reach, "upper": estimate + reach}
+    return {
+        "estimate": estimate,
+        "se": se,
+        "df": df,
+        "p": p,
+        "lower": estimate - reach,
+        "upper": estimate + reach,
+    }
 
 
 def fixed_table(
@@ -66,7 +75,11 @@ def correlation_table(fitted: Fitted) -> Table:
         sds, block = np.linalg.norm(root, axis=1), np.repeat(np.arange(len(blocks)), blocks)
         for a, b in combinations(range(len(sds)), 2):
             if block[a] == block[b]:
-                corr = np.clip(root[a] @ root[b] / (sds[a] * sds[b]), -1, 1) if sds[a] * sds[b] else np.nan
+                corr = (
+                    np.clip(root[a] @ root[b] / (sds[a] * sds[b]), -1, 1)
+                    if sds[a] * sds[b]
+                    else np.nan
+                )
                 rows.append((factor.name, factor.terms[a], factor.terms[b], corr))
     return Table.of_rows({"factor": str, "term": str, "term2": str, "corr": float}, rows)
 
@@ -88,9 +101,13 @@ def boundary_factors(fitted: Fitted) -> list[int]:
     """The factors with an SD estimated at zero, or terms that are perfectly correlated."""
     return [
         f
-        for f, (factor, root) in enumerate(zip(fitted.design.factors, fitted.estimates.roots, strict=True))
+        for f, (factor, root) in enumerate(
+            zip(fitted.design.factors, fitted.estimates.roots, strict=True)
+        )
         if factor.shape.known_sd is None
-        and not (abs(np.diag(np.linalg.solve(factor.shape.basis, root))) > 1e-12 * abs(root).max()).all()
+        and not (
+            abs(np.diag(np.linalg.solve(factor.shape.basis, root))) > 1e-12 * abs(root).max()
+        ).all()
     ]
 
 
@@ -121,4 +138,6 @@ def heterogeneity(fitted: Fitted) -> Heterogeneity:
     typical = between.variance * between.df / between.trace
     unit = float(abs(design.effect_map(0)[0, 0]) * np.sqrt(between.variance))
     lower, upper = (unit * between.ratio_where(chdtri(between.df, p)) for p in (0.025, 0.975))
-    return Heterogeneity(q, float(chdtrc(between.df, q)), float(tau**2 / (tau**2 + typical)), lower, upper)
+    return Heterogeneity(
+        q, float(chdtrc(between.df, q)), float(tau**2 / (tau**2 + typical)), lower, upper
+    )

@@ -1,6 +1,7 @@
 """Predictions for new rows, in groups that were seen or are new."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -19,7 +20,10 @@ from partialpool.results.rows import family_of
 from partialpool.results.units import Units, stacked
 
 
-def predict(fitted: Fitted, source: Source, interval: str, level: float, given: str | None) -> Table:
+def predict(
+    fitted: Fitted, source: Source, interval: str, level: float, given: str | None
+) -> tuple[Table, dict[str, Labels]]:
+    """The predictions, and each row's groups."""
     require_choice("interval", interval, ("mean", "observation"))
     design, spec, is_observation = fitted.design, fitted.design.spec, interval == "observation"
     predictors, keys = prediction_requests(design), spec.formula.keys
@@ -29,9 +33,9 @@ def predict(fitted: Fitted, source: Source, interval: str, level: float, given: 
     requests = [*predictors, *((key, Role.ID) for key in keys if has_keys), *extras]
     loaded = source.load(list(dict.fromkeys(requests)) or [(source.names()[0], Role.ID)])
     unseen = Labels(np.full(loaded.size, -1), np.empty(0, object))
-    ids = {key: loaded.columns.get((key, Role.ID), unseen) for key in keys}
+    ids = {key: cast(Labels, loaded.columns.get((key, Role.ID), unseen)) for key in keys}
     only = Loaded({request: loaded.columns[request] for request in predictors})
-    rows = new_rows(design, only, ids, loaded.size)  # type: ignore[arg-type]
+    rows = new_rows(design, only, ids, loaded.size)
     seen = np.all([groups >= 0 for groups in rows.groups], axis=0)
 
     query, sizes = rows.query, None
@@ -41,17 +45,21 @@ def predict(fitted: Fitted, source: Source, interval: str, level: float, given: 
     elif is_observation:
         sizes = _positive(loaded, spec.out_of or spec.exposure, rows)
     posterior, units, parts = fitted.posterior(given), Units.of(design), []
-    has_no_mean = ~seen[rows.complete] & (units.is_unbounded and given is None and bool(design.parameters.size))
+    has_no_mean = ~seen[rows.complete] & (
+        units.is_unbounded and given is None and bool(design.parameters.size)
+    )
     query, which = _distinct(query) if sizes is None else (query, slice(None))
     has_no_mean = _first_of(has_no_mean, which, len(query))
     for part in pieces(posterior, len(query)):
         mixture = posterior.marginal(query[part]).mixture
         summary = units.summary(mixture, level, has_no_mean[part])
-        parts.append(summary if sizes is None else _new_counts(fitted, mixture, summary, sizes[part], level))
+        parts.append(
+            summary if sizes is None else _new_counts(fitted, mixture, summary, sizes[part], level)
+        )
     columns = {name: np.full(loaded.size, np.nan) for name in ("estimate", "se", "lower", "upper")}
     for name, values in stacked(parts).items() if parts else ():
         columns[name][rows.complete] = values[which]
-    return Table({**columns, "seen": seen})
+    return Table({**columns, "seen": seen}), ids if has_keys else {}
 
 
 def _first_of(values: Array, which: Array | slice, count: int) -> Array:
@@ -81,7 +89,11 @@ def _distinct(query: Query) -> tuple[Query, Array | slice]:
 def _observation_requests(fitted: Fitted, present: set[str]) -> list[Request]:
     """A new observation's precision. Weights and sizes default to one."""
     spec = fitted.design.spec
-    optional = [name for name in (spec.weights, spec.out_of, spec.exposure) if name and folded(name) in present]
+    optional = [
+        name
+        for name in (spec.weights, spec.out_of, spec.exposure)
+        if name and folded(name) in present
+    ]
     requests = [(name, Role.NUMBER) for name in (*optional, spec.se) if name]
     return requests + [(spec.variance_by, Role.ID)] if spec.variance_by else requests
 
@@ -91,7 +103,12 @@ def _positive(loaded: Loaded, name: str | None, rows: NewRows) -> Array:
         return np.ones(int(rows.complete.sum()))
     cleaner = Cleaner(loaded)
     values = cleaner.number(name).astype(float)
-    cleaner.refuse(~((values > 0) & np.isfinite(values)) & rows.complete, name, values, "a new observation needs a positive value")
+    cleaner.refuse(
+        ~((values > 0) & np.isfinite(values)) & rows.complete,
+        name,
+        values,
+        "a new observation needs a positive value",
+    )
     return np.asarray(values[rows.complete])
 
 
@@ -114,7 +131,7 @@ def _with_intercepts(fitted: Fitted, query: Query, rows: NewRows) -> Query:
     design = fitted.design
     if design.group_means is None or design.group_weights is None:
         return query
-    finest = max(range(len(design.factors)), key=lambda f: design.factors[f].size)
+    finest = design.finest
     centred = design.group_means - design.group_means.mean(axis=1, keepdims=True)
     levels = np.append(-fitted.estimates.beta, 1) @ design.basis.apply(centred)
     spread = levels.var(ddof=1) * (1 + 1 / len(levels)) if len(levels) > 1 else np.nan
@@ -125,7 +142,9 @@ def _with_intercepts(fitted: Fitted, query: Query, rows: NewRows) -> Query:
     return replace(query, noise=own if query.noise is None else own + query.noise)
 
 
-def _new_counts(fitted: Fitted, mixture: Mixture, mean: dict[str, Array], sizes: Array, level: float) -> dict[str, Array]:
+def _new_counts(
+    fitted: Fitted, mixture: Mixture, mean: dict[str, Array], sizes: Array, level: float
+) -> dict[str, Array]:
     """A new count over its size. Its distribution is averaged over quantiles of the predictor."""
     from scipy.special import ndtr
 
@@ -133,13 +152,19 @@ def _new_counts(fitted: Fitted, mixture: Mixture, mean: dict[str, Array], sizes:
     scores = np.linspace(-3.6, 3.6, 13)
     knots = np.array([mixture.quantile(float(ndtr(z))) for z in scores])
     fine = np.linspace(0, len(scores) - 1, 193)
-    rates = family.mean(np.array([np.interp(fine, np.arange(len(scores)), unit) for unit in np.eye(len(scores))]).T @ knots)
-    shares = np.exp(-np.linspace(-3.6, 3.6, len(fine)) ** 2 / 2)
+    rates = family.mean(
+        np.array([np.interp(fine, np.arange(len(scores)), unit) for unit in np.eye(len(scores))]).T
+        @ knots
+    )
+    shares = np.exp(-(np.linspace(-3.6, 3.6, len(fine)) ** 2) / 2)
     shares /= shares.sum()
 
     def quantile(probability: float) -> Array:
         top = rates[-1] * sizes + 30 * np.sqrt(family.variance(rates[-1], sizes)) + 10
-        low, high = np.full(len(sizes), -1.0), np.ceil(sizes if family.is_bounded else top.clip(max=1e15))
+        low, high = (
+            np.full(len(sizes), -1.0),
+            np.ceil(sizes if family.is_bounded else top.clip(max=1e15)),
+        )
         while (high - low > 1).any():
             middle = np.ceil((low + high) / 2)
             is_enough = shares @ family.cdf(middle, rates, sizes) >= probability
@@ -148,4 +173,8 @@ def _new_counts(fitted: Fitted, mixture: Mixture, mean: dict[str, Array], sizes:
 
     noise = shares @ family.variance(rates, sizes) / sizes**2
     tail = (1 - level) / 2
-    return mean | {"se": np.sqrt(mean["se"] ** 2 + noise), "lower": quantile(tail), "upper": quantile(1 - tail)}
+    return mean | {
+        "se": np.sqrt(mean["se"] ** 2 + noise),
+        "lower": quantile(tail),
+        "upper": quantile(1 - tail),
+    }

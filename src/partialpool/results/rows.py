@@ -24,7 +24,7 @@ def unexplained(fitted: Fitted, sample: Sample, effects: list[Array] | None = No
 def gaussian_residuals(fitted: Fitted, sample: Sample) -> Array:
     residuals, whitening = unexplained(fitted, sample), getattr(fitted, "whitening", None)
     if fitted.design.spec.absorbs and whitening:
-        groups = sample.rowmap.factors[sample.rowmap.layout.chain[0]]
+        groups = sample.innermost
         residuals = groups.centre(residuals, whitening.shares(fitted.residual_x))[0]  # type: ignore[attr-defined]
     return np.asarray(fitted.design.scale * residuals)
 
@@ -53,6 +53,10 @@ def residuals(fitted: Fitted, sample: Sample) -> Array:
     if fitted.design.spec.family == "binomial":
         half += xlogy(size - y, (size - y) / np.maximum(size - expected, 1e-300))
     else:
-        half -= y - expected if theta is None else (y + theta) * np.log((y + theta) / (expected + theta))
+        half -= (
+            y - expected
+            if theta is None
+            else (y + theta) * np.log((y + theta) / (expected + theta))
+        )
     weights = 1.0 if seen.weights is None else seen.weights
     return np.asarray(np.sign(y - expected) * np.sqrt(2 * weights * half.clip(0)))

@@ -32,7 +32,16 @@ class Units:
     def natural(self, values: Array) -> Array:
         return self.to_natural(values) if self.to_natural else values
 
-    def summary(self, mixture: Mixture, level: float, by_median: Array | bool = False) -> dict[str, Array]:
+    def slope(self, values: Array) -> Array:
+        """Of the natural value in the link's, which converts a standard error."""
+        if not self.to_natural:
+            return np.ones_like(values)
+        finite = np.nan_to_num(values, posinf=0, neginf=0)
+        return (self.to_natural(finite + 1e-5) - self.to_natural(finite - 1e-5)) / 2e-5
+
+    def summary(
+        self, mixture: Mixture, level: float, by_median: Array | bool = False
+    ) -> dict[str, Array]:
         """The mean, SD and equal-tailed interval.
 
         Where the mean or the variance is infinite, or rests on the far tail, they give way to the
@@ -41,11 +50,22 @@ class Units:
         tail = (1 - require_number("level", level, above=0, below=1)) / 2
         estimate, se = mixture.moments(self.to_natural)
         lower, upper = (self.natural(mixture.quantile(p)) for p in (tail, 1 - tail))
-        usual = (upper - lower) if level == 0.95 else np.ptp([self.natural(mixture.quantile(p)) for p in (0.025, 0.975)], axis=0)
-        is_wild = (se > usual) & (usual > 0) & (self.is_unbounded or not self.to_natural) | by_median
+        usual = (
+            (upper - lower)
+            if level == 0.95
+            else np.ptp([self.natural(mixture.quantile(p)) for p in (0.025, 0.975)], axis=0)
+        )
+        is_wild = (se > usual) & (usual > 0) & (
+            self.is_unbounded or not self.to_natural
+        ) | by_median
         if is_wild.any():
-            low, middle, high = (self.natural(mixture.quantile(p)) for p in (1 - _ONE_SD, 0.5, _ONE_SD))
-            estimate, se = np.where(is_wild, middle, estimate), np.where(is_wild, (high - low) / 2, se)
+            low, middle, high = (
+                self.natural(mixture.quantile(p)) for p in (1 - _ONE_SD, 0.5, _ONE_SD)
+            )
+            estimate, se = (
+                np.where(is_wild, middle, estimate),
+                np.where(is_wild, (high - low) / 2, se),
+            )
         return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 

@@ -1,0 +1,177 @@
+"""Checks on the groups' own values, which need no rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from partialpool.base.arrays import Array
+from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, overflow
+from partialpool.design.spec import LOG_SIZE
+from partialpool.models.fitted import Fitted
+from partialpool.results.population import boundary_factors, user_root
+from partialpool.results.wording import group_name, number
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """One term's own values, less the population's, for the groups that have one."""
+
+    factor: int
+    term: int
+    groups: Array
+    values: Array
+    errors: Array  # variances
+    spread: float  # τ²
+
+    @classmethod
+    def of(cls, fitted: Fitted, factor: int) -> list["Deviations"]:
+        own, root, found = fitted.own(factor), fitted.estimates.roots[factor], []
+        for term, unit in enumerate(np.eye(len(root))):
+            is_known = abs(own.projection[:, term] - unit[:, None]).max(axis=0) < 1e-6
+            groups = np.flatnonzero(
+                is_known & np.isfinite(own.effects[term]) & (own.covariance[term, term] > 0)
+            )
+            found.append(
+                cls(
+                    factor,
+                    term,
+                    groups,
+                    own.effects[term, groups],
+                    own.covariance[term, term, groups],
+                    root[term] @ root[term],
+                )
+            )
+        return found
+
+    @property
+    def standardised(self) -> Array:
+        return np.asarray(self.values / np.sqrt(self.errors + self.spread))
+
+
+def outlying_groups(fitted: Fitted, deviations: Deviations, tests: int) -> list[Finding]:
+    """An exceptional group inflates τ and hides, so each is judged against the spread of the rest."""
+    design, values, errors = fitted.design, deviations.values, deviations.errors
+    count, rest = len(values), np.ones(len(values), bool)
+    df = count - 2 - len(design.factors[deviations.factor].constants)
+    if df < 3:
+        return []
+    spread, centre = deviations.spread, 0.0
+    if count < 500 and design.factors[deviations.factor].shape.known_sd is None:
+        rest[abs(deviations.standardised).argmax()] = False
+        # Paule and Mandel's τ², aimed a little high since a low one would raise false alarms.
+        trials = np.append(0, (spread + errors.mean()) * np.geomspace(1e-6, 4, 150))[:, None]
+        weights = rest / (errors + trials)
+        centres = weights @ values / weights.sum(axis=1)
+        squares = (weights * (values - centres[:, None]) ** 2).sum(axis=1)
+        best = min((squares > df - np.sqrt(df) / 2).sum(), len(trials) - 1)
+        spread, centre = trials[best, 0] + 1 / weights[best].sum(), centres[best]
+    z = (values - centre) / np.sqrt(errors + spread)
+    suspects = np.flatnonzero(abs(z) > 3)
+    # Only the share of a group's variance that is τ² is estimated.
+    tail = special.stdtr(
+        df * (1 + np.minimum(errors[suspects] / max(spread, 1e-300), 3)), -abs(z[suspects])
+    )
+    flagged, findings = suspects[2 * tail * count * tests < ALPHA], []
+    for i in flagged[np.argsort(-abs(z[flagged]))][:MOST_LISTED]:
+        factor, group = design.factors[deviations.factor], deviations.groups[i]
+        name, term = group_name(design, deviations.factor, group), factor.terms[deviations.term]
+        message = (
+            f"The whole of {name} is {number(abs(z[i]), 2)} SDs from the other groups"
+            f"{'' if term == 'Intercept' else f' in its slope on {term}'}. It inflates τ, so the others "
+            "borrow too little, and it may itself be pulled in too far."
+        )
+        option = ("robust", True) if design.spec.se and design.is_scalar else None
+        advice = (
+            "See fit.influence(). If it differs in kind, add a column that marks it, with toward=."
+        )
+        findings.append(Finding("outlier", factor.label(group), z[i], message, option, advice))
+    return overflow(findings, len(flagged), "groups are outliers")
+
+
+def informative_size(fitted: Fitted, deviations: Deviations) -> list[Finding]:
+    """The weighted correlation of the groups' deviations with their log size."""
+    design, factor = fitted.design, fitted.design.factors[deviations.factor]
+    sizes = 1 / deviations.errors if design.spec.se else factor.n[deviations.groups]
+    weights, standardised = 1 / (deviations.errors + deviations.spread), deviations.standardised
+    if not design.spec.is_gaussian:
+        # Own values leave out the groups with no events, which are the small ones. Modes do not.
+        sizes, kept = factor.n[factor.n > 0], factor.n > 0
+        variance = fitted.mode_covariance(deviations.factor)[deviations.term, deviations.term, kept]
+        weights = np.maximum(deviations.spread - variance, 1e-300)
+        standardised = _mean_effects(fitted, deviations)[kept] / np.sqrt(weights)
+    if (
+        LOG_SIZE.name in design.part_means
+        or len(sizes) < 6
+        or sizes.max() < 1.5 * sizes.min()
+        or not standardised.any()
+    ):
+        return []
+    logs = np.log(sizes)
+    logs = (logs - np.average(logs, weights=weights)) * np.sqrt(weights)
+    slope = logs @ standardised / (logs @ logs)
+    left, df = standardised - slope * logs, len(logs) - 2
+    correlation = slope * np.sqrt(logs @ logs / (standardised @ standardised))
+    variance = (
+        max(left @ left / df * (logs @ logs), (left * logs) @ (left * logs)) / (logs @ logs) ** 2
+    )
+    if (
+        abs(correlation) < 0.15
+        or 2 * special.stdtr(df, -abs(slope) / np.sqrt(variance + 1e-300)) > ALPHA
+    ):
+        return []
+    larger, smaller = ("More precise", "less precise") if design.spec.se else ("Larger", "small")
+    message = (
+        f"{larger} groups of {factor.name} have {'higher' if slope > 0 else 'lower'} values (correlation "
+        f"{correlation:.2f} with log size). So {smaller} groups are pulled toward a value that is too "
+        f"{'high' if slope > 0 else 'low'} for them."
+    )
+    return [Finding("informative_size", None, correlation, message, ("toward_size", True))]
+
+
+def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
+    """A count's posterior is skewed, so its mode is moved by the skew's leading term, w′/2H²."""
+    modes = fitted.modes[deviations.factor][deviations.term]
+    variance = fitted.mode_covariance(deviations.factor)[deviations.term, deviations.term]
+    cells = getattr(fitted, "cells", None)
+    if cells is None or not deviations.spread:
+        return modes
+    x = fitted.estimates.x[None]
+    eta = fitted.likelihood("check()").method.last_predictor(x)  # type: ignore[attr-defined]
+    family = cells.family(x)
+    bend = family.weight_slope(
+        eta, cells.y, cells.size, family.slopes(eta, cells.y, cells.size)[1]
+    )[0]
+    skew = cells.rowmap.factors[deviations.factor].sum(
+        bend * cells.terms[deviations.factor][0, deviations.term] ** 3
+    )
+    return np.asarray(modes - skew * variance**2 / 2)
+
+
+def boundary(fitted: Fitted) -> list[Finding]:
+    findings = []
+    for f in boundary_factors(fitted):
+        factor, sds = fitted.design.factors[f], np.linalg.norm(user_root(fitted, f), axis=1)
+        zero = [term for term, sd in zip(factor.terms, sds, strict=True) if not sd]
+        if zero:
+            which = "" if len(sds) == 1 else f" in {' and '.join(zero)}"
+            message = (
+                f"The SD between groups of {factor.name}{which} is estimated at zero. That means that they "
+                "differ no more than noise alone could explain. It does not mean that they are the same: "
+                "the default estimates and intervals allow for every SD that the data leave plausible."
+            )
+        else:
+            message = (
+                f"The terms of {factor.name} are estimated to be perfectly correlated. That means that the "
+                "data cannot separate them, not that they are the same. The default intervals allow for that."
+            )
+        findings.append(
+            Finding(
+                "boundary",
+                None,
+                0.0,
+                message,
+                advice="fit.confint() shows how large the SDs could be.",
+            )
+        )
+    return findings

@@ -1,0 +1,276 @@
+"""What each command does. Results go to standard output, and all else to standard error."""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from partialpool import calls
+from partialpool.base import work
+from partialpool.base.errors import PartialPoolError
+from partialpool.base.terminal import printable
+from partialpool.base.writing import replacing, require_writable
+from partialpool.checks.finding import Finding
+from partialpool.command.arguments import MODELS, flag
+from partialpool.data.source import read, source_of
+from partialpool.data.table import Table
+from partialpool.fit_object import Fit, load
+from partialpool.present import export, text
+from partialpool.present.cells import cells_of
+from partialpool.present.overview import Overview, overview
+from partialpool.results import decisions, predict
+from partialpool.results.explain import explain
+from partialpool.results.groups import quantity_of
+from partialpool.results.wording import number
+from partialpool.sums.summary import Summary
+
+_MOST_PRINTED = 500  # rows of a table for people
+
+
+def run(arguments: Namespace) -> None:
+    inputs = [path for name in getattr(arguments, "files", ()) for path in read(name).paths()]
+    _require_outputs(
+        arguments, inputs + [arguments.saved] if arguments.command == "predict" else inputs
+    )
+    action = {"predict": _predict, "summarize": _summarize, "plan": _plan}.get(
+        arguments.command, _pool
+    )
+    action(arguments)
+
+
+def _require_outputs(arguments: Namespace, inputs: list[str]) -> None:
+    """Before any work is done, so that none is lost."""
+    names = [
+        name
+        for option in ("out", "report", "save", "plot")
+        if (name := getattr(arguments, option, None))
+    ]
+    if len({require_writable(name, inputs) for name in names}) < len(names):
+        raise PartialPoolError("Two outputs have the same name, so one would be lost.")
+    if getattr(arguments, "out", None):
+        export.require_suffix(arguments.out)
+
+
+def _data(arguments: Namespace) -> Any:
+    names = arguments.files
+    if arguments.command == "fit" and all(name.lower().endswith(".json") for name in names):
+        paths = [path for name in names for path in read(name).paths()]
+        if len({Path(path).resolve() for path in paths}) < len(paths):
+            raise PartialPoolError("A summary is named twice, so its rows would count twice.")
+        return reduce(add, (_loaded(path, Summary) for path in paths))
+    if len(names) > 1:
+        raise PartialPoolError(
+            "Give one FILE, or a pattern in quotes such as 'data/*.csv', and one quoted FORMULA."
+        )
+    return read(
+        names[0],
+        **{name: getattr(arguments, name) for name in ("sheet", "separator", "decimal", "dates")},
+    )
+
+
+def _loaded(path: str, kind: type) -> Any:
+    found = load(path)
+    if not isinstance(found, kind):
+        raise PartialPoolError(
+            f"{path!r} holds a {type(found).__name__.lower()}, and a {kind.__name__.lower()} is needed."
+        )
+    return found
+
+
+def _emit(arguments: Namespace, table: Table, for_people: str, asides: Sequence[str] = ()) -> None:
+    """`asides` are results too, but stay out of a table that a program will read."""
+    if arguments.out:
+        export.write_table(table, arguments.out)
+    if arguments.format == "table":
+        print("\n\n".join([for_people, *asides]))
+    else:
+        sys.stdout.write(
+            (export.csv_text if arguments.format == "csv" else export.json_text)(table)
+        )
+        _remark(*asides)
+
+
+def _remark(*blocks: str) -> None:
+    sys.stdout.flush()
+    for block in filter(None, blocks):
+        print(block, file=sys.stderr)
+
+
+def _listed(table: Table) -> str:
+    lines = text.aligned(cells_of(table.take(slice(_MOST_PRINTED))))
+    return "\n".join(
+        lines
+        + [f"... {len(table) - _MOST_PRINTED:,} more: use --out or --format csv ..."]
+        * (len(table) > _MOST_PRINTED)
+    )
+
+
+def _pool(arguments: Namespace) -> None:
+    options = {name: getattr(arguments, name) for name in MODELS[arguments.command][1].split()}
+    options, data = (
+        {name: value for name, value in options.items() if value is not None},
+        _data(arguments),
+    )
+    if "by" in options:
+        options["by"] = _group_columns(options["by"], data, arguments.column)
+    first = (arguments.formula, data) if arguments.command == "fit" else (data, arguments.column)
+    with work.working("Fitting"):
+        fit: Fit = getattr(calls, arguments.command)(*first, **options)
+        fitted = fit._fitted
+        view = _with_decisions(
+            arguments,
+            overview(
+                fitted,
+                quantity_of(fitted, arguments.factor, arguments.term, None),
+                arguments.level,
+                arguments.given,
+            ),
+        )
+        table, asides = (
+            view.groups,
+            [text.paragraph(explain(fitted, view.quantity, group)) for group in arguments.explain],
+        )
+        if arguments.anova:
+            from partialpool.inference.hypotheses import anova
+
+            table = anova(fitted, "satterthwaite")
+            view = replace(view, details=view.details | {"Type III tests": table})
+        if arguments.report:
+            from partialpool.present.page import write_report
+
+            write_report(
+                view, fit.plot, shlex.join(["partialpool", *arguments.words]), arguments.report
+            )
+        if arguments.save:
+            fit.save(arguments.save)
+    _emit(arguments, table, text.results_text(view, 20 if arguments.out else _MOST_PRINTED), asides)
+    _remark(text.remarks_text(view, _remedy))
+
+
+def _group_columns(names: list[str], data: Any, outcome: str) -> str | list[str]:
+    """`--by a,b` is two columns, unless one has that very name."""
+    if (
+        len(names) == 1
+        and "," in names[0]
+        and (data.path == "-" or names[0] not in source_of(data).names([outcome]))
+    ):
+        names = [name.strip() for name in names[0].split(",")]
+    return names[0] if len(names) == 1 else names
+
+
+def _with_decisions(arguments: Namespace, view: Overview) -> Overview:
+    columns = dict(view.groups.columns)
+    if arguments.ranks:
+        ranks = decisions.ranks(view.fitted, view.quantity, None, view.level, 0, view.given)
+        columns |= {
+            "rank": ranks["rank"],
+            "rank_lower": ranks["lower"],
+            "rank_upper": ranks["upper"],
+        }
+    if arguments.above is not None:
+        above = decisions.exceeds(view.fitted, view.quantity, arguments.above, view.given)
+        columns |= {name: above[name] for name in ("p_above", "fdr")}
+    return replace(view, groups=Table(columns))
+
+
+def _remedy(finding: Finding) -> str:
+    if finding.option is None:
+        return finding.advice
+    name, value = finding.option
+    return f"add {flag(name)}" + ("" if value is True else f" {shlex.quote(str(value))}")
+
+
+def _predict(arguments: Namespace) -> None:
+    fitted, source = _loaded(arguments.saved, Fit)._fitted, source_of(_data(arguments))
+    with work.working("Predicting"):
+        table, keys = predict.predict(
+            fitted, source, arguments.interval, arguments.level, arguments.given
+        )
+    table = Table.keyed(keys, table.columns)
+    _emit(arguments, table, _listed(table))
+    counts = {
+        "are in new groups, and get the population's value": (~table["seen"]).sum(),
+        "lack a predictor, and have no prediction": np.isnan(table["estimate"]).sum(),
+    }
+    _remark(
+        *(
+            f"Note: {count:,} of {len(table):,} rows {what}."
+            for what, count in counts.items()
+            if count
+        )
+    )
+
+
+def _summarize(arguments: Namespace) -> None:
+    summary = calls.summarize(arguments.formula, _data(arguments), weights=arguments.weights)
+    summary.save(arguments.save)
+    _remark(
+        printable(repr(summary).strip("<>")),
+        *(text.paragraph(note, "Note: ", "  ") for note in summary.notes),
+    )
+
+
+def _plan(arguments: Namespace) -> None:
+    from partialpool import plan as planning
+
+    given = {
+        name: getattr(arguments, name, None)
+        for name in ("n", "span", "x", "groups", "tau", "sigma", "mean")
+    }
+    given = {
+        name: v[0] if isinstance(v, list) and len(v) == 1 else v
+        for name, v in given.items()
+        if v is not None
+    }
+    plan, asides = getattr(planning, arguments.kind)(**given), []
+    if arguments.effect is not None:
+        needed = plan.groups_needed(arguments.effect, arguments.power)
+        now = (
+            f"this design has {plan.power(arguments.effect):.1%} power, and "
+            if len(plan.table()) > 1
+            else ""
+        )
+        asides.append(
+            f"For an effect of {arguments.effect:g}, {now}{needed:,} groups give {arguments.power:.0%} power."
+        )
+    for name in ("own_se", "borrowed"):
+        if (value := getattr(arguments, name)) is not None:
+            rows = ", ".join(f"{n:,}" for n in np.ravel(plan.rows_needed(**{name: value})))
+            spans = (
+                ", ".join(map(number, np.ravel(plan.span_needed(**{name: value}))))
+                if arguments.kind == "slopes"
+                else ""
+            )
+            asides.append(
+                f"For {name} = {value:g}, a group needs {rows} rows"
+                + (f", or a span of {spans}." if spans else ".")
+            )
+    table, for_people = plan.table(), repr(plan)
+    if arguments.simulate is not None:
+        table = plan.simulation(arguments.simulate, arguments.seed, arguments.known)
+        for_people += f"\n\n{_listed(table)}"
+    if arguments.plot:
+        _draw(plan, arguments.plot)
+    _emit(arguments, table, for_people, asides)
+    _remark(*plan.notes * (arguments.format != "table"))
+
+
+def _draw(plan: Any, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    kind = Path(path).suffix.lower().lstrip(".")
+    if kind not in ("png", "svg", "pdf"):
+        raise PartialPoolError(
+            f"The picture's file must end in .png, .svg or .pdf, and {path!r} does not."
+        )
+    with replacing(path) as draft:
+        plan.plot(Figure((7, 4.4), layout="constrained").subplots()).figure.savefig(
+            draft, format=kind, dpi=150
+        )

@@ -1,0 +1,54 @@
+"""Columns of any library, as the arrays and labels that their roles call for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
+from partialpool.data.columns import Column
+from partialpool.data.labels import Labels
+from partialpool.data.request import Loaded, Request, Role, date_note, not_a_number
+
+
+def converted(
+    requests: Sequence[Request],
+    columns: Sequence[Column],
+    spelled: dict[str, str],
+    notes: Sequence[str] = (),
+) -> Loaded:
+    loaded = Loaded({}, spelled, list(notes))
+    for (name, role), column in zip(requests, columns, strict=True):
+        if role in (Role.NUMBER, Role.EITHER) and column.kind() == "date":
+            loaded.notes.append(date_note(name))
+        loaded.columns[name, role] = _convert(column, name, role)
+    lengths = {name: len(column) for (name, _), column in loaded.columns.items()}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{name!r} has {length:,}" for name, length in lengths.items())
+        raise PartialPoolError(f"The columns must have the same length, but {found}.")
+    return loaded
+
+
+def _convert(column: Column, name: str, role: Role) -> Array | Labels:
+    kind = column.kind()
+    if role in (Role.ID, Role.CATEGORY) or (role is Role.EITHER and kind == "category"):
+        return column.labels()
+    if kind in ("number", "date"):
+        return column.numbers()
+    labels = column.labels()
+    parsed = [_number_in(text) for text in labels.texts]
+    is_text = np.array([number is None for number in parsed] + [False])[labels.codes]
+    # Text that is all digits may be codes. A few words among numbers are mistakes.
+    if role is Role.EITHER and not 0 < is_text.sum() < (labels.codes >= 0).sum() / 2:
+        return labels
+    if is_text.any():
+        row = int(is_text.argmax())
+        raise not_a_number(name, labels.texts[labels.codes[row]], row, role)
+    return np.asarray(np.array([*parsed, None], float)[labels.codes])
+
+
+def _number_in(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None

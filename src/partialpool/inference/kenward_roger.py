@@ -1,0 +1,121 @@
+"""Kenward and Roger's small-sample covariance and F test, with no rows-by-rows matrix.
+
+V is linear in the variances γ. So the expected information is −½ the Hessian of
+log|V| + log|XᵀV⁻¹X|, and the adjusted covariance is Φ − Σ Wᵢⱼ ∂²Φ/∂γᵢ∂γⱼ, where Φ is β's covariance
+and W the inverse information. First derivatives in Ψ are analytic, and second ones are their
+differences. Those in σ² follow, because V is homogeneous in all the variances together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
+from partialpool.engine.solution import Solution
+from partialpool.models.fitted import Fitted
+from partialpool.models.gaussian import GaussianFit
+
+_STEP = 1e-5
+
+
+@dataclass(frozen=True)
+class KenwardRoger:
+    plain: Array  # Φ
+    adjusted: Array
+    slopes: Array  # ∂Φ/∂γ
+    weights: Array  # W
+
+    def test(self, contrasts: Array) -> tuple[float, float]:
+        """The denominator df for `[rank, p]` contrasts, and the factor that scales their F."""
+        rank = len(contrasts)
+        moved = np.linalg.solve(
+            contrasts @ self.plain @ contrasts.T, contrasts @ self.slopes @ contrasts.T
+        )
+        traces = np.trace(moved, axis1=1, axis2=2)
+        a1, a2 = (
+            traces @ self.weights @ traces,
+            np.einsum("ij,iab,jba->", self.weights, moved, moved),
+        )
+        if a2 < 1e-12:
+            return np.inf, 1.0
+        if (
+            abs(a1 - rank * a2) < 1e-4 * a1
+        ):  # the exact F, which the general formula only approaches
+            return float(2 * rank / a2), 1.0
+        b, g = (a1 + 6 * a2) / (2 * rank), ((rank + 1) * a1 - (rank + 4) * a2) / ((rank + 2) * a2)
+        c1, c2, c3 = np.array([g, rank - g, rank + 2 - g]) / (3 * rank + 2 * (1 - g))
+        ratio = (1 + c1 * b) * (1 - a2 / rank) ** 2 / (rank * (1 - c2 * b) ** 2 * (1 - c3 * b))
+        df = 4 + (rank + 2) / (rank * ratio - 1)
+        return float(df), float(df * (1 - a2 / rank) / (df - 2))
+
+
+def kenward_roger(fitted: Fitted) -> KenwardRoger:
+    spec = fitted.design.spec
+    if (
+        not isinstance(fitted, GaussianFit)
+        or spec.method != "reml"
+        or spec.ar1
+        or spec.variance_by
+        or spec.robust
+    ):
+        raise PartialPoolError(
+            "Kenward-Roger is for Gaussian REML fits with plain residuals. Use the default test."
+        )
+    model, variance = fitted.likelihood, fitted.point.variance[0]
+    owners, axes, steps, is_free = [], [], [], []
+    base = [root[0] @ root[0].T for root in fitted.point.roots]
+    for factor, shape in enumerate(model.parameters.shapes):
+        floor = 1 / model.products.information(factor).mean()
+        # A step inside the boundary, where the derivatives keep their digits.
+        base[factor] = base[factor] + _STEP * floor * shape.basis @ shape.basis.T
+        for a, b in zip(*(shape.free if shape.known_sd is None else ([0], [0])), strict=True):
+            axis = shape.basis[:, a] + shape.basis[:, b] * (
+                a != b
+            )  # its square is a valid covariance
+            (
+                owners.append(factor),
+                axes.append(np.outer(axis, axis)),
+                is_free.append(shape.known_sd is None),
+            )  # type: ignore[func-returns-value]
+            steps.append(
+                _STEP / (axis @ np.linalg.solve(base[factor] + floor * np.eye(len(axis)), axis))
+            )
+    directions = [
+        np.array(
+            [axis if owner == f else 0 * psi for owner, axis in zip(owners, axes, strict=True)]
+        )
+        for f, psi in enumerate(base)
+    ]
+    flat = np.hstack([d.reshape(len(d), -1) for d in directions])
+    psi = np.linalg.lstsq(flat.T, np.concatenate(base, axis=None))[0]
+
+    def first_derivatives(change: Array) -> tuple[Array, Array]:
+        moved = [b + np.tensordot(change, d, 1) for b, d in zip(base, directions, strict=True)]
+        solution = Solution(model.products, [np.linalg.cholesky(m)[None] for m in moved])
+        covariance, grams = (
+            solution.beta_covariance[0],
+            solution.gram_slopes(directions)[:, :-1, :-1],
+        )
+        gradient = np.concatenate(solution.gradient(np.zeros(1), restricted=True), axis=None)
+        return flat @ gradient, -covariance @ grams @ covariance
+
+    logdet, slopes = first_derivatives(0 * psi)
+    moved = [first_derivatives(change) for change in np.diag(steps)]
+    curvature = np.array([(m[0] - logdet) / step for m, step in zip(moved, steps, strict=True)])
+    bends = np.array([(m[1] - slopes) / step for m, step in zip(moved, steps, strict=True)])
+
+    lift = np.vstack([np.eye(len(psi)), -psi])  # raising σ² lowers every ratio Ψ
+    curvature = lift @ (curvature + curvature.T) / 2 @ lift.T
+    curvature[-1] -= lift @ logdet
+    curvature[:, -1] -= lift @ logdet
+    curvature[-1, -1] -= model.df
+    plain, slopes = fitted.point.solution.beta_covariance[0], np.tensordot(lift, slopes, 1)
+    slopes[-1] += plain
+    free = np.array([*is_free, model.sigma is None])
+    unit = np.sqrt(abs(np.diag(curvature)[free]))
+    weights = np.linalg.pinv(-curvature[free][:, free] / 2 / np.outer(unit, unit), 1e-7) / np.outer(
+        unit, unit
+    )
+    adjusted = plain - np.tensordot(lift[free].T @ weights @ lift[free], bends, 2)
+    return KenwardRoger(variance * plain, variance * adjusted, variance * slopes[free], weights)

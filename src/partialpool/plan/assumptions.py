@@ -1,0 +1,104 @@
+"""What a simple plan assumes, and all that follows from it in closed form.
+
+A group's own value has variance σ² / I. Its information I is n for a mean, Σ(x − x̄)² for a slope,
+and n·p(1 − p) for a proportion on the logit scale. For n points evenly spaced over a span,
+Σ(x − x̄)² = span² · n(n + 1) / 12(n − 1).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, require_number
+from partialpool.models.families import Logit
+from partialpool.posterior.mixture import normal_rule
+
+
+def even_spread(n: Array, span: Array | float) -> Array:
+    """Σ(x − x̄)² of n evenly spaced points."""
+    return np.asarray(np.square(span) * n * (n + 1.0) / (12 * (n - 1.0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Assumptions:
+    kind: str
+    n: Array
+    information: Array
+    tau: float
+    sigma: float = 1.0
+    span: Array | None = None
+    mean: float | None = None  # of a proportion
+    is_even: bool = True  # whether a slope's points are evenly spaced
+    notes: tuple[str, ...] = ()
+
+    @property
+    def errors(self) -> Array:
+        """Each own value's variance."""
+        return self.sigma**2 / self.information
+
+    @property
+    def borrowed(self) -> Array:
+        return self.errors / (self.errors + self.tau**2)
+
+    @property
+    def unit(self) -> float:
+        """Turns a standard error on the logit scale into a proportion's."""
+        return 1.0 if self.mean is None else self.mean * (1 - self.mean)
+
+    @property
+    def within_df(self) -> Array:
+        return self.n - (2.0 if self.kind == "slopes" else 1.0)
+
+    def shift(self, effect: float) -> float:
+        """The effect on the scale of the analysis."""
+        effect = require_number("effect", effect)
+        if self.mean is None:
+            return effect
+        moved = require_number("mean + effect", self.mean + effect, above=0, below=1)
+        return float(np.diff(Logit().link(np.array([self.mean, moved])))[0])
+
+    def test(self, effect: float, groups: int | None = None) -> tuple[float, float]:
+        """The population value's standard error, and Satterthwaite's df from the expected information.
+
+        With `groups`, this plan's groups are repeated in turn up to that many.
+        """
+        count = len(self.n)
+        copies = (
+            np.ones(count)
+            if groups is None
+            else groups // count + (np.arange(count) < groups % count)
+        )
+        if copies.sum() < 2:
+            raise PartialPoolError(
+                "A test of the population needs two or more groups: give groups=."
+            )
+        errors = self.errors
+        if self.mean is not None:  # a group's information depends on its own true proportion
+            points, shares = normal_rule(21)
+            chances = Logit().mean(
+                Logit().link(np.array(self.mean)) + self.shift(effect) + self.tau * points
+            )
+            each = 1 / (self.tau**2 + 1 / np.outer(self.n, chances * (1 - chances)))
+            errors = 1 / (each @ shares) - self.tau**2
+        weights = 1 / (errors + self.tau**2)
+        total = copies @ weights
+        # V's derivatives in τ² and in log σ², each scaled by the weights.
+        slopes = np.array([weights / weights.mean(), weights * errors])[: 1 + (self.mean is None)]
+        through = slopes * weights @ copies / total
+        information = (slopes * copies * (1 - 2 * weights / total)) @ slopes.T + np.outer(
+            through, through
+        )
+        information[1:, 1:] += copies @ self.within_df
+        return float(total**-0.5), float(
+            1 / (through @ np.linalg.pinv(information, 1e-12) @ through)
+        )
+
+    def power(self, effect: float, alpha: float, groups: int | None = None) -> float:
+        from scipy.special import nctdtr, stdtrit
+
+        se, df = self.test(effect, groups)
+        critical = stdtrit(df, 1 - require_number("alpha", alpha, above=0, below=1) / 2)
+        tails = nctdtr(df, np.array([1, -1]) * abs(self.shift(effect)) / se, -critical)
+        # Far in a tail the function gives up, and there the first is 0 and the second 1.
+        return float(np.where(np.isnan(tails), [0, 1], tails).sum())

@@ -1,0 +1,115 @@
+"""The three simple plans, from a user's numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, require_count, require_number
+from partialpool.plan.assumptions import Assumptions, even_spread
+from partialpool.plan.plan import Plan
+
+Numbers = float | Sequence[float] | Array
+MOST_GROUPS = 10_000_000
+
+
+def means(n: Numbers, tau: float, sigma: float, groups: int | None = None) -> Plan:
+    """Group means. `n` is one size for all, or one for each group."""
+    (sizes,) = _by_group(groups, n=_sizes(n, 1))
+    return Plan(Assumptions("means", sizes, 1.0 * sizes, _sd("tau", tau), _sd("sigma", sigma)))
+
+
+def slopes(
+    n: Numbers | None = None,
+    span: Numbers | None = None,
+    groups: int | None = None,
+    *,
+    tau: float,
+    sigma: float,
+    x: Sequence[Any] | None = None,
+) -> Plan:
+    """Group slopes, from `n` points evenly spaced over `span` (largest less smallest), or from `x`."""
+    sds = _sd("tau", tau), _sd("sigma", sigma)
+    if x is None and n is not None and span is not None:
+        sizes, spans = _by_group(groups, n=_sizes(n, 2), span=positive("span", span))
+        return Plan(Assumptions("slopes", sizes, even_spread(sizes, spans), *sds, span=spans))
+    if x is None or n is not None or span is not None or not len(x):
+        raise PartialPoolError(
+            "A plan for slopes takes n= and span=, or else x= with each group's values."
+        )
+    is_shared = np.ndim(x[0]) == 0
+    described, notes = [], []
+    for number, given in enumerate([x] if is_shared else x, 1):
+        values = np.array([require_number("Each value of x", value) for value in np.ravel(given)])
+        if len(values) < 2 or not np.ptp(values):
+            raise PartialPoolError(f"Group {number} needs two or more different values of x.")
+        squares = (values - values.mean()) ** 2
+        described.append((len(values), np.ptp(values), squares.sum()))
+        if len(values) > 2 and (share := squares.max() / squares.sum()) > 0.55:
+            notes.append(
+                f"Warning: in {'every group' if is_shared else f'group {number}'}, one point (x = {values[squares.argmax()]:g}) carries "
+                f"{share:.0%} of the spread in x. The slope would rest on that point: add others near it."
+            )
+    columns = [column[0] if is_shared else column for column in np.transpose(described)]
+    sizes, spans, information = _by_group(
+        groups, **dict(zip(("x", "span", "spread"), columns, strict=True))
+    )
+    return Plan(
+        Assumptions(
+            "slopes",
+            sizes.astype(int),
+            information,
+            *sds,
+            span=spans,
+            is_even=False,
+            notes=tuple(notes),
+        )
+    )
+
+
+def proportions(n: Numbers, mean: float, tau: float, groups: int | None = None) -> Plan:
+    """Proportions from `n` trials each. `mean` is a typical group's, and `tau` is on the logit scale."""
+    (sizes,) = _by_group(groups, n=_sizes(n, 1))
+    mean = require_number("mean", mean, above=0, below=1)
+    return Plan(
+        Assumptions("proportions", sizes, sizes * mean * (1 - mean), _sd("tau", tau), mean=mean)
+    )
+
+
+def _sd(name: str, value: float) -> float:
+    return require_number(name, value, above=0)
+
+
+def positive(name: str, values: Numbers) -> Array:
+    array = np.asarray(values)
+    if array.ndim > 1 or not array.size or array.dtype.kind not in "iuf":
+        raise PartialPoolError(
+            f"{name} must be a positive number or a list of them, not {values!r}."
+        )
+    for value in (array.min(), array.max()):
+        require_number(name, value, above=0)
+    return array
+
+
+def _sizes(values: Numbers, least: int) -> Array:
+    sizes = positive("n", values)
+    for value in (sizes.min(), np.ravel(sizes)[np.argmax(sizes % 1)]):
+        require_count("n", value, least)
+    return sizes.astype(np.int64)
+
+
+def _by_group(groups: int | None, **values: Array) -> list[Array]:
+    lengths = {name: len(array) for name, array in values.items() if np.ndim(array)}
+    lengths |= {} if groups is None else {"groups": require_count("groups", groups)}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(
+            f"{name} gives {length}" for name, length in lengths.items() if name != "spread"
+        )
+        raise PartialPoolError(
+            f"The lists must have the same length, one value for each group, but {found}."
+        )
+    count = max(lengths.values(), default=1)
+    if count > MOST_GROUPS:
+        raise PartialPoolError(f"A plan can have at most {MOST_GROUPS:,} groups, not {count:,}.")
+    return [np.broadcast_to(array, count).copy() for array in values.values()]

@@ -1,0 +1,1 @@
+"""What people see and keep: text, files, plots, the report and saved fits."""

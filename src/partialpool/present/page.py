@@ -1,0 +1,122 @@
+"""HTML: the notebook's display, and the report as one page that makes no request."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from partialpool import __version__
+from partialpool.base.writing import replacing
+from partialpool.checks.leverage import slope_terms
+from partialpool.present import style
+from partialpool.present.cells import by_estimate, cells_of, group_cells
+from partialpool.present.overview import Overview
+from partialpool.present.plots import Plots
+from partialpool.results.wording import decimals
+
+MOST_LISTED = 10_000  # groups in the report's table
+_MOST_TEXT = 1_200_000  # characters in it
+_RANKED_UP_TO = 5000
+
+
+@cache
+def _template(name: str) -> Any:
+    import jinja2
+
+    loader = jinja2.PackageLoader("partialpool.present")
+    return jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    ).get_template(name)
+
+
+def _context(view: Overview, most: int) -> dict[str, Any]:
+    shown, left_out = by_estimate(view.groups, most)
+    groups = group_cells(shown, view.level, decimals(view.groups["se"]))
+    if (
+        most > 100
+        and (size := sum(len(str(row).encode("unicode_escape")) for row in groups.rows))
+        > _MOST_TEXT
+    ):
+        return _context(view, int(0.9 * len(shown) * _MOST_TEXT / size))
+    return {
+        "view": view,
+        "spec": view.fitted.design.spec,
+        "groups": groups,
+        "left_out": left_out,
+        "details": {heading: cells_of(table) for heading, table in view.details.items()},
+    }
+
+
+def notebook_html(view: Overview) -> str:
+    return str(_template("notebook.html").render(_context(view, 20)))
+
+
+def write_report(
+    view: Overview,
+    plots: Plots,
+    call: str,
+    path: str | os.PathLike[str],
+    inputs: Sequence[str] = (),
+) -> None:
+    with replacing(path, inputs) as draft:
+        pictures = [
+            (_picture(view, plots, name), caption) for name, caption in _captions(view).items()
+        ]
+        page = _template("report.html").render(
+            _context(view, MOST_LISTED), pictures=pictures, call=call, version=__version__
+        )
+        draft.write_text(page, "utf-8")
+
+
+def _captions(view: Overview) -> dict[str, str]:
+    fitted, factor = view.fitted, view.quantity.factor
+    is_shown = {
+        "lines": fitted.has_rows and bool(slope_terms(fitted, factor)),
+        "ranks": len(view.groups) <= _RANKED_UP_TO
+        and not fitted.point.products.layout.is_iterative,
+        "tau": fitted.design.factors[factor].shape.known_sd is None,
+        "residuals": fitted.has_rows and not fitted.design.spec.se,
+    }
+    captions = {
+        "shrinkage": "Each arrow runs from a group's own value to its pooled one. The less a group's data know, the more it borrows.",
+        "groups": "The pooled values. Where two intervals overlap much, the data do not show which group is higher.",
+        "lines": "Each group's own line, its pooled line, and the population's.",
+        "ranks": "The ranks that each group could plausibly hold.",
+        "funnel": "Own values scatter more where they are less precise. A group outside the outer limits is unusual.",
+        "tau": "How much groups differ is itself uncertain. The intervals above allow for that.",
+        "residuals": "The residuals should form an even band. Points far outside it are worth checking.",
+    }
+    return {name: caption for name, caption in captions.items() if is_shown.get(name, True)}
+
+
+def _picture(view: Overview, plots: Plots, name: str) -> str:
+    """An SVG as a data URL, in which no label can become part of the page."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    factor = view.fitted.design.factors[view.quantity.factor]
+    figure = Figure(
+        style.figure_size(factor.size * (name in ("shrinkage", "groups", "ranks"))),
+        layout="constrained",
+    )
+    which = (
+        ()
+        if name == "residuals"
+        else (factor.name, None if name == "lines" else factor.terms[view.quantity.term])
+    )
+    ax = getattr(plots, name)(*which, ax=figure.subplots())
+    for marks in ax.collections:
+        marks.set_rasterized(len(marks.get_offsets()) > 500)
+    image = io.BytesIO()
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing"
+        )  # the browser draws the text, with its own fonts
+        figure.savefig(image, format="svg", dpi=130, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

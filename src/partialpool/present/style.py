@@ -1,0 +1,71 @@
+"""What all the plots share. The colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+
+POOLED, OWN, POPULATION, FAINT = "#0072B2", "#D55E00", "#333333", "#999999"
+GROUP_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+NAMED_UP_TO = 40  # groups whose names fit on an axis
+
+
+def axes(ax: Any, rows: int = 0) -> Any:
+    """The user's axes, or new ones that are tall enough for `rows` named lines."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=figure_size(rows), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def figure_size(rows: int) -> tuple[float, float]:
+    return 7, max(4.4, 1.8 + 0.17 * rows * (rows <= NAMED_UP_TO))
+
+
+def literal(text: str, width: int = 0) -> str:
+    """Matplotlib reads what lies between dollar signs as mathematics."""
+    return (textwrap.fill(text, width) if width else text).replace("$", r"\$")
+
+
+def label(ax: Any, title: str, x: str, y: str, legend: bool = True) -> Any:
+    ax.set_title(literal(title, 75), loc="left", fontsize="medium", pad=24 if legend else 8)
+    ax.set_xlabel(
+        literal(
+            x[:1].upper() + x[1:]
+            if x.startswith(("mean", "slope", "level", "rate", "proportion"))
+            else x,
+            80,
+        )
+    )
+    ax.set_ylabel(literal(y, 50))
+    if legend:
+        ax.legend(
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=4,
+            frameon=False,
+            fontsize="small",
+            borderaxespad=0,
+            columnspacing=1.2,
+        )
+    return ax
+
+
+def name_rows(ax: Any, names: Sequence[str] | None, count: int) -> None:
+    ax.set_ylim(count - 0.5 + count / 80, -0.5 - count / 80)
+    shortened = [literal(name if len(name) <= 30 else name[:29] + "…") for name in names or ()]
+    ax.set_yticks(range(len(shortened)), shortened, fontsize="small")
+
+
+def evenly(order: Array, most: int) -> Array:
+    """At most `most` of the items, with the first and the last."""
+    return (
+        order
+        if len(order) <= most
+        else order[np.linspace(0, len(order) - 1, most).round().astype(int)]
+    )

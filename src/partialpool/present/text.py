@@ -1,0 +1,71 @@
+"""Plain text for a terminal."""
+
+import textwrap
+import unicodedata
+from collections.abc import Callable
+
+from partialpool.base.terminal import printable
+from partialpool.checks.finding import Finding
+from partialpool.present.cells import Cells, by_estimate, cells_of, group_cells
+from partialpool.present.overview import Overview
+from partialpool.results.wording import decimals
+
+_WIDTH = 100
+
+
+def paragraph(text: str, first: str = "", rest: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in text
+    )
+
+
+def aligned(cells: Cells) -> list[str]:
+    rows = [[printable(cell) for cell in row] for row in (cells.headings, *cells.rows)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, width: int, is_text: bool) -> str:
+        space = " " * (width - _width(cell))
+        return cell + space if is_text else space + cell
+
+    return ["  ".join(map(padded, row, widths, cells.is_text)).rstrip() for row in rows]
+
+
+def results_text(view: Overview, most: int = 20) -> str:
+    shown, left_out = by_estimate(view.groups, most)
+    lines = aligned(group_cells(shown, view.level, decimals(view.groups["se"])))
+    if left_out:
+        lines.insert(1 + len(shown) // 2, f"... {left_out:,} more ...")
+    blocks = [f"{paragraph(view.title)}\n{paragraph(' '.join(view.sentences))}", "\n".join(lines)]
+    blocks += [
+        "\n".join([heading, *aligned(cells_of(table))]) for heading, table in view.details.items()
+    ]
+    return "\n\n".join(blocks)
+
+
+def remarks_text(view: Overview, remedy: Callable[[Finding], str]) -> str:
+    """The findings, with each remedy given once, and the notes."""
+    lines = []
+    for finding, following in zip(view.findings, [*view.findings[1:], None], strict=False):
+        lines.append(paragraph(finding.message, f"Check ({finding.check}): ", "  "))
+        if following is None or remedy(following) != remedy(finding):
+            lines.append(f"  Remedy: {printable(remedy(finding))}")
+    return "\n".join(lines + [paragraph(note, "Note: ", "  ") for note in view.notes])
+
+
+def printout(view: Overview) -> str:
+    spec = view.fitted.design.spec
+    return f"{results_text(view)}\n\n{remarks_text(view, lambda finding: finding.remedy(spec))}".rstrip()

@@ -1,0 +1,173 @@
+"""Ranks, comparisons and thresholds, from the joint posterior."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from partialpool.base import memory, work
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, require_count, require_number, unknown
+from partialpool.data.labels import Labels, text_of
+from partialpool.data.table import Table
+from partialpool.design.design import Factor
+from partialpool.design.queries import Quantity
+from partialpool.models.fitted import Fitted
+from partialpool.posterior.query import pieces
+from partialpool.results.units import Units
+
+RANK_DRAWS = 4000
+
+
+def find_group(factor: Factor, group: object) -> int:
+    """A group by its label. A nested one is a tuple, "outer:inner", or an inner label that is unique."""
+    keys = list(factor.keys.values())
+    is_sequence = isinstance(group, Sequence) and not isinstance(group, str)
+    parts = list(group) if is_sequence else [group]  # type: ignore[call-overload]
+    labels = [Labels(np.zeros(1, int), np.array([part], object)) for part in parts]
+    if len(labels) == len(keys) and (found := int(factor.locate(labels)[0])) >= 0:
+        return found
+    typed, names = ":".join(map(text_of, parts)), [factor.label(g) for g in range(factor.size)]
+    if typed in names:
+        return names.index(typed)
+    matches = (
+        np.flatnonzero(keys[-1].codes == labels[0].recoded(keys[-1])[0]) if len(labels) == 1 else []
+    )
+    if len(matches) == 1:
+        return int(matches[0])
+    if len(matches):
+        raise PartialPoolError(
+            f"{typed!r} is in several parents. Name one, as in {names[matches[0]]!r}."
+        )
+    raise unknown(f"{factor.name} called", typed, names)
+
+
+def _blocks(
+    fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str | None
+) -> Iterator[Array]:
+    done, rng = 0, np.random.default_rng(require_count("seed", seed, at_least=0))
+    for block in fitted.posterior(given).draws(quantity.query, count, rng):
+        done += len(block)
+        work.report(f"draw {done:,} of {count:,}")
+        yield block
+
+
+def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str | None) -> Array:
+    count, groups = require_count("n", count), len(quantity.query)
+    memory.require(
+        8 * count * groups,
+        f"{count:,} draws of {groups:,} groups",
+        "Ask for fewer, or use ranks().",
+    )
+    found, start, units = np.empty((count, groups)), 0, Units.of(fitted.design, quantity.is_level)
+    order = np.random.default_rng(count).permutation(
+        count
+    )  # they are made in the order of the nodes
+    for block in _blocks(fitted, quantity, count, seed, given):
+        found[order[start : start + len(block)]] = units.natural(block)
+        start += len(block)
+    return found
+
+
+def ranks(
+    fitted: Fitted, quantity: Quantity, top: int | None, level: float, seed: int, given: str | None
+) -> Table:
+    """Only each group's most extreme ranks are kept, so memory does not grow with all the draws."""
+    groups = len(quantity.query)
+    if top is not None and require_count("top", top) > groups:
+        raise PartialPoolError(f"top is {top}, but there are only {groups:,} groups.")
+    tail = int(RANK_DRAWS * (1 - require_number("level", level, above=0, below=1)) / 2 + 1e-9) + 1
+    memory.require(32 * tail * groups, f"Rank intervals for {groups:,} groups", "Use exceeds().")
+    pool, filled = np.empty((groups, min(4 * tail, RANK_DRAWS)), np.int32), 0
+    total, in_top, places = (
+        np.zeros(groups),
+        np.zeros(groups),
+        np.arange(groups, 0, -1, dtype=np.int32),
+    )
+    rng, pending = np.random.default_rng(seed), np.empty((0, groups), np.int32)
+    for block in _blocks(fitted, quantity, RANK_DRAWS, seed, given):
+        if (block[0, :1] == block[0, 1:50]).any():  # exact ties are broken at random
+            block = (
+                block
+                + 1e-13 * abs(block) * rng.random(block.shape)
+                + 1e-300 * rng.random(block.shape)
+            )
+        pending = np.empty(block.shape, np.int32)
+        np.put_along_axis(pending, block.argsort(axis=1), places, axis=1)
+        total += pending.sum(axis=0)
+        in_top += (pending <= (top or 0)).sum(axis=0)
+        while len(pending):
+            if filled == pool.shape[1]:
+                pool.sort(axis=1)
+                pool[:, tail : 2 * tail], filled = pool[:, -tail:], 2 * tail
+            room = min(pool.shape[1] - filled, len(pending))
+            pool[:, filled : filled + room], pending, filled = (
+                pending[:room].T,
+                pending[room:],
+                filled + room,
+            )
+    pool = np.sort(pool[:, :filled], axis=1)
+    columns = {
+        "rank": total / RANK_DRAWS,
+        "lower": pool[:, tail - 1].astype(int),
+        "upper": pool[:, -tail].astype(int),
+    }
+    columns |= {"p_top": in_top / RANK_DRAWS} if top else {}
+    return Table.keyed(fitted.design.keys(quantity.factor), columns)
+
+
+def contrast(
+    fitted: Fitted,
+    quantity: Quantity,
+    a: object,
+    b: object,
+    level: float,
+    seed: int,
+    given: str | None,
+) -> Table:
+    """The draws give the shape. Their mean is set to the exact one."""
+    factor, units = (
+        fitted.design.factors[quantity.factor],
+        Units.of(fitted.design, quantity.is_level),
+    )
+    pair = np.array([find_group(factor, a), find_group(factor, b)])
+    query, count = (
+        quantity.query[pair],
+        int(np.clip(2e7 / fitted.point.products.cost, RANK_DRAWS, 40_000)),
+    )
+    values = draws(fitted, replace(quantity, query=query), count, seed, given)
+    means = units.summary(fitted.posterior(given).marginal(query).mixture, level)["estimate"]
+    differences = values[:, 0] - values[:, 1]
+    if not units.to_natural:
+        differences += means[0] - means[1] - differences.mean()
+    lower, upper = np.quantile(differences, [(1 - level) / 2, (1 + level) / 2])
+    row = (
+        *map(factor.label, pair),
+        means[0] - means[1],
+        differences.std(),
+        lower,
+        upper,
+        (differences > 0).mean(),
+    )
+    numbers = dict.fromkeys(["estimate", "se", "lower", "upper", "p_greater"], float)
+    return Table.of_rows({"a": str, "b": str, **numbers}, [row])
+
+
+def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: str | None) -> Table:
+    """`fdr` is the expected share of false flags among this group and all the more certain ones."""
+    units, posterior = Units.of(fitted.design, quantity.is_level), fitted.posterior(given)
+    limits = {"above": 0, "below": np.inf if units.is_unbounded else 1} if units.to_link else {}
+    threshold = require_number("threshold", threshold, **limits)
+    cut = np.full(
+        len(quantity.query), units.to_link(np.array(threshold)) if units.to_link else threshold
+    )
+    below = np.concatenate(
+        [
+            posterior.marginal(quantity.query[part]).mixture.cdf(cut[part])[0]
+            for part in pieces(posterior, len(cut))
+        ]
+    ).clip(0, 1)
+    ordered = np.sort(below)
+    listed = np.searchsorted(ordered, below, side="right")
+    columns = {"p_above": 1 - below, "fdr": np.cumsum(ordered)[listed - 1] / listed}
+    return Table.keyed(fitted.design.keys(quantity.factor), columns)

@@ -1,0 +1,138 @@
+"""The design effect, and the shares of variance behind it.
+
+The design effect is the variance of a plain total over what it would be with independent rows:
+the sum of all the rows' covariances over the sum of their variances. A level of grouping and an
+autocorrelated series differ only in which pairs of rows they give a covariance.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.design.design import Sample
+from partialpool.engine.grouping import Grouping
+from partialpool.models.fitted import Fitted
+from partialpool.models.whitening import Series
+from partialpool.posterior.mixture import normal_rule
+from partialpool.results.rows import family_of, unexplained
+
+
+@dataclass(frozen=True)
+class DesignEffect:
+    value: float
+    effective_n: float
+    icc: dict[str, float]  # each factor's share of a row's variance
+
+
+@dataclass(frozen=True)
+class RSquared:
+    """Nakagawa and Schielzeth's: the variance explained without and with the groups."""
+
+    marginal: float
+    conditional: float
+
+
+@dataclass(frozen=True)
+class Component:
+    """One source of variance. `sds` is `[terms, rows]`: its effect on each row, for one SD."""
+
+    sds: Array
+    groups: Grouping | None = None  # rows of a group share it
+    series: tuple[Series, float] | None = None  # or it follows an AR(1) with this ρ
+
+
+def inflation(components: list[Component], counts: Array | float = 1.0) -> float:
+    """`counts` is how many identical rows each row stands for."""
+    independent = [(part.sds**2 * counts).sum() for part in components]
+    dependent = list(independent)
+    for i, part in enumerate(components):
+        if part.groups:
+            dependent[i] = (part.groups.sum(part.sds * counts) ** 2).sum()
+        elif part.series:
+            series, rho = part.series
+            running = series.accumulated(part.sds, series.carried(np.array([[rho]]))[0])
+            dependent[i] = 2 * (running * part.sds).sum() - independent[i]
+    return float(sum(dependent) / sum(independent))
+
+
+def _counts(sample: Sample) -> Array:
+    seen = sample.observations
+    counts = seen.stands_for if seen.size is None else seen.importance
+    return np.ones(len(seen.response)) if counts is None else counts
+
+
+def _shared(fitted: Fitted, sample: Sample) -> list[Array]:
+    return [
+        root.T @ z[0] for root, z in zip(fitted.estimates.roots, sample.rows.terms, strict=True)
+    ]
+
+
+def _residual_variances(fitted: Fitted, sample: Sample) -> Array:
+    """Each row's; for counts, on the latent scale."""
+    spec, seen, estimates = fitted.design.spec, sample.observations, fitted.estimates
+    ones = np.ones(len(seen.response))
+    if spec.family == "binomial":
+        return ones * {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}[spec.link]
+    if estimates.sigma is None:
+        mean = np.average(seen.response, weights=seen.weights)
+        return ones * np.log1p(1 / max(mean, 1e-300) + 1 / (estimates.dispersion or np.inf))
+    variances = estimates.sigma**2 * ones * (2 if spec.robust and not spec.se else 1)
+    if seen.weights is not None:
+        variances = variances * _counts(sample) / seen.weights
+    if seen.strata is not None and estimates.sigma_ratios is not None:
+        variances = variances * estimates.sigma_ratios[seen.strata.codes] ** 2
+    return variances
+
+
+def design_effect(fitted: Fitted) -> DesignEffect:
+    """For slopes, the total is that of the pooled least-squares slope."""
+    design, sample = fitted.design, fitted.require_sample("design_effect()", real_rows=False)
+    counts, shared = _counts(sample), _shared(fitted, sample)
+    residual = _residual_variances(fitted, sample)
+    variances = np.array([(sds**2).sum(axis=0) @ counts for sds in shared])
+    shares = variances / (variances.sum() + residual @ counts)
+    icc = {factor.name: float(share) for factor, share in zip(design.factors, shares, strict=True)}
+    if not design.spec.is_gaussian:
+        shared, residual = _on_response_scale(fitted, sample, shared, counts)
+    contrast = sample.rows.terms[0][0, 0] if design.spec.absorbs else 1.0
+    whitening, series = getattr(fitted, "whitening", None), None
+    if whitening and whitening.series:
+        series = whitening.series, float(whitening.series.rho(fitted.estimates.x[-1]))
+    components = [
+        Component(sds * contrast, g) for sds, g in zip(shared, sample.rowmap.factors, strict=True)
+    ]
+    value = inflation(
+        [*components, Component(np.sqrt(residual)[None] * contrast, series=series)], counts
+    )
+    return DesignEffect(value, float(counts.sum() / value), icc)
+
+
+def _on_response_scale(
+    fitted: Fitted, sample: Sample, shared: list[Array], counts: Array
+) -> tuple[list[Array], Array]:
+    """Rescales the effects so that they add up to the variance of each row's proportion or rate."""
+    family, size = family_of(fitted), sample.observations.size
+    assert size is not None
+    fixed = -unexplained(fitted, sample, [0 * b for b in fitted.modes])
+    sd = np.sqrt(sum((sds**2).sum(axis=0) for sds in shared))
+    unit = np.ones(len(size)) if family.is_bounded else np.maximum(size, 1e-300)
+    mean, square, noise = 0.0, 0.0, 0.0
+    for point, weight in zip(*normal_rule(21), strict=True):
+        rate = family.mean(fixed + point * sd)
+        mean, square = mean + weight * rate, square + weight * rate**2
+        noise = noise + weight * family.variance(rate, unit) / unit
+    stretch = np.sqrt(np.maximum(square - np.square(mean), 0)) / np.maximum(sd, 1e-300)
+    return [sds * stretch for sds in shared], np.ravel(noise)
+
+
+def r_squared(fitted: Fitted) -> RSquared:
+    design, sample = fitted.design, fitted.require_sample("r_squared()", real_rows=False)
+    counts, mapping = _counts(sample), design.basis.matrix[design.kept, :-1]
+    # The basis takes the least-squares fit out of the response, so that is put back.
+    beta = np.linalg.solve(mapping, design.coefficients(fitted.estimates.beta) / design.scale)
+    fixed = beta @ sample.rows.columns[0, :-1]
+    explained = (fixed - np.average(fixed, weights=counts)) ** 2 @ counts
+    shared = sum((sds**2).sum(axis=0) @ counts for sds in _shared(fitted, sample))
+    total = explained + shared + _residual_variances(fitted, sample) @ counts
+    return RSquared(float(explained / total), float((explained + shared) / total))

@@ -1,0 +1,165 @@
+"""Per-cell sums that merge exactly, and the stand-in rows that have the same sums.
+
+Merging follows Chan, Golub and LeVeque: scatters add, plus the scatter of the parts' means. For a
+fit, a cell's m monomials become m + 1 weighted rows at the corners of a simplex, which have just
+its mean and scatter. Every later stage then treats them as it treats real rows.
+"""
+
+import os
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import numpy as np
+
+from partialpool.base import codec
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, listing
+from partialpool.data.labels import Labels
+from partialpool.design.observations import Observations
+from partialpool.design.spec import Spec
+from partialpool.engine.grouping import Grouping
+from partialpool.formula.evaluate import Memory, Values
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """All that a Gaussian model needs of its data. `a + b` merges two."""
+
+    spec: Spec
+    names: tuple[str, ...]  # the group columns, and then the categories
+    labels: tuple[Labels, ...]  # for each of those, and each cell
+    monomials: tuple[tuple[str, ...], ...]
+    count: Array
+    weight: Array
+    centre: Array  # [m + 1]: the response is last
+    mean: Array  # [m + 1, cells], from the centre
+    scatter: Array  # [m + 1, m + 1, cells]
+    log_weight: float = 0.0
+    memory: Memory = field(default_factory=dict)
+    spelled: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    library: str = "pandas"
+    paths: tuple[str, ...] | None = field(default=None, metadata={"saved": False})  # its files
+
+    @property
+    def n_obs(self) -> int:
+        return int(self.count.sum())
+
+    def __repr__(self) -> str:
+        return f"<Summary of {self.n_obs:,} rows in {len(self.count):,} cells, for {self.spec.arguments[0]}>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As JSON, which `pp.load` reads. A tiny group's sums reveal its rows."""
+        codec.write(self, path, self.paths or ())
+
+    def require_for(self, spec: Spec) -> None:
+        if (spec.formula, spec.weights or self.spec.weights) != (
+            self.spec.formula,
+            self.spec.weights,
+        ):
+            raise PartialPoolError(
+                f"The summaries and formulas differ: one is for {_described(self.spec)}, and the "
+                f"other for {_described(spec)}. Summarize each source with the same formula."
+            )
+
+    def __radd__(self, other: object) -> "Summary":
+        return self if other == 0 else NotImplemented  # so that sum() works
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if not isinstance(other, Summary):
+            return NotImplemented
+        self.require_for(other.spec)
+        other.require_for(self.spec)
+        if self.names != other.names:
+            raise PartialPoolError(
+                f"{listing(set(self.names) ^ set(other.names))} holds numbers in one summary and "
+                "categories in the other. Write C(column) in the formula, or correct the data."
+            )
+        return replace(
+            self,
+            labels=tuple(map(_joined, self.labels, other.labels)),
+            count=np.append(self.count, other.count),
+            weight=np.append(self.weight, other.weight),
+            mean=np.hstack([self.mean, other.mean + (other.centre - self.centre)[:, None]]),
+            scatter=np.concatenate([self.scatter, other.scatter], axis=2),
+            paths=(*(self.paths or ()), *(other.paths or ())),
+            log_weight=self.log_weight + other.log_weight,
+            notes=self.notes
+            + tuple(n for n in other.notes if n.startswith("Dropped") or n not in self.notes),
+        ).in_order()
+
+    def in_order(self) -> "Summary":
+        """With equal cells merged, and sorted, so that no engine's own order shows."""
+        labels = [column.compacted() for column in self.labels]
+        cells: Grouping = reduce(
+            lambda a, b: a.crossed_with(b)[0], (column.grouping for column in labels)
+        )
+        if cells.size == len(self.count):
+            mean, scatter = self.mean[:, cells.member], self.scatter[:, :, cells.member]
+        else:
+            gaps, mean = cells.centre(self.mean, self.weight)
+            scatter = cells.sum(self.scatter + self.weight * gaps[:, None] * gaps)
+        count, weight = cells.sum(np.array([self.count, self.weight]))
+        return replace(
+            self,
+            labels=tuple(c[cells.member] for c in labels),
+            count=count,
+            weight=weight,
+            mean=mean,
+            scatter=scatter,
+        )
+
+    def observations(self) -> Observations:
+        size, corners = len(self.mean), len(self.mean) + 1
+        simplex = np.linalg.qr(np.eye(corners, size) - 1 / corners)[0] * np.sqrt(corners)
+        values = np.repeat(self.mean[:, :, None], corners, axis=2)
+        left = self.scatter / self.weight
+        for j in range(size):  # a Cholesky factor, a column at a time, that allows for zero pivots
+            is_live = left[j, j] > 1e-14 * self.scatter[j, j] / self.weight
+            column = left[j] * is_live / np.sqrt(np.where(is_live, left[j, j], 1))
+            left = left - column[:, None] * column
+            values += column[:, :, None] * simplex[:, j]
+        *numbers, response = values.reshape(size, -1) + self.centre[:, None]
+        cell, groups = np.arange(len(self.count)).repeat(corners), len(self.spec.formula.keys)
+        labels = [
+            (name, column[cell]) for name, column in zip(self.names, self.labels, strict=True)
+        ]
+        products = dict(zip(map(frozenset, self.monomials), numbers, strict=True))
+        parts: dict[str, Values] = {
+            min(names): v for names, v in products.items() if len(names) == 1
+        }
+        return Observations(
+            dict(labels[:groups]), parts | dict(labels[groups:]), response, self.n_obs,
+            weights=self.weight[cell] / corners,
+            log_weight=self.log_weight,
+            stands_for=self.count[cell] / corners,
+            products=products,
+            memory=self.memory, spelled=self.spelled, notes=self.notes,
+        )  # fmt: skip
+
+
+def _described(spec: Spec) -> str:
+    formula = spec.arguments[0] if spec.kind == "fit" else spec.call()
+    return formula + (f" with weights {spec.weights!r}" if spec.weights else "")
+
+
+def _joined(first: Labels, second: Labels) -> Labels:
+    """One column after the other. Numbers meet text as text."""
+    is_alike = first.levels.dtype.kind == second.levels.dtype.kind or {
+        first.levels.dtype.kind,
+        second.levels.dtype.kind,
+    } <= set("iuf")
+    if is_alike and np.array_equal(first.levels, second.levels):
+        return replace(first, codes=np.append(first.codes, second.codes))
+    both = [c.levels if is_alike else np.array(c.texts, object) for c in (first, second)]
+    levels, codes = np.unique(np.concatenate(both), return_inverse=True)
+    dtype = (
+        first.dtype
+        if is_alike
+        and str(first.dtype).startswith(("Int", "UInt", "Date"))
+        and first.dtype == second.dtype
+        else None
+    )
+    return Labels(
+        np.append(codes[first.codes], codes[len(first.levels) + second.codes]), levels, dtype
+    )
