@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from partialpool.base.errors import PartialPoolError
+
 QUIET_SECONDS = 2.0
 
 _outermost = threading.Lock()
@@ -50,7 +52,13 @@ def working(label: str) -> Iterator[None]:
             stack.enter_context(_blas()[0].limit(limits=1))
             if sys.stderr is not None and sys.stderr.isatty():
                 stack.enter_context(_progress_line(label))
-        yield
+        try:
+            yield
+        except np.linalg.LinAlgError as error:
+            raise PartialPoolError(
+                "The model is numerically singular: the data cannot tell some of its parameters "
+                "apart. Try fewer terms."
+            ) from error
 
 
 @contextmanager

@@ -73,7 +73,7 @@ def outlying_rows(residuals: Residuals) -> list[Finding]:
     shift = abs(t) * np.sqrt(
         leverage / (1 - leverage)
     )  # of its own fitted value, in standard errors
-    flagged = np.flatnonzero((2 * tail * design.n_obs < ALPHA) & (shift > 0.2))
+    flagged = np.flatnonzero((2 * tail * design.n_obs < ALPHA) & (shift > np.where(abs(t) > 7, 0.2, 1)))
     findings = []
     for i in flagged[np.argsort(-shift[flagged])][:MOST_LISTED]:
         row, group = suspects[i], residuals.sample.innermost.codes[suspects[i]]

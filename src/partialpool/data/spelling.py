@@ -10,7 +10,7 @@ from typing import Any
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.request import Role, not_a_number
 
-_MISSING = "('', 'na', 'n/a', '#n/a', 'nan', 'null', '\\n', '.', '-', '–', '—', '<na>')"
+_MISSING = r"(?i)|na|#?n/a|nan|null|<na>|\\n|[.–—-]"
 _SPACES = "' ' || chr(9) || chr(160) || chr(8239)"
 _NUMBER = (
     r"[+-]?([1-9]\d{{0,2}}(({group}\d{{2}})*{group}\d{{3}})+|\d*)({mark}\d*)?([eE][+-]?\d+)?%?"
@@ -165,7 +165,9 @@ class Speller:
 
 
 def _present(column: str) -> str:
-    return f"(case when lower({trimmed(column)}) not in {_MISSING} then {trimmed(column)} end)"
+    # Not a list: DuckDB turns that into a join, which does not keep the rows in order.
+    is_missing = f"regexp_full_match({trimmed(column)}, {literal(_MISSING)})"
+    return f"(case when not {is_missing} then {trimmed(column)} end)"
 
 
 def _bare(column: str) -> str:

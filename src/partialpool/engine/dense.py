@@ -58,7 +58,8 @@ class DenseBlock:
 
     def solve(self, vectors: Array) -> Array:
         if self._is_small:
-            return vectors @ self._inverse
+            # Not by the inverse, whose rounding error a large τ would magnify.
+            return np.linalg.solve(self._lower @ self._lower.mT, vectors.mT).mT
         from scipy.linalg import lapack
 
         lower, batch = self._lower, range(max(len(self._lower), len(vectors)))

@@ -33,10 +33,15 @@ class Minimum:
     def converged(self) -> Array:
         return self.gap < _ACCEPTABLE_GAP
 
+    def joined(self, other: "Minimum") -> "Minimum":
+        return Minimum(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
     def best(self) -> "Minimum":
         """The lowest of several starts on one problem. It must have converged."""
         values = np.nan_to_num(self.value, nan=np.inf)
-        tied = np.flatnonzero((values <= values.min() + 1e-6) & self.converged)[:1]
+        # A search that stalled in rounding error may end a hair below one that converged.
+        lowest = np.where(self.converged & (values < values.min() + 1e-3), values, np.inf)
+        tied = np.flatnonzero(lowest < lowest.min() + 1e-7)[:1]
         if not len(tied):
             raise PartialPoolError(
                 "The fit did not converge: the data cannot tell some of the model's parameters "
@@ -46,18 +51,18 @@ class Minimum:
         return Minimum(self.x[tied], self.value[tied], self.hessian[tied], self.gap[tied])
 
 
-def differenced(objective: Objective) -> Probe:
+def differenced(objective: Objective, step: float = DIFFERENCE) -> Probe:
     """Adds the Hessian by forward differences of the gradient, in one batch."""
 
     def probe(x: Array, problems: Array) -> tuple[Array, Array, Array]:
         count, size = x.shape
-        points = x[:, None] + DIFFERENCE * np.eye(size + 1, size, -1)
+        points = x[:, None] + step * np.eye(size + 1, size, -1)
         value, gradient = objective(
             points.reshape(count * (size + 1), size), problems.repeat(size + 1)
         )
         gradient = gradient.reshape(count, size + 1, size)
         change = gradient[:, 1:] - gradient[:, :1]
-        return value[:: size + 1], gradient[:, 0], (change + change.mT) / (2 * DIFFERENCE)
+        return value[:: size + 1], gradient[:, 0], (change + change.mT) / (2 * step)
 
     return probe
 

@@ -44,6 +44,8 @@ def gaussian_likelihood(fitted: Fitted, what: str) -> Likelihood:
 
 def joint_of(fitted: Fitted, what: str) -> Joint:
     estimates = fitted.estimates
+    if not estimates.parameter_count - (fitted.design.spec.absorbs and len(fitted.design.factors[fitted.design.finest].n)):
+        raise PartialPoolError(f"{what} has nothing to work on: every parameter is known.")
     if isinstance(fitted, CountFit):
         counts = fitted.likelihood(what)
         objective, start, cost = counts.objective, estimates.x[None], float(counts.method.cost)
@@ -55,8 +57,6 @@ def joint_of(fitted: Fitted, what: str) -> Joint:
         )
     else:
         return _gaussian(replace(gaussian_likelihood(fitted, what), restricted=False), estimates.x)
-    if not start.size:
-        raise PartialPoolError(f"{what} has nothing to work on: every parameter is known.")
     minimum = newton.minimise(newton.differenced(objective), start, tolerance=1e-7).best()
     return Joint(objective, minimum, lambda x: np.full(len(x), estimates.sigma or 1.0), cost)
 

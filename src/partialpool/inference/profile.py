@@ -1,16 +1,18 @@
 """Profile-likelihood intervals, all limits in one batch.
 
-The minimum of deviance + w·(g − v)² lies on the profile of the parameter g, whatever v is. So each
-limit moves its v until the deviance there is the χ² quantile above the best. An SD is followed
-through its square, which is smooth at zero.
+The minimum of deviance + w·(g − v)² lies on the profile of the parameter g, whatever v is, and the
+pull of the penalty there is the profile's slope. So each limit takes Newton steps on the signed
+root of the deviance, within a bracket. An SD is followed through its square, which is smooth at 0.
 """
 
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.inference.joint import Joint, joint_of
 from partialpool.inference.parameters import Parameter, named_parameters
@@ -18,123 +20,117 @@ from partialpool.models.count_fit import CountFit
 from partialpool.models.fitted import Fitted
 from partialpool.models.repairs import RepairedFit
 
-_STIFFNESS = 20.0
+_STIFFNESS = 30.0
+_NUDGE = 1e-6
+_ENDLESS = 1e8  # times the first guess at a limit's distance
 
 
-def _parameters(fitted: Fitted, joint: Joint, x: Array) -> list[Parameter]:
-    design, estimates, sigma = fitted.design, fitted.estimates, joint.sigma(x)
-    end, others = x.shape[1] - len(estimates.beta), {}
-    if estimates.sigma and design.spec.sigma is None:
-        others["sigma"] = design.scale * sigma * estimates.sigma / np.sqrt(fitted.point.variance[0])
-    if isinstance(fitted, RepairedFit) and fitted.whitening and (series := fitted.whitening.series):
-        others["rho"] = series.per_unit_time(x[:, end - 1])
-    if isinstance(fitted, CountFit) and fitted.cells and fitted.cells.has_dispersion:
-        others["dispersion"] = np.ravel(fitted.cells.family(x).theta)  # type: ignore[attr-defined]
-    roots = [sigma[:, None, None] * root for root in design.parameters.roots(x, sigma)]
-    return named_parameters(design, roots, x[:, end:], others)
+@dataclass(frozen=True)
+class _Followed:
+    """The parameters, each to the power in which it is followed."""
+
+    fitted: Fitted
+    joint: Joint
+
+    def parameters(self, x: Array) -> list[Parameter]:
+        fitted, sigma = self.fitted, self.joint.sigma(x)
+        design, estimates = fitted.design, fitted.estimates
+        end, others = x.shape[1] - len(estimates.beta), {}
+        if estimates.sigma and design.spec.sigma is None:
+            working = np.sqrt(fitted.point.variance[0])  # differs from σ for a robust fit
+            others["sigma"] = design.scale * sigma * estimates.sigma / working
+        if isinstance(fitted, RepairedFit) and fitted.whitening and fitted.whitening.series:
+            others["rho"] = fitted.whitening.series.per_unit_time(x[:, end - 1])
+        if isinstance(fitted, CountFit) and fitted.cells and fitted.cells.has_dispersion:
+            others["dispersion"] = np.ravel(fitted.cells.dispersion(x))
+        roots = [sigma[:, None, None] * root for root in design.parameters.roots(x, sigma)]
+        return named_parameters(design, roots, x[:, end:], others)
+
+    def __call__(self, x: Array) -> Array:
+        return np.column_stack([p.values ** _power(p) for p in self.parameters(x)])
+
+    def with_slopes(self, x: Array, which: Array) -> tuple[Array, Array]:
+        count, size = x.shape
+        nudged = x[:, None] + _NUDGE * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+        values = self(nudged.reshape(-1, size)).reshape(count, 2 * size + 1, -1)
+        here, up, down = np.split(values[np.arange(count), :, which], [1, 1 + size], axis=1)
+        return here[:, 0], (up - down) / (2 * _NUDGE)
+
+    def held_near(self, x: Array, which: Array, target: Array, weight: Array) -> tuple[Array, Array, Array]:
+        """Points on the profiles, the values followed there, and the signed roots of the deviance."""
+        joint = self.joint
+
+        def objective(points: Array, problems: Array) -> tuple[Array, Array]:
+            value, gradient = joint.objective(points, 0 * problems)
+            here, slope = self.with_slopes(points, which[problems])
+            pull = weight[problems] * (here - target[problems])
+            return value + pull**2 / weight[problems], gradient + 2 * pull[:, None] * slope
+
+        def guide(points: Array, problems: Array) -> Array:
+            slope = self.with_slopes(points, which[problems])[1]
+            stiff = 2 * weight[problems, None, None] * slope[:, :, None] * slope[:, None]
+            return joint.minimum.hessian + stiff
+
+        found = joint.minimise(objective, x, guide)
+        here = self.with_slopes(found.x, which)[0]
+        rise = found.value - weight * (here - target) ** 2 - joint.minimum.value
+        return found.x, here, np.sqrt(rise.clip(1e-12))
+
+
+def _power(parameter: Parameter) -> float:
+    return 2.0 if parameter.name.startswith("sd:") else -1.0 if parameter.name == "dispersion" else 1.0
 
 
 def profile(fitted: Fitted, level: float) -> Table:
-    joint, wanted = joint_of(fitted, "confint()"), NormalDist().inv_cdf((1 + level) / 2)
-    centre, hessian = joint.minimum.x[0], joint.minimum.hessian[0]
-    parameters = _parameters(fitted, joint, centre[None])
-    powers = np.array(
-        [
-            2.0 if p.name.startswith("sd:") else -1.0 if p.name == "dispersion" else 1.0
-            for p in parameters
-        ]
-    )
-    which, side = np.arange(len(parameters)).repeat(2), np.tile([-1.0, 1.0], len(parameters))
+    followed = _Followed(fitted, joint_of(fitted, "confint()"))
+    parameters = followed.parameters(followed.joint.minimum.x)
+    bounds = np.array([(p.lowest, p.highest) for p in parameters])
+    limits = _limits(followed, bounds, NormalDist().inv_cdf((1 + level) / 2))
+    found = {p.name: np.sort(pair ** (1 / _power(p))) for p, pair in zip(parameters, limits, strict=True)}
+    rows = [(p.name, *(found[p.name] if all(found[sd][0] for sd in p.needs) else (-1, 1))) for p in parameters]
+    return Table.of_rows({"parameter": str, "lower": float, "upper": float}, rows)
 
-    def followed(x: Array) -> Array:
-        return np.column_stack([p.values for p in _parameters(fitted, joint, x)]) ** powers
 
-    # Start where the quadratic approximation puts each limit.
-    best = followed(centre[None])[0, which]
+def _first_guesses(followed: _Followed, which: Array, side: Array, wanted: float) -> tuple[Array, Array]:
+    """Where the quadratic approximation puts each limit, and its distance from the estimate."""
+    centre, hessian = followed.joint.minimum.x, followed.joint.minimum.hessian[0]
     curvature, axes = np.linalg.eigh(hessian)
     steps = (axes * np.sqrt(2 / np.maximum(curvature, 8))).T
-    moves = (followed(centre + steps) - followed(centre - steps)).T[which] / 2
-    leans = np.maximum(followed(centre + steps), followed(centre - steps)).T[which] - best[:, None]
-    moves = np.where(
-        (np.linalg.norm(moves, axis=1) < 0.1 * np.linalg.norm(leans, axis=1))[:, None],
-        leans.clip(0),
-        moves,
-    )
-    distance = np.maximum(wanted * np.linalg.norm(moves, axis=1), 1e-300)
-    x = centre + (side * wanted**2 / distance)[:, None] * moves @ steps * 0.8
-    ends = np.array([[p.lowest, p.highest] for p in parameters])
-    ends[powers < 0] = 1e-6, np.inf
-    bounds, limits = ends.ravel(), np.full(len(which), np.nan)
-    active, last = np.arange(len(which)), np.full((2, len(which)), np.nan)
+    up, down = ((followed(centre + s) - followed(centre)).T[which] for s in (steps, -steps))
+    moves, bends = (up - down) / 2, np.maximum(up, down).clip(0)
+    is_flat = np.linalg.norm(moves, axis=1) < 0.1 * np.linalg.norm(bends, axis=1)  # an SD at zero
+    moves = np.where(is_flat[:, None], bends, moves)
+    errors = np.maximum(np.linalg.norm(moves, axis=1), 1e-100)
+    return centre + (0.8 * wanted * side / errors)[:, None] * moves @ steps, wanted * errors
 
-    for rounds in range(40):
-        work.report(f"{len(which) - len(active)} of {len(which)} limits")
-        target, weight = (best + side * distance)[active], _STIFFNESS / distance[active] ** 2
 
-        def miss(
-            points: Array, problems: Array, target: Array = target, active: Array = active
-        ) -> tuple[Array, Array]:
-            nudged = points[:, None] + 1e-6 * np.vstack(
-                [0 * centre, np.eye(len(centre)), -np.eye(len(centre))]
-            )
-            values = followed(nudged.reshape(-1, len(centre))).reshape(*nudged.shape[:2], -1)
-            here, up, down = np.split(
-                values[np.arange(len(points)), :, which[active[problems]]],
-                [1, 1 + len(centre)],
-                axis=1,
-            )
-            return here[:, 0] - target[problems], (up - down) / 2e-6
-
-        def objective(
-            points: Array, problems: Array, weight: Array = weight
-        ) -> tuple[Array, Array]:
-            (value, gradient), (gap, slope) = (
-                joint.objective(points, 0 * problems),
-                miss(points, problems),
-            )
-            return value + weight[problems] * gap**2, gradient + (2 * weight[problems] * gap)[
-                :, None
-            ] * slope
-
-        def guide(points: Array, problems: Array, weight: Array = weight) -> Array:
-            slope = miss(points, problems)[1]
-            return np.asarray(
-                hessian + 2 * weight[problems, None, None] * slope[:, :, None] * slope[:, None]
-            )
-
-        found = joint.minimise(objective, x[active], guide)
-        x[active], gap = found.x, miss(found.x, np.arange(len(active)))[0]
-        reached, here = (
-            np.sqrt((found.value - weight * gap**2 - joint.minimum.value).clip(1e-12)),
-            target + gap,
-        )
-        is_met = abs(reached - wanted) < 2e-3
-        is_at_bound = (reached < wanted) & (
-            abs(here - bounds[active])
-            < 1e-5 * abs(best - bounds)[active] + 1e-12 * distance[active]
-        )
-        is_at_bound |= (reached < wanted) & ((rounds > 20) | (best == bounds)[active])
-        limits[active] = np.where(
-            is_at_bound, bounds[active], best[active] + (here - best[active]) * wanted / reached
-        )
-        # The next distance is a secant step in the logs of distance and of signed root deviance.
-        now = np.log([distance[active], reached])
-        slope = np.nan_to_num(
-            (now[1] - last[1, active]) / (now[0] - last[0, active]), nan=1.0
-        ).clip(0.1, 10)
-        last[:, active] = now
-        distance[active] *= np.exp(((np.log(wanted) - now[1]) / slope).clip(-1.5, 1.5))
-        active = active[~(is_met | is_at_bound)]
+def _limits(followed: _Followed, bounds: Array, wanted: float) -> Array:
+    """Each limit is sought as a distance from the estimate, along its own side."""
+    which, side = np.arange(len(bounds)).repeat(2), np.tile([-1.0, 1.0], len(bounds))
+    best = followed(followed.joint.minimum.x)[0, which]
+    x, guess = _first_guesses(followed, which, side, wanted)
+    room = np.maximum(side * (bounds.ravel() - best), 0)
+    aim, pull = np.minimum(guess, 0.7 * room), 2 * wanted**2 / guess
+    inside, outside, distances = np.zeros(len(which)), np.full(len(which), np.inf), room.copy()
+    active = np.flatnonzero(room > 1e-5 * guess)
+    for _ in range(60):
         if not len(active):
-            break
-    limits = limits.clip(ends[:, 0].repeat(2), ends[:, 1].repeat(2))
-    limits = np.sort(
-        np.where((limits == 1e-6) & (powers[which] < 0), 0, limits).reshape(-1, 2)
-        ** (1 / powers[:, None])
-    )
-    lowest = {p.name: low for p, (low, _) in zip(parameters, limits, strict=True)}
-    rows = [
-        (p.name, *(pair if all(lowest[sd] for sd in p.needs) else (-1, 1)))
-        for p, pair in zip(parameters, limits, strict=True)
-    ]
-    return Table.of_rows({"parameter": str, "lower": float, "upper": float}, rows)
+            return np.where(distances == room, bounds.ravel(), best + side * distances).reshape(-1, 2)
+        work.report(f"{len(which) - len(active)} of {len(which)} limits")
+        a = active
+        weight = _STIFFNESS / np.minimum(aim, np.maximum(room - aim, 0.03 * room))[a] ** 2
+        target = aim[a] + pull[a] / (2 * weight)
+        x[a], here, reached = followed.held_near(x[a], which[a], best[a] + side[a] * target, weight)
+        here, is_inside = side[a] * (here - best[a]), reached < wanted
+        inside[a] = np.where(is_inside, np.maximum(inside[a], here), inside[a])
+        outside[a] = np.where(is_inside, outside[a], np.minimum(outside[a], here))
+        slope = np.maximum(2 * weight * (target - here), 1e-300)
+        step = (here + 2 * reached * (wanted - reached) / slope).clip(max=5 * np.maximum(here, aim[a]))
+        is_met = (abs(reached - wanted) < 5e-3) | (outside[a] - inside[a] < 1e-4 * here)
+        is_open = is_inside & ((here > (1 - 1e-4) * room[a]) | (here > _ENDLESS * guess[a]))
+        distances[a] = np.where(is_open, room[a], step.clip(inside[a], np.minimum(outside, room)[a]))
+        is_usable = (step > inside[a]) & (step < outside[a])
+        aim[a] = np.minimum(np.where(is_usable, step, np.minimum((inside + outside)[a] / 2, 2 * aim[a])), room[a])
+        pull[a] = slope * np.minimum(wanted / reached, 2)
+        active = a[~(is_met | is_open)]
+    raise PartialPoolError('The profile did not settle. Use confint(method="bootstrap").')

@@ -35,12 +35,12 @@ class Cells:
     def has_dispersion(self) -> bool:
         return self.family_name == "negative_binomial"
 
+    def dispersion(self, x: Array) -> Array:
+        """θ, as `[K, 1]`. Its parameter is asinh(1/√θ), so the Poisson limit is an ordinary point."""
+        return 1 / (np.sinh(x[:, -len(self.fixed) - 1, None]) ** 2 + 1 / _STIFFEST)
+
     def family(self, x: Array) -> Family:
-        theta = None
-        if self.has_dispersion:
-            # The parameter is asinh(1/√θ), which has the Poisson limit at an ordinary point.
-            theta = 1 / (np.sinh(x[:, -len(self.fixed) - 1, None]) ** 2 + 1 / _STIFFEST)
-        return family_for(self.family_name, self.link, theta)
+        return family_for(self.family_name, self.link, self.dispersion(x) if self.has_dispersion else None)
 
     def beta(self, x: Array) -> Array:
         return x[:, x.shape[1] - len(self.fixed) :]

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.grouping import Grouping
@@ -29,6 +30,7 @@ from partialpool.posterior.query import Posterior
 from partialpool.posterior.variances import Prior, variance_nodes
 
 _REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
+_SEPARATED = 40  # an SD on the link scale at which the likelihood has run away
 _NORMAL_FROM = 400  # information on the link scale, at which skew moves a limit by 0.05 SD
 
 
@@ -133,7 +135,7 @@ class CountFit(Fitted):
             else estimates.hessian
         )
         x, weights = variance_nodes(
-            self._prior, log_likelihood, estimates.x[:size], hessian, 4 * method.cost, self._finest
+            self._prior, log_likelihood, estimates.x[:size], hessian, 4 * method.cost, self._finest, _REACH - 1
         )
         products = Products.joined([found.get(bytes(node), self.point.products) for node in x])
         return JointPosterior(
@@ -212,6 +214,13 @@ def fit_counts(design: Design, sample: Sample) -> CountFit:
     likelihood, minimum = count_optimum(design, cells)
     x, method = minimum.x, likelihood.method
     beta, roots = cells.beta(x)[0], design.parameters.roots(x)
+    for factor, root in zip(design.factors, roots, strict=True):
+        if factor.shape.known_sd is None and np.linalg.norm(root) > _SEPARATED:
+            raise PartialPoolError(
+                f"Within the groups of {factor.name!r} the predictors separate the outcome "
+                f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "
+                "size. Use fewer terms, or more rows in each group."
+            )
     method.effects_at(x)
     solution = likelihood.working(x, method.last_predictor(x))
     tilt = solution.gram[0, :-1, :-1] @ beta - solution.gram[0, :-1, -1]
@@ -230,7 +239,7 @@ def fit_counts(design: Design, sample: Sample) -> CountFit:
         quadrature=getattr(method, "points", 1),
     )
     if cells.has_dispersion:
-        estimates = replace(estimates, dispersion=float(cells.family(x).theta[0, 0]))  # type: ignore[attr-defined]
+        estimates = replace(estimates, dispersion=float(cells.dispersion(x)[0, 0]))
     return CountFit(
         design, estimates, JointPosterior.at(solution, roots, np.ones(1), tilt), sample, cells
     )

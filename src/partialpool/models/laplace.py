@@ -22,6 +22,7 @@ from partialpool.models.families import Family
 
 _LONGEST_STEP = 3.0  # in η
 _MOST_STEPS = 200
+_MOST_NODE_STEPS = 15  # a node that needs more is far out in a tail, and its value only falls short
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,7 @@ class Laplace:
         """
         cells, family, roots = self.cells, self.cells.family(x), self.parameters.roots(x)
         mode, beta = self._start(family, cells.base(x), roots), cells.beta(x)
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MOST_NODE_STEPS):
             solution = Solution(cells.working(family, mode.eta), roots, tilt)
             step = [new - u for new, u in zip(solution.spherical, mode.spherical, strict=True)]
             shift = solution.beta - beta

@@ -19,11 +19,15 @@ from partialpool.engine import newton
 from partialpool.engine.parameters import Parameters
 from partialpool.engine.products import Products
 from partialpool.engine.solution import Solution
-from partialpool.models.starts import moment_start, other_starts
+from partialpool.models.starts import far_origin_starts, moment_start, scattered_starts
 
 _DIFFERENCED_UP_TO = 60_000  # numbers in one Hessian by differences
-_RESTARTED_UP_TO = 200  # groups in the smallest factor; above it the likelihood has one peak
+_FEW_GROUPS, _MANY_GROUPS = 15, 200  # in the smallest factor
+_LARGE = 3.5  # a parameter for which τ is 16 times σ
+_UNEVEN = 20  # the largest group's information over the median's
 _STEP = 1e-4
+_ROUNDING = 3e-3  # the gain that rounding error can feign at very large SDs
+_COARSE = 1e-3  # a difference that stays clear of the rounding error of very large SDs
 
 
 class Residuals(Protocol):
@@ -79,7 +83,7 @@ class Likelihood:
 
     @property
     def cost(self) -> float:
-        return self.products.cost + (self.count * self.fixed_count / 4 if self.residuals else 0)
+        return self.products.cost + (self.count * (self.fixed_count + 4) if self.residuals else 0)
 
     def evaluate(self, x: Array, problems: Array | None = None) -> Evaluation:
         size, log_weight = self.parameters.size, self.log_weight
@@ -151,36 +155,75 @@ class Likelihood:
 
     def minimise(self, start: Array | None = None) -> tuple[newton.Minimum, Evaluation]:
         """The best optimum of one problem, and the model evaluated there."""
-        starts = self._starts() if start is None else start[None]
-        size, layout = starts.shape[1], self.products.layout
-        exact = newton.differenced(lambda x, problems: self.objective(x, 0 * problems))
-        guide, tolerance = _Guide(self), 1e-9
-        if size != self.parameters.size or (size + 1) * self.cost < _DIFFERENCED_UP_TO:
-            found = newton.minimise(exact, starts, tolerance=tolerance) if size else None
-        else:
-            tolerance = layout.tolerance
-            found = newton.minimise(guide.probe, starts, tolerance=tolerance, secant=True, limit=40)
-            is_rough = min(layout.sizes) < _RESTARTED_UP_TO and tolerance < 1e-6
-            if is_rough or not found.converged.any():
-                best = found.x[[np.nanargmin(found.value)]]
-                found = newton.minimise(exact, best, tolerance=tolerance)
-        if found is None:
+        starts, guide = self._starts() if start is None else start[None], _Guide(self)
+        if not starts.size:
             at = self.evaluate(starts)
             return newton.Minimum(starts, self.deviance(at), np.zeros((1, 0, 0)), np.zeros(1)), at
+        found, tolerance = self._descend(starts, guide)
+        if start is None and (others := self._restarts(starts, found, tolerance)).size:
+            found = found.joined(self._descend(others, guide)[0])
+        lowest = found.x[[np.nan_to_num(found.value, nan=np.inf).argmin()]]
+        if self.parameters.size > 1 and abs(lowest[0, : self.parameters.size]).max() > _LARGE:
+            found = self._rebased(lowest)
         best = settled(found.best(), self.parameters, tolerance)
         return best, guide.evaluate(best.x)
 
+    def _descend(self, starts: Array, guide: "_Guide", step: float = newton.DIFFERENCE) -> tuple[newton.Minimum, float]:
+        size, layout = starts.shape[1], self.products.layout
+        exact = newton.differenced(lambda x, problems: self.objective(x, 0 * problems), step)
+        if size != self.parameters.size or (size + 1) * self.cost < _DIFFERENCED_UP_TO:
+            return newton.minimise(exact, starts, tolerance=1e-9), 1e-9
+        tolerance = layout.tolerance
+        found = newton.minimise(guide.probe, starts, tolerance=tolerance, secant=True, limit=40)
+        # With few groups, average information is too rough for degrees of freedom.
+        if (min(layout.sizes) < _MANY_GROUPS and tolerance < 1e-6) or not found.converged.any():
+            found = newton.minimise(exact, found.x[[np.nanargmin(found.value)]], tolerance=tolerance)
+        return found, tolerance
+
+    def _rebased(self, x: Array) -> newton.Minimum:
+        """Large, nearly dependent terms make a narrow curved valley. In their own basis it is round."""
+        old, size = self.parameters, self.parameters.size
+        frames = [np.linalg.cholesky(t[0] @ t[0].T + np.eye(t.shape[1])) for t in old.triangles(x)]
+        frames = [np.eye(1) if s.known_sd is not None else f for s, f in zip(old.shapes, frames, strict=True)]
+        new = Parameters(tuple(replace(s, basis=s.basis @ f) for s, f in zip(old.shapes, frames, strict=True)))
+
+        def carried(x: Array, matrices: list[Array]) -> Array:
+            triangles = [m @ t for m, t in zip(matrices, old.triangles(x), strict=True)]
+            return np.hstack([old.of_triangles(triangles), x[:, size:]])
+
+        inverses, model = list(map(np.linalg.inv, frames)), replace(self, parameters=new)
+        found = model._descend(carried(x, inverses), _Guide(model), _COARSE)[0]
+        x, steps = carried(found.x, frames), 1e-7 * np.eye(x.size)
+        slopes = (carried(x + steps, inverses) - carried(x - steps, inverses)) / 2e-7
+        return replace(found, x=x, hessian=slopes @ found.hessian @ slopes.T, gap=found.gap - _ROUNDING)
+
     def _starts(self) -> Array:
         start, sigma = moment_start(self.products, self.parameters, self.count, self.sigma)
-        layout, size = self.products.layout, self.parameters.size
         extra = [np.log(sigma)] if self.is_tied else []
         extra += [self.residuals.start[None]] if self.residuals else []
-        if extra or not size:
-            return np.column_stack([start, *extra])
-        if size == 1:
-            return self._scanned(start)
-        is_small = min(layout.sizes) < _RESTARTED_UP_TO and self.cost * size < _DIFFERENCED_UP_TO
-        return other_starts(start, self.parameters) if is_small else start
+        start = np.column_stack([start, *extra]) if extra else start
+        return self._scanned(start) if start.size == self.parameters.size == 1 else start
+
+    def _restarts(self, starts: Array, found: newton.Minimum, tolerance: float) -> Array:
+        """More starts, where the likelihood may have a second peak. One SD's was already scanned."""
+        parameters, size, fewest = self.parameters, self.parameters.size, min(self.products.layout.sizes)
+        if starts.shape[1] < 2 or not size:
+            return starts[:0]
+        others = far_origin_starts(starts[:, :size], parameters)
+        sds = settled(found, parameters, tolerance).x[0, :size][parameters.on_diagonal]
+        information = self.products.chain[0, 0, 0]
+        is_doubtful = (
+            fewest < _FEW_GROUPS
+            or self.count < 4 * len(information) * self.products.own.shape[1]
+            or not found.converged.all()
+            or sds.max() > _LARGE
+            or (not sds.all() and size > 3)
+            or information.max() > _UNEVEN * np.partition(information, len(information) // 2)[len(information) // 2]
+        )
+        count = min(12, int(4 * _DIFFERENCED_UP_TO / (self.cost * (size + 1))))
+        if is_doubtful and fewest < _MANY_GROUPS and count > 1:
+            others = np.vstack([others, scattered_starts(starts[:, :size], parameters, count)])
+        return np.hstack([others, np.repeat(found.x[:, size:], len(others), axis=0)])
 
     def _scanned(self, start: Array) -> Array:
         """For one SD: the bottom of each valley on a grid that spans the groups' precisions."""

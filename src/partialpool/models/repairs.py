@@ -200,7 +200,7 @@ def _reweighted(
         sigma_ratios=np.sqrt(variances),
         parameter_count=fit.estimates.parameter_count
         + round((df / (df + prior_df)).sum() - (not is_moderated)),
-        notes=(note,) * is_moderated,
+        notes=(note,) if is_moderated else (),
     )
     return replace(fit, estimates=estimates, strata_df=df + prior_df)
 

@@ -45,18 +45,35 @@ def moment_start(
     return parameters.of_triangles(triangles), np.sqrt(noise)
 
 
-def other_starts(start: Array, parameters: Parameters) -> Array:
-    """Few groups can give a second peak: at a larger scale, a smaller one, or another correlation."""
-    sds = np.sinh(start[0])
-    rows = np.concatenate(
-        [
-            sds[part][np.equal(*shape.free)][shape.free[0]]
-            / np.abs(shape.basis).max(axis=0)[shape.free[0]] ** power
-            for power in (0, 1)
-            for shape, part in zip(parameters.shapes, parameters.slices, strict=True)
-        ]
-    ).reshape(2, -1)
-    diagonal = parameters.on_diagonal
-    larger = rows[0] * np.where(diagonal, 2.0, 1.5)
-    smaller = rows[1] * np.where(diagonal, 0.4, -0.4)
-    return np.vstack([start, np.arcsinh([larger, smaller])])
+def far_origin_starts(start: Array, parameters: Parameters) -> Array:
+    """Terms that are uncorrelated at an origin far from the data give rival peaks.
+
+    In one the slope hardly varies, in another the intercept does not, and in a third the intercept
+    varies so much that it is free of the slope.
+    """
+    if all(len(shape.blocks) == 1 for shape in parameters.shapes):
+        return start[:0]
+    slopes, intercepts = [], []
+    for shape in parameters.shapes:
+        mixing = abs(shape.basis - np.eye(len(shape.basis)))
+        slopes.append(mixing.max(axis=0)[shape.free[0]])
+        intercepts.append(mixing.max(axis=1)[shape.free[0]])
+    slope, intercept, sds = np.concatenate(slopes), np.concatenate(intercepts), np.sinh(start[0])
+    if slope.max() < 0.3:
+        return start[:0]
+    small = sds / np.maximum(slope, 1)
+    return np.arcsinh([
+        small * np.where(slope > 0.3, 0.1, 1),
+        small * np.where(intercept > 0.3, 0.02, 1),
+        np.where(intercept > 0.3, intercept * sds[slope > 0.3].max(), sds),
+    ])  # fmt: skip
+
+
+def scattered_starts(start: Array, parameters: Parameters, count: int) -> Array:
+    """Seeded starts at other scales and correlations, for when few groups give a second peak."""
+    rng, sds = np.random.default_rng(0), np.sinh(start[0])
+    by_row = np.concatenate(
+        [sds[part][np.equal(*s.free)][s.free[0]] for s, part in zip(parameters.shapes, parameters.slices, strict=True)]
+    )
+    scales = np.geomspace(0.1, 20, count)[:, None] * rng.lognormal(0, 0.7, (count, len(sds)))
+    return np.arcsinh(by_row * scales * rng.standard_normal((count, len(sds))))

@@ -146,7 +146,7 @@ def _normal_runs(given: Assumptions, runs: int, rng: np.random.Generator, known:
     mixture = (
         NormalMixture(np.ones((1, 1)), mean.reshape(1, -1), (alone + shared).reshape(1, -1))
         if known
-        else _integrated(model, minimum.x, minimum.hessian)
+        else integrated(model, minimum.x, minimum.hessian)
     )
     estimates = own, common, mixture.average(mixture.means).reshape(runs, groups)
     covered.append(_covers(mixture.cdf(truth.ravel())[0]).reshape(runs, groups))
@@ -171,7 +171,7 @@ def _moments(solution: Solution) -> tuple[Array, Array, Array]:
     )
 
 
-def _integrated(model: Likelihood, x: Array, hessian: Array) -> NormalMixture:
+def integrated(model: Likelihood, x: Array, hessian: Array) -> NormalMixture:
     """The default posterior of every run, by the midpoint rule on a range of each run's own."""
     runs, groups = len(x), model.products.layout.sizes[0]
     prior = prior_for(model.parameters, model.products.select(slice(1)))

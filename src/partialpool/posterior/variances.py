@@ -113,6 +113,7 @@ def variance_nodes(
     hessian: Array,
     cost: float,
     finest: float,
+    reach: float | None = None,
 ) -> tuple[Array, Array]:
     """`[K, d]` parameters and their weights. `hessian` is the deviance's, at its minimum."""
     if not len(centre):
@@ -125,9 +126,10 @@ def variance_nodes(
     root = axes * np.sqrt(2 / np.maximum(curvature, 2)) @ axes.T
     affordable = int(_BUDGET / cost)
     if len(centre) == prior.parameters.size == 1:
-        return scalar_nodes(prior, in_chunks, centre[0], root[0, 0], finest, affordable)
+        return scalar_nodes(prior, in_chunks, centre[0], root[0, 0], finest, affordable, reach or 16.0)
 
-    ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + _REACH
+    is_sd = np.append(prior.parameters.on_diagonal, np.zeros(len(centre) - prior.parameters.size))
+    ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + np.where(is_sd, reach or _REACH, _REACH)
 
     def log_density(free: Array) -> Array:
         x, log_prior = prior.from_free(free, ceiling)

@@ -1,0 +1,174 @@
+"""Files as people save them give the clean file's result, or a message that names the cause."""
+
+import datetime
+import gzip
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import xlsxwriter
+from support import close, same_tables
+
+import partialpool as pp
+from partialpool.data import files
+
+IDS = ["007", "7", "NA", "São João", "École, Müller"]
+VALUES = np.random.default_rng(0).normal(np.repeat([1010, 1400, 900, 1200, -1100], 6), 90).round(2)
+FRAME = pd.DataFrame({"site": np.repeat(IDS, 6), "score": VALUES})
+CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+LINES = CLEAN.splitlines()
+
+
+def spelled(separator, number):
+    lines = [f'"{site}"{separator}"{number(score)}"' for site, score in FRAME.itertuples(index=False)]
+    return "\n".join([f"site{separator}score", *lines]).encode()
+
+
+SAME = {
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old Mac line ends": CLEAN.replace("\n", "\r").encode(),
+    "cp1252": CLEAN.encode("cp1252"),
+    "UTF-16 with tabs": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
+    "decimal commas": FRAME.to_csv(index=False, sep=";", decimal=",").encode(),
+    "bars": FRAME.to_csv(index=False, sep="|").encode(),
+    "spaces": FRAME.to_csv(index=False, sep=" ").encode(),
+    "thousands": spelled(",", "{:,.2f}".format),
+    "European thousands": spelled(";", lambda v: f"{v:,.2f}".translate(str.maketrans(",.", ".,"))),
+    "spaced thousands": spelled(";", lambda v: f"{v:,.2f}".translate(str.maketrans(",.-", "\u202f,−"))),
+    "accounting": spelled(",", lambda v: f"${v:,.2f}" if v > 0 else f"(${-v:,.2f})"),
+    "percentages": spelled(",", lambda v: f"{100 * v:.0f} %"),
+    "titles": ('Scores by site, score; 2026\n\n"two\nlines",\n,\n' + CLEAN).encode(),
+    "Excel's separator line": b"sep=;\n" + FRAME.to_csv(index=False, sep=";").encode(),
+    "empty rows": "\n".join([*LINES[:9], "", ",", "  ", *LINES[9:], "", ""]).encode(),
+    "trailing separators": "\n".join([LINES[0], *(f"{line}," for line in LINES[1:])]).encode(),
+    "stray spaces": spelled(", ", " {}\u00a0".format),
+    "capitals": CLEAN.replace("site,score", " Site,SCORE ").encode(),
+    "missing values": (CLEAN + "7,NA\n7,\n7,#N/A\n7,.\n7,nan\n,3\n").encode(),
+    "an index column": FRAME.to_csv().encode(),
+}
+REFUSED = {
+    "'score' must hold numbers, but row 31 has 'absent'": CLEAN + "7,absent\n",
+    "row 31 has '1_000'": CLEAN + "7,1_000\n",
+    "row 31 has '12%'": CLEAN + "7,12%\n",
+    "'score' is inf in row 31": CLEAN + "7,inf\n",
+    "Line 32 is ragged: it has 3 cells": CLEAN + "7,1,5\n",
+    "Line 32 is ragged: it has 1 cells": CLEAN + "Source: our survey\n",
+    "header is duplicated": "site,score,score\na,1,2\n",
+    "Did you mean 'scores'": CLEAN.replace("score", "scores"),
+    "no rows": "site,score\n",
+    "is empty": "",
+    "'1,234', in which the mark could be": "site\tscore\na\t1,234\na\t2,500\n",
+    "'1.234', in which the mark could be": "site;score\na;1.234\na;2.500\n",
+}
+
+
+def pooled(data):
+    return pp.means(data, "score", by="site").groups()
+
+
+def written(tmp_path, content, name="table.csv"):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return tmp_path / name
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_the_same_result(variant, tmp_path):
+    same_tables(pooled(written(tmp_path, SAME[variant])), pooled(FRAME), 1e-5)
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_refused(cause, tmp_path):
+    with pytest.raises(pp.PartialPoolError, match=re.escape(cause)):
+        pooled(written(tmp_path, REFUSED[cause]))
+
+
+def test_na_is_a_label_and_the_notes_say_so(tmp_path):
+    assert "'NA' in site is read as a group's name" in pp.means(written(tmp_path, CLEAN), "score", by="site").notes[0]
+
+
+@pytest.mark.parametrize("mark, scale", [(",", 1), (".", 1000)])
+def test_an_ambiguous_mark_is_settled_by_the_option_or_another_column(mark, scale, tmp_path):
+    lines = ["a;1,234", "a;2,500", "b;3,000", "b;5,100"]
+    bare = written(tmp_path, "\n".join(["site;score", *lines]))
+    close(pooled(pp.read(bare, decimal=mark))["own"], np.array([1.867, 4.05]) * scale)
+    helped = written(tmp_path, "\n".join(["site;score;other", *(f"{line};0{mark}5" for line in lines)]))
+    close(pooled(helped)["own"], np.array([1.867, 4.05]) * scale)
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%dT%H:%M:%S", "%B %d, %Y"])
+def test_dates(spelling, tmp_path):
+    days = np.arange(30) * 11
+    dates = [(datetime.datetime(2025, 1, 3) + datetime.timedelta(int(d))).strftime(spelling) for d in days]
+    fit = pp.slopes(written(tmp_path, FRAME.assign(day=dates).to_csv()), "score", x="day", by="site")
+    same_tables(fit.groups(), pp.slopes(FRAME.assign(day=days), "score", x="day", by="site").groups(), 1e-5)
+
+
+def test_ambiguous_dates_name_the_option(tmp_path):
+    path = written(tmp_path, FRAME.assign(day=[f"0{i % 6 + 1}/04/2026" for i in range(30)]).to_csv())
+    with pytest.raises(pp.PartialPoolError, match="--dates dmy"):
+        pp.slopes(path, "score", x="day", by="site")
+    got = pp.slopes(pp.read(path, dates="dmy"), "score", x="day", by="site").groups()
+    close(got["own"], [np.polyfit(range(6), line, 1)[0] for line in VALUES.reshape(5, 6)])
+
+
+def test_a_late_decimal_is_kept_and_rows_stay_in_order(tmp_path):
+    y = np.append(np.arange(300_000) % 97, 1.5)
+    lines = [f"g{i % 7},{'ab'[i % 2]},{value:g}" for i, value in enumerate(y)]
+    fit = pp.fit("y ~ arm + (1 | g)", written(tmp_path, "\n".join(["g,arm,y", *lines])))
+    close(fit.fitted + fit.residuals, y, 0, 1e-9)
+
+
+def test_gzip_parquet_and_globs(tmp_path):
+    written(tmp_path, gzip.compress(CLEAN.encode()), "it's [a].csv.gz")
+    FRAME.to_parquet(tmp_path / "it's [a].parquet")
+    FRAME[:13].to_csv(tmp_path / "part1.csv", index=False)
+    FRAME[13:][["score", "site"]].to_csv(tmp_path / "part2.csv", index=False)
+    for name in ("it's [a].csv.gz", "it's [a].parquet", "part*.csv"):
+        same_tables(pooled(tmp_path / name), pooled(FRAME))
+    FRAME.assign(extra=1).to_csv(tmp_path / "part3.csv", index=False)
+    with pytest.raises(pp.PartialPoolError, match="part3.csv' have different columns.*'extra'"):
+        pooled(tmp_path / "part*.csv")
+
+
+def test_large_text_is_streamed(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "STREAMED_FROM", 0)
+    for content in ("Scores\n\n" + CLEAN + "7,NA\n", SAME["decimal commas"]):
+        same_tables(pooled(written(tmp_path, content)), pooled(FRAME), 1e-5)
+    with pytest.raises(pp.PartialPoolError, match="Line: 32"):
+        pooled(written(tmp_path, CLEAN + "7,1,5\n"))
+
+
+def test_workbooks(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        book.add_worksheet("About").write(0, 0, "Our scores")
+        for name, shift in (("First", 0), ("Second", 5)):
+            sheet = book.add_worksheet(name)
+            sheet.write(0, 1, "Scores by site")
+            for r, row in enumerate([("site", "score"), *zip(FRAME["site"].replace("7", 7), VALUES + shift, strict=True)]):
+                sheet.write_row(r + 2, 1, row)
+    with pytest.raises(pp.PartialPoolError, match="'First', 'Second' all have these columns"):
+        pooled(tmp_path / "book.xlsx")
+    same_tables(pooled(pp.read(tmp_path / "book.xlsx", sheet="first")), pooled(FRAME))
+    close(pooled(pp.read(tmp_path / "book.xlsx", sheet=3))["own"], pooled(FRAME)["own"] + 5)
+
+
+@pytest.mark.parametrize("suffix, writer", [("dta", "write_dta"), ("sav", "write_sav"), ("xpt", "write_xport")])
+def test_statistical_packages(suffix, writer, tmp_path):
+    frame = FRAME.assign(site=np.repeat(list("abcde"), 6)).astype({"site": object})
+    getattr(pytest.importorskip("pyreadstat"), writer)(frame, str(tmp_path / f"table.{suffix}"))
+    same_tables(pooled(tmp_path / f"table.{suffix}"), pooled(frame))
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", "a.csv.gz", "a.dta", "absent.csv"])
+def test_a_damaged_or_absent_file_is_refused(name, tmp_path):
+    written(tmp_path, b"\x00\xff\x81 not what it claims", name.replace("absent", "other"))
+    with pytest.raises(pp.PartialPoolError):
+        pooled(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_column_name_cannot_change_a_query(suffix, tmp_path):
+    name = "x\"'); select 1/0; --"
+    getattr(FRAME.rename(columns={"score": name}), f"to_{suffix}")(tmp_path / f"t.{suffix}")
+    same_tables(pp.means(tmp_path / f"t.{suffix}", name, by="site").groups(), pooled(FRAME))
