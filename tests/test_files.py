@@ -43,6 +43,8 @@ SAME = {
     "empty rows": "\n".join([*LINES[:9], "", ",", "  ", *LINES[9:], "", ""]).encode(),
     "trailing separators": "\n".join([LINES[0], *(f"{line}," for line in LINES[1:])]).encode(),
     "stray spaces": spelled(", ", " {}\u00a0".format),
+    "accents as separate marks": CLEAN.replace("ã", "a\u0303", 1).encode(),
+    "UTF-8 that is valid cp1252 too": CLEAN.replace("-", "−").encode(),
     "capitals": CLEAN.replace("site,score", " Site,SCORE ").encode(),
     "missing values": (CLEAN + "7,NA\n7,\n7,#N/A\n7,.\n7,nan\n,3\n").encode(),
     "an index column": FRAME.to_csv().encode(),
@@ -56,6 +58,8 @@ REFUSED = {
     "Line 32 is ragged: it has 1 cells": CLEAN + "Source: our survey\n",
     "header is duplicated": "site,score,score\na,1,2\n",
     "Did you mean 'scores'": CLEAN.replace("score", "scores"),
+    "'São João', 'SÃO JOÃO.', which differ only in case": CLEAN + "SÃO JOÃO.,1\n",
+    "one row called 'Total'": CLEAN + "Total,1\n",
     "no rows": "site,score\n",
     "is empty": "",
     "'1,234', in which the mark could be": "site\tscore\na\t1,234\na\t2,500\n",
@@ -81,6 +85,13 @@ def test_the_same_result(variant, tmp_path):
 def test_refused(cause, tmp_path):
     with pytest.raises(pp.PartialPoolError, match=re.escape(cause)):
         pooled(written(tmp_path, REFUSED[cause]))
+
+
+def test_near_twin_labels_are_merged_or_kept_when_asked(tmp_path):
+    path = written(tmp_path, CLEAN.replace("São João", "são  joão", 1))
+    same_tables(pooled(pp.read(path, labels="merge")), pooled(FRAME))
+    assert len(pooled(pp.read(path, labels="exact"))) == 6
+    assert len(pooled(written(tmp_path, "site,score\naB3,1\naB3,2\nAb3,2\nAb3,5\na,1\nA,4\n"))) == 4
 
 
 def test_na_is_a_label_and_the_notes_say_so(tmp_path):

@@ -450,11 +450,7 @@ class Fit:
     def plot(self) -> "Plots":
         from partialpool.present.plots import Plots
 
-        return Plots(self._fitted, self._rows_for_plot)
-
-    def _rows_for_plot(self) -> Fitted:
-        with work.working("Reading"):
-            return self._with_rows
+        return Plots(self._fitted, lambda: self._with_rows)
 
     @cached_property
     def _overview(self) -> "Overview":

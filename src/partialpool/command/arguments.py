@@ -151,6 +151,7 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     reading.add_argument("--separator", metavar="MARK", help="such as ';' or tab")
     reading.add_argument("--decimal", metavar="MARK", help=". or ,")
     reading.add_argument("--dates", choices=["dmy", "mdy"])
+    reading.add_argument("--labels", choices=["merge", "exact"], help="for Leeds beside LEEDS")
 
 
 def _add_plans(command: argparse.ArgumentParser) -> None:

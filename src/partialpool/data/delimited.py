@@ -11,10 +11,12 @@ import numpy as np
 
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.request import folded
-from partialpool.data.spelling import literal, trimmed
+from partialpool.data.spelling import literal
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 50
+_HEAD_CHARACTERS = 100_000
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost anything is valid cp1252
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,12 @@ class Header:
 def decode(content: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1e9)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise PartialPoolError("The file is not text in UTF-8, UTF-16 or cp1252. Save it as CSV.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    text = str(match)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def header_score(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
@@ -42,7 +46,7 @@ def header_score(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]
 def find_header(head: str, wanted: Sequence[str], separator: str | None) -> Header:
     candidates = []
     for mark in [separator] if separator else SEPARATORS:
-        rows = csv.reader(io.StringIO(head[:100_000]), delimiter=mark, skipinitialspace=mark != " ")
+        rows = csv.reader(io.StringIO(head[:_HEAD_CHARACTERS]), delimiter=mark, skipinitialspace=mark != " ")
         for position, cells in enumerate(islice(rows, HEAD_ROWS)):
             named, filled = header_score(cells, wanted)
             # A title has spaces too, so they separate only where they give every wanted name.
@@ -74,17 +78,18 @@ def cells(text: str, header: Header) -> Any:
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
-    lines = io.StringIO(text)
+    lines = io.StringIO(text[:_HEAD_CHARACTERS])
     above = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.separator != " ")
     for _ in range(header.position + 1):
         next(above)
-    body, names = lines.read(), [f"c{i}" for i in range(len(header.names))]
-    if header.separator + ' "' not in body:
+    body, names = text[lines.tell() :], [f"c{i}" for i in range(len(header.names))]
+    has_quotes = '"' in body
+    if not (has_quotes and header.separator + ' "' in body):
         try:
             return arrow_csv.read_csv(
                 io.BytesIO(body.encode()),
                 arrow_csv.ReadOptions(column_names=names),
-                arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values='"' in body),
+                arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=has_quotes),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:
@@ -123,5 +128,13 @@ def text_table(rows: Sequence[Sequence[str]], width: int) -> Any:
     return pa.table({f"c{i}": pa.array(grid[:, i], pa.string()) for i in range(width)})
 
 
-def without_empty_rows(relation: Any) -> Any:
-    return relation.filter(" or ".join(f"{trimmed(c)} != ''" for c in relation.columns))
+def without_empty_rows(table: Any) -> Any:
+    import pyarrow.compute as pc
+
+    is_filled = None
+    for column in table.columns:
+        has_text = pc.invert(pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column)))
+        is_filled = has_text if is_filled is None else pc.or_(is_filled, has_text)
+        if pc.all(is_filled).as_py():
+            return table
+    return table.filter(is_filled)

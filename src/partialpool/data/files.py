@@ -15,7 +15,7 @@ from partialpool.base.errors import PartialPoolError, listing, require_choice, u
 from partialpool.data import delimited
 from partialpool.data.labels import text_of
 from partialpool.data.request import Request, find_column, folded
-from partialpool.data.spelling import Speller, literal
+from partialpool.data.spelling import Conventions, Speller, literal
 
 STREAMED_FROM = 200e6  # bytes of text
 LARGE_FROM = 5e6  # rows of Parquet
@@ -41,12 +41,12 @@ class File:
     path: str
     sheet: str | int | None = None
     separator: str | None = None
-    decimal: str | None = None
-    dates: str | None = None
+    conventions: Conventions = Conventions()
 
     def __post_init__(self) -> None:
-        require_choice("decimal", self.decimal, (None, ".", ","))
-        require_choice("dates", self.dates, (None, "dmy", "mdy"))
+        require_choice("decimal", self.conventions.decimal, (None, ".", ","))
+        require_choice("dates", self.conventions.dates, (None, "dmy", "mdy"))
+        require_choice("labels", self.conventions.labels, (None, "exact", "merge"))
         require_choice("separator", self.separator, (None, *delimited.SEPARATORS, ":"))
 
     def paths(self) -> list[str]:
@@ -100,8 +100,8 @@ class File:
             for header, table in parts
         ]
         table = pa.concat_tables(t.rename_columns(tables[0].column_names) for t in tables)
-        relation = delimited.without_empty_rows(connection.from_arrow(table))
-        speller = Speller(relation, self.decimal, self.dates, usually_point=usually_point)
+        relation = connection.from_arrow(delimited.without_empty_rows(table))
+        speller = Speller(connection, relation, self.conventions, usually_point=usually_point)
         return Opened(relation, names, speller)
 
     def _streamed(self, connection: Any, paths: list[str], wanted: Sequence[str]) -> Opened:
@@ -115,7 +115,7 @@ class File:
                 part = part.project(", ".join(f"c{find_column(n, header.names)}" for n in names))
             relation = part if relation is None else relation.union(part)
         usually_point = headers[0].separator != ";"
-        speller = Speller(relation, self.decimal, self.dates, usually_point=usually_point)
+        speller = Speller(connection, relation, self.conventions, usually_point=usually_point)
         return Opened(relation, names, speller, is_large=True)
 
 

@@ -8,6 +8,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.data.files import File
 from partialpool.data.lazy_source import LazySource
 from partialpool.data.memory_source import MemorySource
+from partialpool.data.spelling import Conventions
 
 Source = MemorySource | LazySource
 
@@ -19,15 +20,16 @@ def read(
     separator: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
+    labels: str | None = None,
 ) -> File:
     """A file to pass as `data`, with the options that settle what is ambiguous in it.
 
     `sheet` is a name, or a number counted from 1. `decimal` is "." or ",". `dates` is "dmy" or
-    "mdy". A plain path needs none of this.
+    "mdy". `labels` is "merge" or "exact", for labels such as Leeds and LEEDS. A plain path needs
+    none of this.
     """
-    return File(
-        os.fspath(path), sheet, "\t" if separator in ("tab", r"\t") else separator, decimal, dates
-    )
+    separator = "\t" if separator in ("tab", r"\t") else separator
+    return File(os.fspath(path), sheet, separator, Conventions(decimal, dates, labels))
 
 
 def source_of(data: Any) -> Source:

@@ -7,10 +7,13 @@ are called c0, c1, ... in SQL, so no name from a file or a user reaches a query.
 from dataclasses import dataclass
 from typing import Any
 
-from partialpool.base.errors import PartialPoolError
+from partialpool.base.errors import PartialPoolError, listing
 from partialpool.data.request import Role, not_a_number
 
 _MISSING = r"(?i)|na|#?n/a|nan|null|<na>|\\n|[.–—-]"
+_TOTAL = r"(?i)(grand |sub)?totals?:?"
+# Three letters in a row as words have them, which random codes seldom do in two spellings.
+_WORD = r"(^|\PL)(\pL\p{Ll}{2,}|\p{Lu}{3,})($|\PL)"
 _SPACES = "' ' || chr(9) || chr(160) || chr(8239)"
 _NUMBER = (
     r"[+-]?([1-9]\d{{0,2}}(({group}\d{{2}})*{group}\d{{3}})+|\d*)({mark}\d*)?([eE][+-]?\d+)?%?"
@@ -50,62 +53,96 @@ def trimmed(column: str) -> str:
     return f"trim({column}, {_SPACES})"
 
 
+@dataclass(frozen=True)
+class Conventions:
+    """What a user says of a file, to settle what is ambiguous in it."""
+
+    decimal: str | None = None
+    dates: str | None = None
+    labels: str | None = None
+
+
+def _ask(relation: Any, *aggregates: str) -> tuple[Any, ...]:
+    return tuple(relation.aggregate(", ".join(aggregates)).fetchall()[0])
+
+
+def _rows_where(condition: str) -> str:
+    return f"coalesce(sum(n) filter ({condition}), 0)"
+
+
 class Speller:
     """Types the text columns of one DuckDB relation."""
 
-    def __init__(
-        self, relation: Any, decimal: str | None, dates: str | None, *, usually_point: bool
-    ) -> None:
-        self._relation, self._decimal, self._dates = relation, decimal, dates
-        self._usually_point = usually_point and decimal != ","
+    def __init__(self, connection: Any, relation: Any, given: Conventions, *, usually_point: bool) -> None:
+        self._connection, self._relation, self._given = connection, relation, given
+        self._usually_point = usually_point and given.decimal != ","
 
-    def _ask(self, *aggregates: str) -> tuple[Any, ...]:
-        return tuple(self._relation.aggregate(", ".join(aggregates)).fetchall()[0])
+    def _tally(self, column: str) -> Any:
+        """The column's distinct cells, each with its count n."""
+        return self._connection.from_arrow(self._relation.aggregate(f"{column}, count(*) as n", column).to_arrow_table())
 
     def typed(self, column: str, name: str, role: Role) -> Typed:
         if role is Role.ID:
-            text = f"nullif({trimmed(column)}, '')"
-            (count,) = self._ask(f"count_if({text} = 'NA')")
-            note = (
-                f"'NA' in {name} is read as a group's name. Leave the cell empty if it is missing."
-            )
-            return Typed(text, note if count else None)
-        text = _present(column)
+            return self._labels(self._tally(column), f"nullif({trimmed(column)}, '')", name)
         plain = f"try_cast({column} as double)"
-        odd = f"({plain} is null or contains({column}, '_')) and {text} is not null"
-        unread, whole = self._ask(f"count_if({odd})", f"bool_and({plain} = trunc({plain}))")
-        if not unread and self._usually_point:
-            is_code = whole and role is Role.CATEGORY
-            return Typed(f"try_cast({column} as bigint)" if is_code else plain)
+        odd = f"case when {plain} is null or contains({column}, '_') then {_present(column)} end"
+        if self._usually_point and not _ask(self._relation.limit(100), f"count({odd})")[0]:
+            whole = f"bool_and({plain} = trunc({plain}))" if role is Role.CATEGORY else "false"
+            unread, is_code = _ask(self._relation, f"count({odd})", whole)
+            if not unread:
+                return Typed(f"try_cast({column} as bigint)" if is_code else plain)
         return self._unusual(column, name, role)
 
+    def _labels(self, tally: Any, text: str, name: str) -> Typed:
+        """Labels stay as written. Words that differ only as typing errors do are not guessed at."""
+        text, alike = f"nfc_normalize(replace({text}, chr(160), ' '))", r"regexp_replace(rtrim(lower(label), '. '), '\s+', ' ', 'g')"
+        labels = tally.aggregate(f"{text} as label, sum(n) as n", text)
+        has_na, total = _ask(labels, "bool_or(label = 'NA')", f"min(label) filter (n = 1 and regexp_full_match(label, {literal(_TOTAL)}))")
+        note = f"'NA' in {name} is read as a group's name. Leave the cell empty if it is missing." if has_na else None
+        if self._given.labels == "exact":
+            return Typed(text, note)
+        option = "(in Python, pp.read(path, labels=...))"
+        if total:
+            raise PartialPoolError(
+                f"Column {name!r} has one row called {total!r}, which looks like a total of the "
+                f"others. Delete it, or keep it with --labels exact {option}."
+            )
+        words = labels.filter(f"regexp_matches(label, {literal(_WORD)})")
+        if not (twins := words.aggregate("list(label order by n desc, label) as same", alike).filter("len(same) > 1").order("same").fetchall()):
+            return Typed(text, note)
+        if self._given.labels is None:
+            raise PartialPoolError(
+                f"Column {name!r} has {listing(twins[0][0])}, which differ only in case, spaces or a "
+                f"full stop. Say whether they are one: --labels merge or --labels exact {option}."
+            )
+        cases = " ".join(f"when {literal(rare)} then {literal(same[0])}" for (same,) in twins for rare in same[1:])
+        return Typed(f"(case {text} {cases} else {text} end)", f"Merged the spellings of {listing(same[0] for (same,) in twins)} in {name}.")
+
     def _unusual(self, column: str, name: str, role: Role) -> Typed:
-        text, bare = _present(column), _bare(column)
-        present, flags, percents, marked, *readable = self._ask(
-            f"count({text})",
-            f"count_if(lower({text}) in ('true', 'false'))",
-            f"count_if(ends_with({bare}, '%'))",
+        text, bare, tally = _present(column), _bare(column), self._tally(column)
+        present, flags, percents, marked, *readable = _ask(
+            tally,
+            _rows_where(f"{text} is not null"),
+            _rows_where(f"lower({text}) in ('true', 'false')"),
+            _rows_where(f"ends_with({bare}, '%')"),
             f"min({text}) filter (regexp_matches({bare}, '[.,]'))",
-            *(f"count({_number(column, mark)})" for mark in _STYLES),
+            *(_rows_where(f"{_number(column, mark)} is not null") for mark in _STYLES),
         )
         if present and flags == present:
             return Typed(f"cast({text} as boolean)")
         counts = dict(zip(_STYLES, readable, strict=True))
-        mark = self._decimal or max(counts, key=lambda style: counts[style])
-        if counts[mark] == present and percents in (0, present, None):
-            if marked and not self._decimal and counts["."] == counts[","]:
+        mark = self._given.decimal or max(counts, key=lambda style: counts[style])
+        if counts[mark] == present and percents in (0, present):
+            if marked and not self._given.decimal and counts["."] == counts[","]:
                 mark = self._settle(name, marked)
             if percents:
-                note = f"{name} holds percentages: 12% is read as 0.12."
-                return Typed(f"{_number(column, mark)} / 100", note)
+                return Typed(f"{_number(column, mark)} / 100", f"{name} holds percentages: 12% is read as 0.12.")
             is_code = role is Role.CATEGORY and not marked
             return Typed(f"cast({_number(column, mark)} as {'bigint' if is_code else 'double'})")
-        if role is Role.CATEGORY:
-            return Typed(text)
-        if date := self._date(text, name, present):
+        if role is not Role.CATEGORY and (date := self._date(tally, text, name, present)):
             return date
-        if role is Role.EITHER and 2 * counts[mark] <= present:
-            return Typed(text)
+        if role is Role.CATEGORY or (role is Role.EITHER and 2 * counts[mark] <= present):
+            return self._labels(tally, text, name)
         faulty = f"{_number(column, mark)} is null"
         if counts[mark] == present:
             faulty = f"ends_with({bare}, '%') = {2 * percents <= present}"
@@ -125,7 +162,7 @@ class Speller:
             for mark, other in (".,", ",.")
             for c in head.columns
         ]
-        seen = head.aggregate(", ".join(only)).fetchall()[0]
+        seen = _ask(head, *only)
         point, comma = any(seen[: len(seen) // 2]), any(seen[len(seen) // 2 :])
         if point != comma:
             return "." if point else ","
@@ -137,22 +174,19 @@ class Speller:
             "(in Python, pp.read(path, decimal=...))."
         )
 
-    def _date(self, text: str, name: str, present: int) -> Typed | None:
+    def _date(self, tally: Any, text: str, name: str, present: int) -> Typed | None:
         def read(formats: list[str]) -> str:
             spelled = ", ".join(literal(day + time) for time in _TIMES for day in formats)
             return f"try_strptime({text}, [{spelled}])"
 
-        iso = (
-            f"case when regexp_matches({text}, '^\\d{{4}}') then try_cast({text} as timestamp) end"
-        )
-        orders = [self._dates] if self._dates else list(_DATE_ORDERS)
+        iso = rf"case when regexp_matches({text}, '^\d{{4}}') then try_cast({text} as timestamp) end"
+        orders = [self._given.dates] if self._given.dates else list(_DATE_ORDERS)
         ways = [f"coalesce({iso}, {read(_DATE_ORDERS[order] + _WORDED)})" for order in orders]
-        head = self._relation.filter(f"{text} is not null").limit(20)
-        if not any(head.aggregate(", ".join(f"count({way})" for way in ways)).fetchall()[0]):
+        head = tally.filter(rf"regexp_matches({text}, '\d\d')").limit(20)
+        if not any(_ask(head, *(f"count({way})" for way in ways))):
             return None
-        *counts, example = self._ask(
-            *(f"count({way})" for way in ways), f"min({text}) filter ({ways[0]} != {ways[-1]})"
-        )
+        differing = f"min({text}) filter ({ways[0]} != {ways[-1]})"
+        *counts, example = _ask(tally, *(_rows_where(f"{way} is not null") for way in ways), differing)
         if min(counts) == present and example:
             raise PartialPoolError(
                 f"Column {name!r} has {example!r}, which could be day/month or month/day. "

@@ -68,7 +68,7 @@ def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design,
         random, blocks = _random_columns(name, same, seen)
         values = design_matrix(random, seen)
         values = _within(absorbed, values, seen)[0] if absorbed else values
-        term_basis, shape = _standardise_terms(name, random, blocks, values, weights, seen.count)
+        term_basis, shape = _standardise_terms(name, random, blocks, values, weights, _scale_count(spec, seen))
         if tau is not None:
             shape = replace(shape, known_sd=float(tau / scale / term_basis.matrix[0, 0]))
         by_group = {key: seen.keys[key][grouping.member] for key in names}
@@ -103,6 +103,11 @@ def design_matrix(columns: Sequence[Column], seen: Observations, spare: int = 0)
     for line, column in zip(matrix, columns, strict=False):
         line[:] = column_values(column, seen.parts, seen.products)
     return matrix
+
+
+def _scale_count(spec: Spec, seen: Observations) -> int:
+    """What columns' sums of squares are scaled to. A count model's intercept must stay 1."""
+    return seen.count if spec.is_gaussian else len(seen.response)
 
 
 def _within(groups: Grouping, values: Array, seen: Observations) -> tuple[Array, Array]:
@@ -235,7 +240,7 @@ def _fixed_basis(
     )
     free = np.array([j for j in range(last + 1) if anchor is None or j != pinned])
     factor, kept = triangular_factor(
-        raw if anchor is None else raw[free], centre[free], weights, seen.count
+        raw if anchor is None else raw[free], centre[free], weights, _scale_count(spec, seen)
     )
     kept = free[kept]
     fixed = kept[kept < last]

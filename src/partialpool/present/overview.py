@@ -12,7 +12,7 @@ from partialpool.design.queries import Quantity
 from partialpool.models.fitted import Fitted
 from partialpool.results import population
 from partialpool.results.design_effect import design_effect
-from partialpool.results.groups import group_table
+from partialpool.results.groups import group_table, spread_of
 from partialpool.results.wording import amount, decimals, group_name, number, quantity_name
 
 
@@ -75,9 +75,7 @@ def _spread(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
         if low == high
         else f"a value of their own, from {low} to {high}"
     )
-    sd = quantity.query.scale * np.sqrt(
-        ((estimates.roots[quantity.factor].T @ quantity.direction) ** 2).sum(axis=0).mean()
-    )
+    sd = spread_of(fitted, quantity).mean()
     scale = "" if spec.is_gaussian else f" on the {spec.link} scale"
     differ = (
         f"They differ from it by SD {number(sd)}{scale}"

@@ -10,6 +10,7 @@ from partialpool.base.arrays import Array
 
 POOLED, OWN, POPULATION, FAINT = "#0072B2", "#D55E00", "#333333", "#999999"
 GROUP_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+MOST_POINTS = 5000
 NAMED_UP_TO = 40  # groups whose names fit on an axis
 
 
@@ -34,14 +35,7 @@ def literal(text: str, width: int = 0) -> str:
 
 def label(ax: Any, title: str, x: str, y: str, legend: bool = True) -> Any:
     ax.set_title(literal(title, 75), loc="left", fontsize="medium", pad=24 if legend else 8)
-    ax.set_xlabel(
-        literal(
-            x[:1].upper() + x[1:]
-            if x.startswith(("mean", "slope", "level", "rate", "proportion"))
-            else x,
-            80,
-        )
-    )
+    ax.set_xlabel(literal(x, 80))
     ax.set_ylabel(literal(y, 50))
     if legend:
         ax.legend(
@@ -58,8 +52,29 @@ def label(ax: Any, title: str, x: str, y: str, legend: bool = True) -> Any:
 
 def name_rows(ax: Any, names: Sequence[str] | None, count: int) -> None:
     ax.set_ylim(count - 0.5 + count / 80, -0.5 - count / 80)
-    shortened = [literal(name if len(name) <= 30 else name[:29] + "…") for name in names or ()]
-    ax.set_yticks(range(len(shortened)), shortened, fontsize="small")
+    ticks = [literal(shortened(name)) for name in names or ()]
+    ax.set_yticks(range(len(ticks)), ticks, fontsize="small")
+
+
+def shortened(name: str) -> str:
+    return name if len(name) <= 30 else name[:29] + "…"
+
+
+def dot_size(count: int) -> float:
+    return 30 if count <= NAMED_UP_TO else 9
+
+
+def dots(count: int) -> dict[str, float]:
+    return {"s": dot_size(count), "alpha": 1.0 if count < 200 else 0.4}
+
+
+def log_axis(ax: Any) -> None:
+    """With plain numbers on it."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(ticker.LogFormatter())
+    ax.xaxis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(2, 0.4)))
 
 
 def evenly(order: Array, most: int) -> Array:

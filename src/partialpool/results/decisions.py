@@ -156,11 +156,8 @@ def contrast(
 def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: str | None) -> Table:
     """`fdr` is the expected share of false flags among this group and all the more certain ones."""
     units, posterior = Units.of(fitted.design, quantity.is_level), fitted.posterior(given)
-    limits = {"above": 0, "below": np.inf if units.is_unbounded else 1} if units.to_link else {}
-    threshold = require_number("threshold", threshold, **limits)
-    cut = np.full(
-        len(quantity.query), units.to_link(np.array(threshold)) if units.to_link else threshold
-    )
+    threshold = require_number("threshold", threshold, above=units.bounds[0], below=units.bounds[1])
+    cut = np.full(len(quantity.query), units.link(threshold))
     below = np.concatenate(
         [
             posterior.marginal(quantity.query[part]).mixture.cdf(cut[part])[0]

@@ -5,7 +5,7 @@ import numpy as np
 from partialpool.design.queries import Quantity
 from partialpool.models.fitted import Fitted
 from partialpool.results.decisions import find_group
-from partialpool.results.groups import group_columns, own_values
+from partialpool.results.groups import group_columns, own_values, spread_of
 from partialpool.results.wording import (
     amount,
     decimals,
@@ -71,9 +71,7 @@ def _lender(fitted: Fitted, quantity: Quantity, group: int) -> str:
 def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, float]) -> list[str]:
     design, spec = fitted.design, fitted.design.spec
     own_se = float(own_values(fitted, quantity)[1][group])
-    spread = quantity.query.scale * np.linalg.norm(
-        quantity.direction[:, group] @ fitted.estimates.roots[quantity.factor]
-    )
+    spread = spread_of(fitted, quantity)[group]
     size = f"{amount(row['n'])} {size_unit(design).removesuffix('s' if row['n'] == 1 else '')}"
     scale = "" if spec.is_gaussian else f" on the {spec.link} scale"
     if spec.se:

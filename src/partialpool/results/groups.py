@@ -17,6 +17,12 @@ def quantity_of(fitted: Fitted, factor: str | None, term: str | None, at: At) ->
     return group_quantity(fitted.design, index, fitted.design.term_index(index, term), at)
 
 
+def spread_of(fitted: Fitted, quantity: Quantity) -> Array:
+    """The estimated SD of the quantity between groups, on the link scale, at each group's settings."""
+    root = fitted.estimates.roots[quantity.factor]
+    return quantity.query.scale * np.linalg.norm(root.T @ quantity.direction, axis=0)
+
+
 def own_values(fitted: Fitted, quantity: Quantity) -> tuple[Array, Array]:
     """On the link scale: what each group's rows alone say, and its standard error."""
     own, direction, query = fitted.own(quantity.factor), quantity.direction, quantity.query

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,13 @@ class Units:
 
     def natural(self, values: Array) -> Array:
         return self.to_natural(values) if self.to_natural else values
+
+    def link(self, values: Any) -> Array:
+        return self.to_link(np.asarray(values)) if self.to_link else np.asarray(values)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (0, np.inf if self.is_unbounded else 1) if self.to_link else (-np.inf, np.inf)
 
     def slope(self, values: Array) -> Array:
         """Of the natural value in the link's, which converts a standard error."""

@@ -1,0 +1,121 @@
+"""Pictures of the model behind the table: its SD, its lines and its residuals."""
+
+from typing import Any
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
+from partialpool.checks.residuals import Residuals
+from partialpool.design.design import Sample
+from partialpool.formula.coding import column_values
+from partialpool.models.fitted import Fitted
+from partialpool.models.leverage import residuals_of
+from partialpool.posterior.independent import IndependentPosterior
+from partialpool.posterior.joint import JointPosterior
+from partialpool.present import style
+from partialpool.present.group_plots import View
+from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
+from partialpool.results.rows import fitted_values, unexplained
+
+_MOST_LINES = 25
+
+
+def tau(view: View, ax: Any) -> Any:
+    fitted, design, quantity = view.fitted, view.fitted.design, view.quantity
+    factor = design.factors[quantity.factor]
+    if factor.shape.known_sd is not None:
+        raise PartialPoolError("tau was given as known, so it has no posterior to plot.")
+    line, ax = design.effect_map(quantity.factor)[quantity.term], style.axes(ax)
+    roots, weights = _sd_nodes(fitted, quantity.factor)
+    grid, below = _smooth_distribution(np.linalg.norm(line @ roots, axis=1), weights)
+    density = np.gradient(below, grid).clip(0)
+    ax.plot(grid, density, color=POOLED)
+    ax.fill_between(grid, density, where=abs(below - 0.5) < 0.475, color=POOLED, alpha=0.2, label="95% interval")
+    best = np.linalg.norm(line @ fitted.estimates.roots[quantity.factor])
+    ax.axvline(best, color=OWN, linestyle="--", label="best single estimate")
+    ax.set(ylim=(0, None), yticks=[])
+    scale = f" ({design.spec.link} scale)" if not design.spec.is_gaussian and quantity.is_level else ""
+    across = f"{view.name}: its SD between groups of {factor.name}{scale}"
+    return style.label(ax, "How much groups really differ", across, "Plausibility")
+
+
+def _sd_nodes(fitted: Fitted, factor: int) -> tuple[Array, Array]:
+    """The `[K, q, q]` roots of a factor's covariance at the posterior's nodes, and their weights."""
+    posterior = fitted.integrated
+    if isinstance(posterior, JointPosterior):
+        return posterior.roots[factor] * np.sqrt(posterior.variance)[:, None, None], posterior.weights
+    assert isinstance(posterior, IndependentPosterior)
+    roots = fitted.design.parameters.roots(posterior.x)[factor]
+    return roots * (fitted.estimates.sigma or 1.0), posterior.weights
+
+
+def _smooth_distribution(values: Array, weights: Array) -> tuple[Array, Array]:
+    """A grid, and a smooth distribution function through weighted nodes."""
+    from scipy.special import ndtr
+
+    order = np.argsort(values)
+    unit, far = np.interp([0.5, 0.985], np.cumsum(weights[order]) - weights[order] / 2, values[order])
+    t = np.arcsinh(values / unit)
+    mean = weights @ t
+    sd = np.sqrt(weights @ (t - mean) ** 2) + 1e-9
+    if sd < 0.12:  # narrow: the nodes are few, and a normal has their moments
+        scores = np.linspace(-3.5, 3.5, 300)
+        return unit * np.sinh(mean + sd * scores), ndtr(scores)
+    # A fourth-order kernel, which adds no variance, mirrored at zero.
+    grid = np.linspace(0, far, 300)
+    u = (np.arcsinh(grid / unit)[:, None] - np.append(t, -t)) / (0.6 * sd)
+    return grid, (ndtr(u) + u * np.exp(-u * u / 2) / np.sqrt(8 * np.pi)) @ np.tile(weights, 2) - 1
+
+
+def lines(view: View, fitted: Fitted, ax: Any) -> Any:
+    """`fitted` is the view's model, with its rows."""
+    design, sample, ax = fitted.design, fitted.require_sample("plot.lines()"), style.axes(ax)
+    factor, groups = design.factors[view.quantity.factor], sample.rowmap.factors[view.quantity.factor]
+    column, table = factor.columns[view.quantity.term], view.table
+    x = np.asarray(column_values(column, sample.observations.parts, {}), float)
+    y, pooled, weights = _on_link_scale(fitted, sample)
+    middle, own_level, pooled_level = groups.centre(np.array([x, y, pooled]), weights)[1]
+    shown = style.evenly(np.argsort(table["estimate"]), _MOST_LINES)
+    is_few, named = len(shown) <= len(style.GROUP_COLOURS), []
+    for place, group in enumerate(shown):
+        members, colour = groups.codes == group, style.GROUP_COLOURS[place] if is_few else POOLED
+        ends = np.array([x[members].min(), x[members].max()])
+        run = ends - middle[group]
+        ax.plot(ends, own_level[group] + table["own"][group] * run, ":", color=colour if is_few else OWN, linewidth=1.2)
+        named += ax.plot(ends, pooled_level[group] + table["estimate"][group] * run, color=colour, linewidth=1.6 if is_few else 1)
+        if is_few and design.spec.is_gaussian and members.sum() <= 200:
+            ax.scatter(x[members], y[members], s=8, color=colour, alpha=0.4, linewidths=0)
+    if is_few:
+        names = [style.literal(style.shortened(factor.label(group))) for group in shown]
+        ax.add_artist(ax.legend(named, names, fontsize="small", ncols=2))
+    ends = np.array(ax.dataLim.intervalx)
+    ax.plot([], [], ":", color=FAINT if is_few else OWN, label="own")
+    ax.plot([], [], color=FAINT if is_few else POOLED, label="pooled")
+    line = pooled_level.mean() + table["population"].mean() * (ends - middle.mean())
+    ax.plot(ends, line, "--", color=POPULATION, linewidth=2.2, label="population")
+    some = f" ({len(shown)} of {factor.size:,}, evenly spaced by slope)" if len(shown) < factor.size else ""
+    scale = "" if design.spec.is_gaussian else f" ({design.spec.link} scale)"
+    return style.label(ax, f"Lines by {factor.name}{some}", column.name, design.spec.response_name + scale)
+
+
+def _on_link_scale(fitted: Fitted, sample: Sample) -> tuple[Array, Array, Array | None]:
+    """The response (for counts, the working one), the fitted values and the weights."""
+    if fitted.design.spec.is_gaussian:
+        return sample.observations.response, fitted_values(fitted, sample), sample.observations.weights
+    rows, pooled = fitted.independent_rows(sample), -unexplained(fitted, sample)
+    assert rows.weights is not None
+    return pooled + residuals_of(fitted.point.solution, sample.rowmap, rows), pooled, rows.weights[0]
+
+
+def residuals(fitted: Fitted, ax: Any) -> Any:
+    sample, ax = fitted.require_sample("plot.residuals()"), style.axes(ax)
+    left = Residuals.of(fitted, sample).studentised
+    order = np.argsort(-abs(left))
+    shown = np.append(order[:20], style.evenly(order[20:], style.MOST_POINTS - 20))
+    ax.scatter(fitted_values(fitted, sample)[shown], left[shown], color=POOLED, linewidths=0, **style.dots(len(shown)))
+    for height, line in ((0, "--"), (-3, ":"), (3, ":")):
+        ax.axhline(height, color=POPULATION, linewidth=0.8, linestyle=line)
+    some = f" ({len(shown):,} of {len(order):,} rows)" if len(shown) < len(order) else ""
+    across = f"Fitted {fitted.design.spec.response_name}"
+    return style.label(ax, f"What the model leaves unexplained{some}", across, "Residual, in SDs", legend=False)
