@@ -39,7 +39,9 @@ def everyday(frame, folder):
     """Every public call and command that has no peer. Methods get a fresh fit, outside the clock."""
     rng, count = np.random.default_rng(0), len(frame)
     n, se = rng.integers(1, 60, count), rng.uniform(0.3, 2, count)
-    groups = pl.DataFrame({"g": np.arange(count), "n": n, "se": se, "y": rng.normal(0, np.hypot(se, 0.5))})
+    groups = pl.DataFrame(
+        {"g": np.arange(count), "n": n, "se": se, "y": rng.normal(0, np.hypot(se, 0.5))}
+    )
     groups = groups.with_columns(k=rng.binomial(n, 1 / (1 + np.exp(rng.normal(2, 0.5, count)))))
     formula, path = "y ~ x + c + (1 + x | g)", folder.joinpath
     frame.write_csv(path("rows.csv"))
@@ -56,7 +58,9 @@ def everyday(frame, folder):
         "means, with its table": lambda _: pp.means(frame, "y", by="g").groups(),
         "slopes, with its table": lambda _: pp.slopes(frame, "y", x="x", by="g").groups(),
         "slopes, robust": lambda _: pp.slopes(frame, "y", x="x", by="g", robust=True).groups(),
-        "means, variance by group": lambda _: pp.means(frame, "y", by="g", variance_by="g").groups(),
+        "means, variance by group": lambda _: pp.means(
+            frame, "y", by="g", variance_by="g"
+        ).groups(),
         "estimates, a group a row": lambda _: pp.estimates(groups, "y", se="se").groups(),
         "proportions, a group a row": lambda _: pp.proportions(groups, "k", "n", by="g").groups(),
         "rates, a group a row": lambda _: pp.rates(groups, "k", "n", by="g").groups(),
@@ -74,7 +78,9 @@ def everyday(frame, folder):
         ).power(100),
     }
     names = "groups effects check leverage influence verify design_effect r_squared anova cross_validate ranks __str__"
-    methods = {name.strip("_"): lambda f, name=name: getattr(f, name)() for name in names.split()} | {
+    methods = {
+        name.strip("_"): lambda f, name=name: getattr(f, name)() for name in names.split()
+    } | {
         "fitted and residuals": lambda f: (f.fitted, f.residuals),
         "explain": lambda f: f.explain(first),
         "contrast": lambda f: f.contrast(first, second),
@@ -88,8 +94,10 @@ def everyday(frame, folder):
         "save": lambda f: f.save(path("fit.json")),
         "load, with its table": lambda _: pp.load(path("fit.json")).groups(),
     }
-    for name in "shrinkage groups lines funnel tau residuals".split():
-        methods[f"plot.{name}"] = lambda f, name=name: getattr(f.plot, name)(ax=Figure().subplots()).figure.savefig(path("plot.png"))
+    for name in ["shrinkage", "groups", "lines", "funnel", "tau", "residuals"]:
+        methods[f"plot.{name}"] = lambda f, name=name: getattr(f.plot, name)(
+            ax=Figure().subplots()
+        ).figure.savefig(path("plot.png"))
     commands = {
         "means": ["rows.csv", "y", "--by", "g"],
         "slopes": ["rows.csv", "y", "--x", "x", "--by", "g", "--out", "out.xlsx"],
@@ -99,8 +107,10 @@ def everyday(frame, folder):
         "fit": ["rows.csv", formula, "--save", "fit.json"],
         "predict": ["fit.json", "rows.csv", "--out", "out.csv"],
         "summarize": ["rows.csv", formula, "--save", "sums.json"],
-        "plan": "means --n 5 --groups 6 --tau 1 --sigma 2 --effect 1".split(),
+        "plan": ["means", "--n", "5", "--groups", "6", "--tau", "1", "--sigma", "2", "--effect", "1"],
     }
     plain |= {f"command: {name}": command(name, *words) for name, words in commands.items()}
     fresh = partial(pp.fit, formula, frame)
-    return {name: (fresh, call) for name, call in methods.items()} | {name: (tuple, call) for name, call in plain.items()}
+    return {name: (fresh, call) for name, call in methods.items()} | {
+        name: (tuple, call) for name, call in plain.items()
+    }

@@ -78,7 +78,9 @@ def gpboost(workload, frame):
     if workload.terms > 1:
         raise Unsupported
     data = frame.to_pandas()
-    columns = pd.get_dummies(data[fixed.split(" ~ ")[1].split(" + ")], drop_first=True, dtype=float).assign(one=1.0)
+    columns = pd.get_dummies(
+        data[fixed.split(" ~ ")[1].split(" + ")], drop_first=True, dtype=float
+    ).assign(one=1.0)
     likelihood = "bernoulli_logit" if workload.family == "binomial" else workload.family
 
     def run():

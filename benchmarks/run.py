@@ -22,7 +22,11 @@ from workloads import EVERYDAY, FITS, INFERENCE
 
 HERE = Path(__file__).parent
 SCALES = (1, 10)
-TASKS = FITS | dict.fromkeys(["profile", "bootstrap", "kenward-roger"], INFERENCE) | {"predict": EVERYDAY}
+TASKS = (
+    FITS
+    | dict.fromkeys(["profile", "bootstrap", "kenward-roger"], INFERENCE)
+    | {"predict": EVERYDAY}
+)
 
 
 def best_time(call, prepare=None, budget=1.0):
@@ -75,7 +79,9 @@ def against_peers(name, scale, options, folder):
     for tool, words in tools.items():
         # No use waiting for a peer that is already far behind another.
         wait = min([limit, *(3 + 3 * seconds for seconds in found.values())])
-        if (result := time_apart(words, wait)) and (result[1] is None or abs(result[1] - loglik) < 0.01):
+        if (result := time_apart(words, wait)) and (
+            result[1] is None or abs(result[1] - loglik) < 0.01
+        ):
             found[tool] = result[0]
     peer = min(found, key=found.get, default=None)
     over = "over " * (peer is not None and found[peer] == limit)
@@ -92,7 +98,10 @@ def row(*cells):
 
 def start_up(options):
     def wall(*words):
-        return best_time(lambda: subprocess.run(list(map(str, words)), capture_output=True).returncode or None, budget=2)[0]
+        return best_time(
+            lambda: subprocess.run(list(map(str, words)), capture_output=True).returncode or None,
+            budget=2,
+        )[0]
 
     radon = HERE.parent / "examples" / "radon.csv"
     script = f"import pandas, statsmodels.formula.api as s; print(s.mixedlm('log_radon ~ 1', pandas.read_csv({str(radon)!r}), groups='county').fit().summary())"
@@ -100,16 +109,25 @@ def start_up(options):
     row("`import numpy`", shown(wall(sys.executable, "-c", "import numpy")))
     row("`import partialpool`", shown(wall(sys.executable, "-c", "import partialpool")))
     row("`partialpool --help`", shown(wall(sys.executable, "-m", "partialpool", "--help")))
-    row("the README's command", shown(wall(sys.executable, "-m", "partialpool", "means", radon, "log_radon", "--by", "county")))
-    if not subprocess.run([options.python, "-c", "import statsmodels"], capture_output=True).returncode:
+    row(
+        "the README's command",
+        shown(
+            wall(sys.executable, "-m", "partialpool", "means", radon, "log_radon", "--by", "county")
+        ),
+    )
+    if time_apart([options.python, "-c", "import statsmodels; print(1)"], 60):
         row("the same fit in a statsmodels script", shown(wall(options.python, "-c", script)))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("names", nargs="*", help="run only those that start with one of these")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10_000))
-    parser.add_argument("--python", default=sys.executable, help="a Python that has the peers and Polars")
+    parser.add_argument(
+        "--python", default=sys.executable, help="a Python that has the peers and Polars"
+    )
     parser.add_argument("--rscript", default="Rscript")
     parser.add_argument("--limit", type=float, default=20, help="seconds that a peer may take")
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
@@ -121,12 +139,16 @@ def main():
     def chosen(names):
         return [name for name in names if name.startswith(tuple(options.names) or "")]
 
-    print(f"Seed {options.seed}.\n\n| Workload | Rows | Time | Speed against the fastest peer | At 10× | Speed there |")
+    print(
+        f"Seed {options.seed}.\n\n| Workload | Rows | Time | Speed against the fastest peer | At 10× | Speed there |"
+    )
     print("| --- | ---: | ---: | --- | ---: | --- |")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for name in chosen(TASKS):
-            (small, first), (large, second) = (against_peers(name, s, options, folder) for s in SCALES)
+            (small, first), (large, second) = (
+                against_peers(name, s, options, folder) for s in SCALES
+            )
             row(name, f"{TASKS[name].rows:,}", shown(small), first, shown(large), second)
         print(f"\n| Call | {EVERYDAY.rows:,} rows | At 10× |\n| --- | ---: | ---: |")
         sizes = []

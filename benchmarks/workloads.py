@@ -52,10 +52,14 @@ class Workload:
             "binomial": lambda: rng.binomial(1, 1 / (1 + np.exp(-eta))),
             "poisson": lambda: rng.poisson(np.exp(eta)),
         }[self.family]()
-        frame = pl.DataFrame({"y": y, **table, **factors}).with_columns(t=pl.int_range(pl.len()).over("g"))
+        frame = pl.DataFrame({"y": y, **table, **factors}).with_columns(
+            t=pl.int_range(pl.len()).over("g")
+        )
         if self.ids != "integer":
             kind = pl.Categorical if self.ids == "categorical" else pl.String
-            frame = frame.with_columns((name + pl.col(name).cast(pl.String)).cast(kind).alias(name) for name in factors)
+            frame = frame.with_columns(
+                (name + pl.col(name).cast(pl.String)).cast(kind).alias(name) for name in factors
+            )
         return frame
 
 
@@ -74,7 +78,9 @@ FITS = {
     "50 fixed columns": Workload(f"y ~ {_sum(50)} + (1 | g)", 20_000, columns=49),
     "500 categories": Workload("y ~ x + c + (1 | g)", 10_000, categories=500),
     "4 correlated terms": Workload(f"y ~ {_sum(3)} + ({_sum(3)} | g)", 10_000, terms=4, columns=2),
-    "8 correlated terms": Workload(f"y ~ {_sum(7)} + ({_sum(7)} | g)", 5000, group_size=40, terms=8, columns=6),
+    "8 correlated terms": Workload(
+        f"y ~ {_sum(7)} + ({_sum(7)} | g)", 5000, group_size=40, terms=8, columns=6
+    ),
     "nested": Workload(CROSSED, 100_000, others="h", is_nested=True),
     "two crossed": Workload(CROSSED, 10_000, others="h"),
     "three crossed": Workload(f"{CROSSED} + (1 | k)", 10_000, others="hk"),

@@ -81,7 +81,12 @@ def test_meta_analysis(name):
     if "q" in want:
         spread = fit.heterogeneity
         close(spread.q, want["q"])
-        close([spread.i2, spread.tau_lower, spread.tau_upper], [want["i2"], *want["tau_ci"]], 2e-3, 1e-4)
+        close(
+            [spread.i2, spread.tau_lower, spread.tau_upper],
+            [want["i2"], *want["tau_ci"]],
+            2e-3,
+            1e-4,
+        )
     groups = fit.groups(given="variances")
     for group in want.get("groups", []):
         got = groups.loc[group["row"], ["estimate", "se"]]
@@ -118,7 +123,11 @@ def test_unbalanced_means_pairs_and_robust_errors(case):
 def test_counts_means_tests_profiles_and_links():
     formula, want = "cbind(incidence, size - incidence) ~ period + (1 | herd)", INFERENCE["herds"]
     fit = pp.fit(formula, table("cbpp"), "binomial", quadrature=1)
-    close(fit.marginal_means("period")[["estimate", "se", "lower"]].T, list(want["means"].values()), 1e-3)
+    close(
+        fit.marginal_means("period")[["estimate", "se", "lower"]].T,
+        list(want["means"].values()),
+        1e-3,
+    )
     close(3 * fit.anova("lr")["f"], [want["likelihood_ratio"]], 1e-4)
     close(fit.confint()[["lower", "upper"]][1:], want["profile"], 0, 2e-3)
     for link, expected in want["links"].items():

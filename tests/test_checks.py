@@ -28,7 +28,9 @@ def grouped(rng, fault=None):
     return effect, pd.DataFrame({"y": effect[G] + noise, "g": G, "time": TIME})
 
 
-@pytest.mark.parametrize("fault", ["outlier", "unequal_variance", "dependence", "informative_size", "non_normal"])
+@pytest.mark.parametrize(
+    "fault", ["outlier", "unequal_variance", "dependence", "informative_size", "non_normal"]
+)
 def test_a_fault_is_found_and_its_remedy_repairs_it(fault):
     rng, errors, covered = np.random.default_rng(0), [], []
     for _ in range(15):
@@ -47,8 +49,17 @@ def test_a_fault_is_found_and_its_remedy_repairs_it(fault):
 
 def clean_fits(rng):
     x, effect, n = rng.normal(size=len(G)), rng.normal(0, 0.6, 30), rng.integers(1, 30, len(G))
-    data = {"g": G, "x": x, "n": n, "h": rng.integers(8, size=len(G)), "y": rng.normal(effect[G] * (1 + x))}
-    data |= {"k": rng.binomial(n, 1 / (1 + np.exp(2 - effect[G]))), "count": rng.poisson(np.exp(effect[G]))}
+    data = {
+        "g": G,
+        "x": x,
+        "n": n,
+        "h": rng.integers(8, size=len(G)),
+        "y": rng.normal(effect[G] * (1 + x)),
+    }
+    data |= {
+        "k": rng.binomial(n, 1 / (1 + np.exp(2 - effect[G]))),
+        "count": rng.poisson(np.exp(effect[G])),
+    }
     yield pp.means(grouped(rng)[1], "y", by="g")
     yield pp.fit("y ~ x + (x | g) + (1 | h)", data)
     yield pp.estimates({"y": rng.normal(effect, SIZES**-0.5), "se": SIZES**-0.5}, "y", se="se")
@@ -58,7 +69,9 @@ def clean_fits(rng):
 
 def test_clean_data_seldom_raises_an_alarm():
     rng = np.random.default_rng(0)
-    alarms = [[bool({*fit.check()["check"]} - {"boundary"}) for fit in clean_fits(rng)] for _ in range(60)]
+    alarms = [
+        [bool({*fit.check()["check"]} - {"boundary"}) for fit in clean_fits(rng)] for _ in range(60)
+    ]
     assert np.mean(alarms) < 0.06 and np.mean(alarms, axis=0).max() < 0.12
 
 
@@ -77,7 +90,11 @@ def test_dependence_can_follow_a_time_column():
 
 
 def far_point(shift):
-    rng, g, x = np.random.default_rng(0), np.repeat(np.arange(20), 10), np.tile(np.linspace(-1, 1, 10), 20)
+    rng, g, x = (
+        np.random.default_rng(0),
+        np.repeat(np.arange(20), 10),
+        np.tile(np.linspace(-1, 1, 10), 20),
+    )
     x[:10] = [*np.linspace(-0.15, 0.15, 9), 2.1]
     y = rng.normal(rng.normal(1, 0.8, 20)[g] * x, 1)
     y[9] += shift
@@ -89,14 +106,19 @@ def test_leverage_is_what_dropping_the_point_gives():
     fit = pp.slopes(data, "y", x="x", by="g")
     x, y, row = data["x"][:10], data["y"][:10], fit.leverage().iloc[0]
     squares = (x - x.mean()) ** 2
-    close(row[["top_share", "effective_points", "top_row"]], [squares[9] / squares.sum(), squares.sum() ** 2 / (squares**2).sum(), 10])
+    close(
+        row[["top_share", "effective_points", "top_row"]],
+        [squares[9] / squares.sum(), squares.sum() ** 2 / (squares**2).sum(), 10],
+    )
     close(row[["own", "own_without"]], [np.polyfit(x, y, 1)[0], np.polyfit(x[:9], y[:9], 1)[0]])
     close(row["borrowed_without"], 1 / (1 + 9 * x[:9].var() * fit.tau**2 / fit.sigma**2))
     assert fit.check().query("check == 'leverage'")["group"].tolist() == ["0"]
 
 
 def test_robust_trusts_a_far_point_less_when_it_disagrees():
-    agreeing, disagreeing = (pp.slopes(far_point(s), "y", x="x", by="g", robust=True) for s in (0, 12))
+    agreeing, disagreeing = (
+        pp.slopes(far_point(s), "y", x="x", by="g", robust=True) for s in (0, 12)
+    )
     assert disagreeing.robust_weights[9] < 0.05 < 0.5 < agreeing.robust_weights[9]
     groups = disagreeing.groups()
     assert groups["borrowed"][0] > 2 * groups["borrowed"][1] and abs(groups["estimate"][0] - 1) < 1
@@ -107,7 +129,10 @@ def test_an_exceptional_group_neither_inflates_tau_nor_gets_crushed():
     data = {"y": y, "se": np.ones(30)}
     plain, heavy = (pp.estimates(data, "y", se="se", robust=robust) for robust in (False, True))
     assert plain.check().query("check == 'outlier'")["group"].tolist() == ["29"]
-    assert heavy.tau < plain.tau / 3 and heavy.groups()["estimate"][29] > 14.5 > plain.groups()["estimate"][29]
+    assert (
+        heavy.tau < plain.tau / 3
+        and heavy.groups()["estimate"][29] > 14.5 > plain.groups()["estimate"][29]
+    )
     assert heavy.robust_weights.argmin() == 29 and heavy.verify().max_difference < 0.005
 
 
@@ -126,7 +151,11 @@ def test_many_variances_solve_the_same_equations_as_a_few(monkeypatch):
     few = pp.means(data, "y", by="g", variance_by="kind")
     monkeypatch.setattr("partialpool.models.repairs._MOST_RATIO_PARAMETERS", 0)
     many = pp.means(data, "y", by="g", variance_by="kind")
-    close([many.loglik, many.aic, *many.sigma_by.values()], [few.loglik, few.aic, *few.sigma_by.values()], 1e-4)
+    close(
+        [many.loglik, many.aic, *many.sigma_by.values()],
+        [few.loglik, few.aic, *few.sigma_by.values()],
+        1e-4,
+    )
 
 
 def test_group_variances_are_moderated():

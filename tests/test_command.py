@@ -58,7 +58,9 @@ def test_out(suffix, folder, command):
 
 def test_decisions_and_tests(folder, command):
     words = "fit", "rows.csv", "y ~ x + arm + (1 + x | school)"
-    _, output, error = command(*words, "--ranks", "--above", 10, "--explain", "s03", "--format", "json")
+    _, output, error = command(
+        *words, "--ranks", "--above", 10, "--explain", "s03", "--format", "json"
+    )
     table, fit = pd.DataFrame(json.loads(output)), fit_of("lines")
     close(table[["rank", "p_above"]].T, [fit.ranks()["rank"], fit.exceeds(10)["p_above"]], 1e-3)
     assert "School s03 borrowed" in error
@@ -78,7 +80,9 @@ def test_save_then_predict_and_summarize_then_fit(folder, command):
 
 
 def test_plan(folder, command):
-    words = "plan slopes --n 10 --span 2 --groups 6 --tau 0.6 --sigma 1.5 --effect 0.5 --plot curve.png"
+    words = (
+        "plan slopes --n 10 --span 2 --groups 6 --tau 0.6 --sigma 1.5 --effect 0.5 --plot curve.png"
+    )
     assert "31 groups give 80% power" in command(*words.split())[1]
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
 
@@ -110,7 +114,9 @@ def test_labels_stay_text(folder, command):
     words = "means", "odd.csv", "y", "--by", "school"
     shown = command(*words, "--out", "out.xlsx")[1]
     assert all(label in shown for label in LABELS[:-1]) and "\x1b" not in shown
-    cells = {row[0] for row in CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0).to_python()}
+    cells = {
+        row[0] for row in CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0).to_python()
+    }
     assert set(LABELS[:-1]) <= cells
     firsts = {line.split(",")[0] for line in command(*words, "--format", "csv")[1].splitlines()}
     assert {"'=1+1", "'@a", "-2"} <= firsts
@@ -119,7 +125,9 @@ def test_labels_stay_text(folder, command):
 def test_standard_input_and_a_refusal_in_a_real_process(folder):
     def run(column):
         words = [*PROGRAM, "means", "-", column, "--by", "school", "--format", "csv"]
-        return subprocess.run(words, input=(folder / "rows.csv").read_text(), capture_output=True, text=True)
+        return subprocess.run(
+            words, input=(folder / "rows.csv").read_text(), capture_output=True, text=True
+        )
 
     assert len(run("y").stdout.splitlines()) == 19
     refused = run("yy")
@@ -135,7 +143,9 @@ def test_standard_input_and_a_refusal_in_a_real_process(folder):
 )  # fmt: skip
 def test_start_up_imports_only_what_it_needs(code, unwanted, folder):
     script = f"{code}; import sys; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert not set(unwanted.split()) & set(loaded.split())
 
 
@@ -146,7 +156,7 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_stops_cleanly():
         "from partialpool.base import work; work.QUIET_SECONDS = 0.3;"
         "from partialpool.command.main import main; sys.exit(main(sys.argv[1:]))"
     )
-    words = "plan means --n 5 --groups 500 --tau 1 --sigma 1 --simulate 10000000".split()
+    words = ["plan", "means", "--n", "5", "--groups", "500", "--tau", "1", "--sigma", "1", "--simulate", "10000000"]
     process = subprocess.Popen([sys.executable, "-c", script, *words], stderr=theirs)
     os.close(theirs)
     seen = b""

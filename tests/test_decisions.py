@@ -71,7 +71,11 @@ def test_the_rows_that_explain_names_do_halve_the_borrowing():
         return pp.means({"y": np.arange(n), "g": [0] * n}, "y", by="g", mean=0, tau=1, sigma=2)
 
     needed = int(re.search(r"about (\d+) rows", fit(5).explain(0))[1])
-    assert fit(needed).groups()["borrowed"][0] <= 4 / 9 / 2 + 1e-9 < fit(needed - 2).groups()["borrowed"][0]
+    assert (
+        fit(needed).groups()["borrowed"][0]
+        <= 4 / 9 / 2 + 1e-9
+        < fit(needed - 2).groups()["borrowed"][0]
+    )
 
 
 def test_explain_says_when_another_term_pulled_past_the_population():
@@ -97,7 +101,9 @@ def test_compare_refits_and_uses_the_boundary_mixture():
 
 def test_hypotheses_agree_with_the_tables():
     fit = fit_of("lines")
-    same_tables(fit.hypothesis(["arm[T.b]", "arm[T.c]"]).iloc[:, 2:], fit.anova().iloc[1:, 1:], 1e-6)
+    same_tables(
+        fit.hypothesis(["arm[T.b]", "arm[T.c]"]).iloc[:, 2:], fit.anova().iloc[1:, 1:], 1e-6
+    )
     found, pair = fit.hypothesis({"arm[T.b]": 1, "arm[T.c]": -1}), fit.pairwise("arm").iloc[2]
     close(found[["estimate", "se", "den_df", "p"]], [pair[["estimate", "se", "df", "p"]]])
     close(fit.hypothesis("x", equals=fit.fixed["upper"][1])["p"], [0.05])
@@ -150,10 +156,16 @@ def test_one_step_influence_follows_the_exact_one(family, monkeypatch):
 
 def test_cross_validation_ranks_the_estimators_as_theory_does():
     rng, g = np.random.default_rng(0), np.repeat(np.arange(1500), 5)
-    found = pp.means({"y": rng.normal(0, 0.5, 1500)[g] + rng.normal(size=len(g)), "g": g}, "y", by="g").cross_validate()
+    found = pp.means(
+        {"y": rng.normal(0, 0.5, 1500)[g] + rng.normal(size=len(g)), "g": g}, "y", by="g"
+    ).cross_validate()
     close(found["squared_error"], [1.25, 1.25, 1.125], 0.04)
     n = np.full(1500, 15)
-    counts = {"k": rng.binomial(n, 1 / (1 + np.exp(rng.normal(1, 0.6, 1500)))), "n": n, "g": range(1500)}
+    counts = {
+        "k": rng.binomial(n, 1 / (1 + np.exp(rng.normal(1, 0.6, 1500)))),
+        "n": n,
+        "g": range(1500),
+    }
     for call in (pp.proportions, pp.rates):
         found = call(counts, "k", "n", by="g").cross_validate()
         assert (found["excess"][:2] > 0).all()
@@ -163,4 +175,8 @@ def test_known_tau_leaves_only_the_mean_uncertain():
     frame = schools()
     w = 1 / (frame["se"] ** 2 + 0.5**2)
     limits = pp.estimates(frame, "y", se="se", tau=0.5).confint()
-    close(limits[["lower", "upper"]], [stats.norm.interval(0.95, w @ frame["y"] / w.sum(), w.sum() ** -0.5)], 1e-4)
+    close(
+        limits[["lower", "upper"]],
+        [stats.norm.interval(0.95, w @ frame["y"] / w.sum(), w.sum() ** -0.5)],
+        1e-4,
+    )

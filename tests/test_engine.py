@@ -64,7 +64,11 @@ def test_likelihood_and_predictions(random, kernels):
     close(fit.fitted, model.predict(x[is_old], z[is_old])[0])
     for given in ("variances", "all"):
         mean, covariance = model.predict(x[~is_old], z[~is_old], beta_known=given == "all")
-        close(fit.predict(new, given=given)[["estimate", "se"]].T, [mean, np.diag(covariance) ** 0.5], 1e-5)
+        close(
+            fit.predict(new, given=given)[["estimate", "se"]].T,
+            [mean, np.diag(covariance) ** 0.5],
+            1e-5,
+        )
 
 
 @pytest.mark.parametrize("random", list(STRUCTURES)[1::3])
@@ -98,7 +102,11 @@ def test_slopes_equal_a_model_with_an_intercept_for_each_group():
     short = pp.slopes(rows(), "y", x="x", by="school", weights="w", adjust="~ arm")
     wide = pp.fit("y ~ 0 + school + x + arm + (0 + x | school)", rows(), weights="w")
     close([short.loglik, short.aic, short.tau], [wide.loglik, wide.aic, wide.tau], 1e-5)
-    same_tables(short.predict(rows()[:20], given="variances"), wide.predict(rows()[:20], given="variances"), 1e-5)
+    same_tables(
+        short.predict(rows()[:20], given="variances"),
+        wide.predict(rows()[:20], given="variances"),
+        1e-5,
+    )
     close(short.fitted, wide.fitted)
 
 

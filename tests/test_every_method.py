@@ -14,7 +14,9 @@ REASONS = (
     "estimated at zero",
 )  # fmt: skip
 MAY_BE_MISSING = {"own", "own_se", "own_without", "df", "den_df", "statistic", "p", "upper", "corr"}
-PROPERTIES = "aic bic tau vcov fitted residuals robust_weights fixed variances correlations heterogeneity"
+PROPERTIES = (
+    "aic bic tau vcov fitted residuals robust_weights fixed variances correlations heterogeneity"
+)
 METHODS = "design_effect r_squared effects draws ranks verify check leverage influence cross_validate anova confint simulate __str__ _repr_html_"
 PLOTS = "shrinkage groups lines funnel tau ranks residuals"
 
@@ -24,7 +26,9 @@ def calls(fit):
     first, second = map(tuple, keys)
     yield from (lambda name=name: getattr(fit, name) for name in PROPERTIES.split())
     yield from (getattr(fit, name) for name in METHODS.split())
-    yield from (lambda name=name: getattr(fit.plot, name)(ax=Figure().subplots()) for name in PLOTS.split())
+    yield from (
+        lambda name=name: getattr(fit.plot, name)(ax=Figure().subplots()) for name in PLOTS.split()
+    )
     yield from (lambda df=df: fit.tests(df) for df in ("kenward-roger", "cr2", "wald", "lr"))
     yield lambda: fit.explain(first)
     yield lambda: fit.contrast(first, second)
@@ -32,7 +36,9 @@ def calls(fit):
     yield lambda: fit.confint("bootstrap", runs=20)
     yield lambda: fit.pairwise("arm")
     yield lambda: pp.compare(fit, fit)
-    yield lambda: (plan := fit.plan(groups=25)).groups(**{"runs": 2} if isinstance(plan, pp.plan.ModelPlan) else {})
+    yield lambda: (plan := fit.plan(groups=25)).groups(
+        **{"runs": 2} if isinstance(plan, pp.plan.ModelPlan) else {}
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -46,7 +52,11 @@ def test_each_works_or_refuses(kind):
             continue
         worked += 1
         if isinstance(result, pd.DataFrame):
-            result = result.select_dtypes("number").drop(columns=MAY_BE_MISSING, errors="ignore").to_numpy(float)
+            result = (
+                result.select_dtypes("number")
+                .drop(columns=MAY_BE_MISSING, errors="ignore")
+                .to_numpy(float)
+            )
         if isinstance(result, np.ndarray | float):
             assert np.isfinite(result).all()
     assert worked >= 25

@@ -21,7 +21,9 @@ LINES = CLEAN.splitlines()
 
 
 def spelled(separator, number):
-    lines = [f'"{site}"{separator}"{number(score)}"' for site, score in FRAME.itertuples(index=False)]
+    lines = [
+        f'"{site}"{separator}"{number(score)}"' for site, score in FRAME.itertuples(index=False)
+    ]
     return "\n".join([f"site{separator}score", *lines]).encode()
 
 
@@ -35,7 +37,9 @@ SAME = {
     "spaces": FRAME.to_csv(index=False, sep=" ").encode(),
     "thousands": spelled(",", "{:,.2f}".format),
     "European thousands": spelled(";", lambda v: f"{v:,.2f}".translate(str.maketrans(",.", ".,"))),
-    "spaced thousands": spelled(";", lambda v: f"{v:,.2f}".translate(str.maketrans(",.-", "\u202f,−"))),
+    "spaced thousands": spelled(
+        ";", lambda v: f"{v:,.2f}".translate(str.maketrans(",.-", "\u202f,−"))
+    ),
     "accounting": spelled(",", lambda v: f"${v:,.2f}" if v > 0 else f"(${-v:,.2f})"),
     "percentages": spelled(",", lambda v: f"{100 * v:.0f} %"),
     "titles": ('Scores by site, score; 2026\n\n"two\nlines",\n,\n' + CLEAN).encode(),
@@ -95,7 +99,10 @@ def test_near_twin_labels_are_merged_or_kept_when_asked(tmp_path):
 
 
 def test_na_is_a_label_and_the_notes_say_so(tmp_path):
-    assert "'NA' in site is read as a group's name" in pp.means(written(tmp_path, CLEAN), "score", by="site").notes[0]
+    assert (
+        "'NA' in site is read as a group's name"
+        in pp.means(written(tmp_path, CLEAN), "score", by="site").notes[0]
+    )
 
 
 @pytest.mark.parametrize("mark, scale", [(",", 1), (".", 1000)])
@@ -103,20 +110,34 @@ def test_an_ambiguous_mark_is_settled_by_the_option_or_another_column(mark, scal
     lines = ["a;1,234", "a;2,500", "b;3,000", "b;5,100"]
     bare = written(tmp_path, "\n".join(["site;score", *lines]))
     close(pooled(pp.read(bare, decimal=mark))["own"], np.array([1.867, 4.05]) * scale)
-    helped = written(tmp_path, "\n".join(["site;score;other", *(f"{line};0{mark}5" for line in lines)]))
+    helped = written(
+        tmp_path, "\n".join(["site;score;other", *(f"{line};0{mark}5" for line in lines)])
+    )
     close(pooled(helped)["own"], np.array([1.867, 4.05]) * scale)
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%dT%H:%M:%S", "%B %d, %Y"])
+@pytest.mark.parametrize(
+    "spelling",
+    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%dT%H:%M:%S", "%B %d, %Y"],
+)
 def test_dates(spelling, tmp_path):
     days = np.arange(30) * 11
-    dates = [(datetime.datetime(2025, 1, 3) + datetime.timedelta(int(d))).strftime(spelling) for d in days]
-    fit = pp.slopes(written(tmp_path, FRAME.assign(day=dates).to_csv()), "score", x="day", by="site")
-    same_tables(fit.groups(), pp.slopes(FRAME.assign(day=days), "score", x="day", by="site").groups(), 1e-5)
+    dates = [
+        (datetime.datetime(2025, 1, 3) + datetime.timedelta(int(d))).strftime(spelling)
+        for d in days
+    ]
+    fit = pp.slopes(
+        written(tmp_path, FRAME.assign(day=dates).to_csv()), "score", x="day", by="site"
+    )
+    same_tables(
+        fit.groups(), pp.slopes(FRAME.assign(day=days), "score", x="day", by="site").groups(), 1e-5
+    )
 
 
 def test_ambiguous_dates_name_the_option(tmp_path):
-    path = written(tmp_path, FRAME.assign(day=[f"0{i % 6 + 1}/04/2026" for i in range(30)]).to_csv())
+    path = written(
+        tmp_path, FRAME.assign(day=[f"0{i % 6 + 1}/04/2026" for i in range(30)]).to_csv()
+    )
     with pytest.raises(pp.PartialPoolError, match="--dates dmy"):
         pp.slopes(path, "score", x="day", by="site")
     got = pp.slopes(pp.read(path, dates="dmy"), "score", x="day", by="site").groups()
@@ -156,7 +177,12 @@ def test_workbooks(tmp_path):
         for name, shift in (("First", 0), ("Second", 5)):
             sheet = book.add_worksheet(name)
             sheet.write(0, 1, "Scores by site")
-            for r, row in enumerate([("site", "score"), *zip(FRAME["site"].replace("7", 7), VALUES + shift, strict=True)]):
+            for r, row in enumerate(
+                [
+                    ("site", "score"),
+                    *zip(FRAME["site"].replace("7", 7), VALUES + shift, strict=True),
+                ]
+            ):
                 sheet.write_row(r + 2, 1, row)
     with pytest.raises(pp.PartialPoolError, match="'First', 'Second' all have these columns"):
         pooled(tmp_path / "book.xlsx")
@@ -164,7 +190,9 @@ def test_workbooks(tmp_path):
     close(pooled(pp.read(tmp_path / "book.xlsx", sheet=3))["own"], pooled(FRAME)["own"] + 5)
 
 
-@pytest.mark.parametrize("suffix, writer", [("dta", "write_dta"), ("sav", "write_sav"), ("xpt", "write_xport")])
+@pytest.mark.parametrize(
+    "suffix, writer", [("dta", "write_dta"), ("sav", "write_sav"), ("xpt", "write_xport")]
+)
 def test_statistical_packages(suffix, writer, tmp_path):
     frame = FRAME.assign(site=np.repeat(list("abcde"), 6)).astype({"site": object})
     getattr(pytest.importorskip("pyreadstat"), writer)(frame, str(tmp_path / f"table.{suffix}"))

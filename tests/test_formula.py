@@ -27,7 +27,9 @@ def test_columns_are_those_of_formulaic(terms):
 
 def test_names_and_powers_as_r_users_write_them():
     frame = rows().rename(columns={"y": "yield", "x": "Sepal.Length", "w": "dose (mg)"})
-    fit = pp.fit("log(yield) ~ I(Sepal.Length^2) + log(`dose (mg)`) + factor(district) + (1 | rater)", frame)
+    fit = pp.fit(
+        "log(yield) ~ I(Sepal.Length^2) + log(`dose (mg)`) + factor(district) + (1 | rater)", frame
+    )
     want = pp.fit("log(y) ~ I(x * x) + log(w) + C(district) + (1 | rater)", rows())
     close(fit.fixed["estimate"], want.fixed["estimate"])
 
@@ -49,7 +51,9 @@ def test_a_groups_value_takes_group_level_columns_and_at():
 
 def test_a_categorical_random_term_is_a_level_or_a_difference():
     levels, steps = (pp.fit(f"y ~ passed + ({one} + passed | school)", rows()) for one in "01")
-    no, yes = (levels.groups(term=f"passed[{label}]", given="all")["estimate"] for label in ("no", "yes"))
+    no, yes = (
+        levels.groups(term=f"passed[{label}]", given="all")["estimate"] for label in ("no", "yes")
+    )
     close(steps.groups(given="all")["estimate"], no, 1e-4)
     close(steps.groups(term="passed[T.yes]", given="all")["estimate"], yes - no, 0, 1e-3)
 
@@ -77,4 +81,8 @@ def test_dates_count_in_days():
     days = np.datetime64("2020-01-01") + rows()["time"].to_numpy() * np.timedelta64(7, "D")
     fit = pp.slopes(rows().assign(day=days), "y", x="day", by="school")
     assert "counted in days" in fit.notes[0]
-    close(7 * fit.groups()["estimate"], pp.slopes(rows(), "y", x="time", by="school").groups()["estimate"], 1e-4)
+    close(
+        7 * fit.groups()["estimate"],
+        pp.slopes(rows(), "y", x="time", by="school").groups()["estimate"],
+        1e-4,
+    )

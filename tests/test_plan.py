@@ -18,8 +18,18 @@ def test_half_weights_and_the_design_curve():
     close(plan.proportions(n=[20, 400], mean=0.05, tau=0.5).half_weight, 1 / (0.25 * 0.05 * 0.95))
     narrow = plan.slopes(n=10, span=0.8, groups=6, tau=0.6, sigma=1.5)
     close(narrow.half_weight, 2.48, 0.003)
-    close(plan.slopes(n=10, span=[0.8, 4], tau=0.6, sigma=1.5).groups()["borrowed"], [0.91, 0.28], 0, 0.005)
-    close(plan.slopes(n=10, span=narrow.span_needed(borrowed=0.2), tau=0.6, sigma=1.5).groups()["borrowed"], [0.2])
+    close(
+        plan.slopes(n=10, span=[0.8, 4], tau=0.6, sigma=1.5).groups()["borrowed"],
+        [0.91, 0.28],
+        0,
+        0.005,
+    )
+    close(
+        plan.slopes(n=10, span=narrow.span_needed(borrowed=0.2), tau=0.6, sigma=1.5).groups()[
+            "borrowed"
+        ],
+        [0.2],
+    )
 
 
 @pytest.mark.parametrize("own_se", [0.05, 0.37, 1.5, 2.5, 2.6, 9])
@@ -40,7 +50,9 @@ def test_balanced_power_is_the_noncentral_t():
     power = 1 - np.diff(stats.nct.cdf(stats.t.interval(0.95, 5), 5, 1.2 / np.sqrt(1.5 / 6)))
     close(found.power(1.2), power[0])
     needed = found.groups_needed(1.2)
-    assert plan.means(8, 1, 2, needed - 1).power(1.2) < 0.8 <= plan.means(8, 1, 2, needed).power(1.2)
+    assert (
+        plan.means(8, 1, 2, needed - 1).power(1.2) < 0.8 <= plan.means(8, 1, 2, needed).power(1.2)
+    )
 
 
 @pytest.mark.parametrize("kind", ["means", "slopes", "proportions"])
@@ -53,10 +65,18 @@ def test_analytic_power_agrees_with_simulated_power(kind):
         model = plan.model("y ~ 1 + (1 | g)", design, sd=1, sigma=1.5, mean=0.8)
     elif kind == "slopes":
         analytic = plan.slopes(n, span=3, tau=1, sigma=1.5).power(0.8)
-        model = plan.model("y ~ 0 + C(g) + x + (0 + x | g)", design, sd=1, sigma=1.5, effects={"x": 0.8})
+        model = plan.model(
+            "y ~ 0 + C(g) + x + (0 + x | g)", design, sd=1, sigma=1.5, effects={"x": 0.8}
+        )
     else:
         analytic = plan.proportions(5 * n, mean=0.5, tau=0.6).power(0.065)
-        model = plan.model("cbind(k, n - k) ~ 1 + (1 | g)", {"g": range(30), "n": 5 * n}, "binomial", sd=0.6, mean=0.565)
+        model = plan.model(
+            "cbind(k, n - k) ~ 1 + (1 | g)",
+            {"g": range(30), "n": 5 * n},
+            "binomial",
+            sd=0.6,
+            mean=0.565,
+        )
     simulated = model.power(runs=600).iloc[-1]
     assert 0.3 < analytic < 0.7
     close(simulated["power"], analytic, 0, 3 * simulated["power_se"])
@@ -81,7 +101,9 @@ def test_the_batched_estimator_is_the_one_that_fits_use(groups):
     data["y"] = rng.normal(rng.normal(size=groups)[data["g"]])
     by, want = data.groupby("g")["y"], pp.means(data, "y", by="g").groups()
     within = np.array([((data["y"] - by.transform("mean")) ** 2).sum()])
-    model = simulation.normal_likelihood(plan.means(n, 1, 1).assumptions, by.mean().to_numpy()[None], within, False)
+    model = simulation.normal_likelihood(
+        plan.means(n, 1, 1).assumptions, by.mean().to_numpy()[None], within, False
+    )
     minimum = model.minimise_each()[0]
     mixture = simulation.integrated(model, minimum.x, minimum.hessian)
     close([mixture.moments()[0], mixture.quantile(0.975)], want[["estimate", "upper"]].T, 0, 0.003)
@@ -94,16 +116,28 @@ def test_simulated_proportions(known):
 
 
 def test_the_wide_design_is_never_worse():
-    designs = {name: plan.slopes(n=10, span=span, groups=6, tau=0.6, sigma=1.5) for name, span in (("narrow", 0.8), ("wide", 4))}
+    designs = {
+        name: plan.slopes(n=10, span=span, groups=6, tau=0.6, sigma=1.5)
+        for name, span in (("narrow", 0.8), ("wide", 4))
+    }
     se = plan.compare(**designs).pivot(index="tau", columns="design", values="se")
     assert (se["wide"] < se["narrow"]).all()
-    close(se.loc[0.6, "wide"] ** 2, designs["wide"].simulate(20_000, known=True)["squared_error"][2], 0.02)
+    close(
+        se.loc[0.6, "wide"] ** 2,
+        designs["wide"].simulate(20_000, known=True)["squared_error"][2],
+        0.02,
+    )
 
 
 def test_allocation_follows_the_square_root_rule():
     found = plan.allocate(1_000_000, group_cost=100, row_cost=4, tau=1, sigma=3)
     assert (found.n, found.groups) == (15, 6250) and found.cost <= 1_000_000
-    assert plan.allocate(10_000, 100, 4, tau=1, sigma=3, most_borrowed=0.2).plan.groups()["borrowed"][0] <= 0.2
+    assert (
+        plan.allocate(10_000, 100, 4, tau=1, sigma=3, most_borrowed=0.2).plan.groups()["borrowed"][
+            0
+        ]
+        <= 0.2
+    )
 
 
 def test_levels_and_series_have_one_design_effect():

@@ -38,14 +38,23 @@ def test_eight_schools_as_in_bayesian_data_analysis():
 def test_means_against_a_grid_over_tau_and_sigma(name):
     frame = table(name).set_axis(["y", "g"] if name == "two_peaks" else ["g", "y"], axis=1)
     by = frame.groupby("g")["y"]
-    n, own, within = by.size().to_numpy(), by.mean().to_numpy(), ((frame["y"] - by.transform("mean")) ** 2).sum()
+    n, own, within = (
+        by.size().to_numpy(),
+        by.mean().to_numpy(),
+        ((frame["y"] - by.transform("mean")) ** 2).sum(),
+    )
     scale = np.sqrt(within / (len(frame) - len(n)))
-    t, sigma = (a.ravel()[:, None] for a in np.meshgrid(np.linspace(0.005, 11, 1100), scale * np.geomspace(0.4, 3, 200)))
+    t, sigma = (
+        a.ravel()[:, None]
+        for a in np.meshgrid(np.linspace(0.005, 11, 1100), scale * np.geomspace(0.4, 3, 200))
+    )
     tau = scale / 20 * np.sinh(t)
     w = 1 / (tau**2 + sigma**2 / n)
     centre, borrowed = (w @ own / w.sum(1))[:, None], w * sigma**2 / n
     log = (np.log(w) - w * (own - centre) ** 2).sum(1) / 2 - np.log(w.sum(1)) / 2
-    log += (np.log(np.cosh(t)) - (len(frame) - len(n)) * np.log(sigma) - within / sigma**2 / 2).ravel()
+    log += (
+        np.log(np.cosh(t)) - (len(frame) - len(n)) * np.log(sigma) - within / sigma**2 / 2
+    ).ravel()
     weights, groups = np.exp(log - log.max()), pp.means(frame, "y", by="g").groups()
     variances = borrowed * tau**2 + borrowed**2 / w.sum(1, keepdims=True)
     hold_mixture(groups, weights, borrowed * centre + (1 - borrowed) * own, variances, 1e-3)
@@ -57,26 +66,53 @@ def test_correlated_terms_against_a_grid_over_all_four_parameters():
     x = np.column_stack([np.ones(5), np.arange(5) - 2])
     y = frame.pivot(index="Subject", columns="Days", values="Reaction").to_numpy()
     own = np.linalg.lstsq(x, y.T)[0].T
-    axes = np.linspace(2.5, 4.8, 24), np.linspace(0.1, 5, 25), np.linspace(-0.95, 0.95, 20), np.geomspace(8, 28, 16)
+    axes = (
+        np.linspace(2.5, 4.8, 24),
+        np.linspace(0.1, 5, 25),
+        np.linspace(-0.95, 0.95, 20),
+        np.geomspace(8, 28, 16),
+    )
     a, b, rho, sigma = (v.ravel() for v in np.meshgrid(*axes))
     first, second = np.exp(a), np.sinh(b)
-    prior = np.array([[first**2, rho * first * second], [rho * first * second, second**2]]).transpose(2, 0, 1)
+    prior = np.array(
+        [[first**2, rho * first * second], [rho * first * second, second**2]]
+    ).transpose(2, 0, 1)
     noise = sigma[:, None, None] ** 2 * np.linalg.inv(x.T @ x)
     precision, gaps, count = np.linalg.inv(prior + noise), own - own.mean(0), len(y)
-    log = (count - 1) * np.linalg.slogdet(precision)[1] / 2 - np.einsum("ga,kab,gb->k", gaps, precision, gaps) / 2
-    log += a + np.log(np.cosh(b)) - 3 * count * np.log(sigma) - ((y - own @ x.T) ** 2).sum() / sigma**2 / 2
+    log = (count - 1) * np.linalg.slogdet(precision)[1] / 2 - np.einsum(
+        "ga,kab,gb->k", gaps, precision, gaps
+    ) / 2
+    log += (
+        a
+        + np.log(np.cosh(b))
+        - 3 * count * np.log(sigma)
+        - ((y - own @ x.T) ** 2).sum() / sigma**2 / 2
+    )
     kept = prior @ precision
     variances = (kept @ noise + noise @ precision @ noise / count)[:, 1, 1, None]
     groups = pp.fit("Reaction ~ Days + (Days | Subject)", frame).groups(term="Days")
-    hold_mixture(groups, np.exp(log - log.max()), own.mean(0)[1] + kept[:, 1] @ gaps.T, variances, 0.02)
+    hold_mixture(
+        groups, np.exp(log - log.max()), own.mean(0)[1] + kept[:, 1] @ gaps.T, variances, 0.02
+    )
 
 
 @pytest.mark.parametrize("call", ["proportions", "rates"])
 def test_counts_against_a_grid_over_the_mean_tau_and_each_group(call):
-    k, n = np.array([0, 0, 1, 3, 2, 9, 4, 20, 11, 5]), np.array([3, 40, 12, 30, 9, 50, 80, 100, 60, 5])
-    eta, mu, tau = np.linspace(-50, 50, 4001), np.linspace(-12, 10, 111), np.linspace(0.05, 13.95, 140)
+    k, n = (
+        np.array([0, 0, 1, 3, 2, 9, 4, 20, 11, 5]),
+        np.array([3, 40, 12, 30, 9, 50, 80, 100, 60, 5]),
+    )
+    eta, mu, tau = (
+        np.linspace(-50, 50, 4001),
+        np.linspace(-12, 10, 111),
+        np.linspace(0.05, 13.95, 140),
+    )
     value = special.expit(eta) if call == "proportions" else np.exp(eta)
-    likelihood = stats.binom.pmf(k, n, value[:, None]) if call == "proportions" else stats.poisson.pmf(k, n * value[:, None])
+    likelihood = (
+        stats.binom.pmf(k, n, value[:, None])
+        if call == "proportions"
+        else stats.poisson.pmf(k, n * value[:, None])
+    )
     density = np.zeros_like(likelihood)
     for sd in tau:
         prior = stats.norm.pdf(eta, mu[:, None], sd)
@@ -89,7 +125,10 @@ def test_counts_against_a_grid_over_the_mean_tau_and_each_group(call):
     close((groups["estimate"] - value @ density) / sd, 0 * sd, 0, 0.005)
     close(groups["se"], sd, 0.005)
     for name, probability in (("lower", 0.025), ("upper", 0.975)):
-        below = [np.interp(v, value, d.cumsum() - d / 2) for v, d in zip(groups[name], density.T, strict=True)]
+        below = [
+            np.interp(v, value, d.cumsum() - d / 2)
+            for v, d in zip(groups[name], density.T, strict=True)
+        ]
         close(below, [probability] * 10, 0, 5e-4)
 
 
@@ -103,7 +142,9 @@ def test_many_groups_use_few_nodes_and_give_the_same_answer():
     log = (np.log(w) - w * (y - centre) ** 2).sum(1) / 2 - np.log(w.sum(1)) / 2
     variances = borrowed * tau**2 + borrowed**2 / w.sum(1, keepdims=True)
     groups = pp.estimates({"y": y, "se": se}, "y", se="se").groups()
-    hold_mixture(groups, np.exp(log - log.max()), borrowed * centre + (1 - borrowed) * y, variances, 5e-4)
+    hold_mixture(
+        groups, np.exp(log - log.max()), borrowed * centre + (1 - borrowed) * y, variances, 5e-4
+    )
 
 
 def test_the_weights_of_known_variances():
@@ -146,7 +187,9 @@ def test_verify_catches_the_standard_error_of_a_mean_used_for_a_slope(monkeypatc
 
 
 def test_a_group_with_no_spread_gets_the_population_slope():
-    extra = pd.DataFrame({"school": ["one", "flat", "flat", "flat"], "x": [1, 0.1, 0.1, 0.1], "y": [3, 1, 2, 4]})
+    extra = pd.DataFrame(
+        {"school": ["one", "flat", "flat", "flat"], "x": [1, 0.1, 0.1, 0.1], "y": [3, 1, 2, 4]}
+    )
     fit = pp.slopes(pd.concat([rows(), extra]), "y", x="x", by="school")
     silent = fit.groups().set_index("school").loc[["one", "flat"]]
     assert silent[["own", "own_se"]].isna().all(axis=None)
@@ -158,7 +201,9 @@ def test_james_stein_and_credibility():
     own = 45**0.5 * np.arcsin(2 * table("efron_morris")["hits"] / 45 - 1)
     fit = pp.estimates({"x": own, "se": np.ones(18)}, "x", se="se", method="james-stein")
     close(fit.groups()["borrowed"], [15 / ((own - own.mean()) ** 2).sum()] * 18)
-    claims = pp.means(table("hachemeister"), "avg_claim", by="state", weights="n_claims", method="moments")
+    claims = pp.means(
+        table("hachemeister"), "avg_claim", by="state", weights="n_claims", method="moments"
+    )
     close(claims.groups()["estimate"], [2055.165, 1523.706, 1793.444, 1442.967, 1603.285])
 
 
@@ -166,7 +211,10 @@ def test_james_stein_and_credibility():
 def test_very_few_groups_give_finite_answers_for_a_new_group(count):
     fit = pp.estimates({key: values[:count] for key, values in SCHOOLS.items()}, "y", se="se")
     new = fit.predict({"row": [99]}).iloc[0]
-    assert new["lower"] < new["estimate"] < new["upper"] and 0 < new["se"] < new["upper"] - new["lower"]
+    assert (
+        new["lower"] < new["estimate"] < new["upper"]
+        and 0 < new["se"] < new["upper"] - new["lower"]
+    )
 
 
 def test_a_group_with_no_trials_is_like_a_new_one():
@@ -179,7 +227,9 @@ def test_a_group_with_no_trials_is_like_a_new_one():
 
 def test_a_new_count_has_its_predictive_interval():
     fit = pp.proportions({"k": [5], "n": [20], "g": [0]}, "k", "n", by="g", mean=0.3, tau=0.5)
-    chances = special.expit(special.logit(0.3) + 0.5 * special.ndtri((np.arange(4000) + 0.5) / 4000))
+    chances = special.expit(
+        special.logit(0.3) + 0.5 * special.ndtri((np.arange(4000) + 0.5) / 4000)
+    )
     below = stats.binom.cdf(np.arange(51)[:, None], 50, chances).mean(axis=1)
     found = fit.predict({"g": [1], "n": [50]}, interval="observation")
     close(found[["lower", "upper"]], [np.searchsorted(below, [0.025, 0.975]) / 50])
@@ -202,9 +252,16 @@ def test_design_effect_from_the_actual_sizes():
     fit = pp.means(rows(), "y", by=["district", "school"])
     outer, inner = fit.variances["sd"] ** 2
     members = indicators(rows()["district"]), indicators(rows()["school"])
-    v = outer * members[0] @ members[0].T + inner * members[1] @ members[1].T + fit.sigma**2 * np.eye(fit.n_obs)
+    v = (
+        outer * members[0] @ members[0].T
+        + inner * members[1] @ members[1].T
+        + fit.sigma**2 * np.eye(fit.n_obs)
+    )
     effect = fit.design_effect()
-    close([effect.value, effect.effective_n], [v.sum() / np.trace(v), fit.n_obs * np.trace(v) / v.sum()])
+    close(
+        [effect.value, effect.effective_n],
+        [v.sum() / np.trace(v), fit.n_obs * np.trace(v) / v.sum()],
+    )
     close(list(effect.icc.values()), np.array([outer, inner]) / v[0, 0])
 
 

@@ -16,14 +16,19 @@ FORMULA = "y ~ x * arm + log(w) + x:u + I(time > 3) + offset(w / 2) + (1 | distr
 CALLS = {
     "fit": lambda d: pp.fit(FORMULA, d, weights="w"),
     "scaled": lambda d: pp.fit("y ~ scale(x) + C(rater) + day + (1 | school)", d),
-    "means": lambda d: pp.means(d, "y", by=["district", "school"], toward="~ u", adjust="~ arm + x"),
+    "means": lambda d: pp.means(
+        d, "y", by=["district", "school"], toward="~ u", adjust="~ arm + x"
+    ),
     "slopes": lambda d: pp.slopes(d, "y", x="x", by="school", adjust="~ arm"),
     "robust": lambda d: pp.means(d, "y", by="school", robust=True),
 }
 
 
 def messy():
-    frame = rows().assign(y=rows()["y"] + 1e9, day=np.datetime64("1999-12-20") + rows()["time"].to_numpy() * np.timedelta64(50, "D"))
+    frame = rows().assign(
+        y=rows()["y"] + 1e9,
+        day=np.datetime64("1999-12-20") + rows()["time"].to_numpy() * np.timedelta64(50, "D"),
+    )
     frame.loc[3, "y"], frame.loc[50, "school"], frame.loc[90, "arm"] = np.nan, None, None
     return frame
 
@@ -31,11 +36,19 @@ def messy():
 @pytest.fixture(scope="session")
 def spark():
     sql = pytest.importorskip("pyspark.sql")
-    settings = {"driver.host": "127.0.0.1", "driver.bindAddress": "127.0.0.1", "ui.enabled": "false", "sql.shuffle.partitions": "2", "sql.session.timeZone": "UTC"}
+    settings = {
+        "driver.host": "127.0.0.1",
+        "driver.bindAddress": "127.0.0.1",
+        "ui.enabled": "false",
+        "sql.shuffle.partitions": "2",
+        "sql.session.timeZone": "UTC",
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         builder = sql.SparkSession.builder.master("local[2]")
-        session = builder.config(map={f"spark.{key}": value for key, value in settings.items()}).getOrCreate()
+        session = builder.config(
+            map={f"spark.{key}": value for key, value in settings.items()}
+        ).getOrCreate()
     yield session
     session.stop()
 
@@ -49,7 +62,9 @@ def in_engine(request, tmp_path, monkeypatch):
         monkeypatch.setattr(files, "LARGE_FROM", 0)
         if request.param == "spark":
             return request.getfixturevalue("spark").read.parquet(pattern)
-        return {"files": str, "lazy frame": pl.scan_parquet, "relation": duckdb.read_parquet}[request.param](pattern)
+        return {"files": str, "lazy frame": pl.scan_parquet, "relation": duckdb.read_parquet}[
+            request.param
+        ](pattern)
 
     return source
 
@@ -57,7 +72,11 @@ def in_engine(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("call", CALLS)
 def test_every_engine_gives_the_fit_of_the_rows(call, in_engine):
     got, want = CALLS[call](in_engine(messy())), CALLS[call](messy())
-    assert (got._fitted.has_rows, got.n_obs, set(got.notes)) == (call == "robust", want.n_obs, set(want.notes))
+    assert (got._fitted.has_rows, got.n_obs, set(got.notes)) == (
+        call == "robust",
+        want.n_obs,
+        set(want.notes),
+    )
     close(got.loglik, want.loglik, 0, 1e-4)
     same_tables(got.groups(), want.groups(), 0, 2e-4)
     close(np.sort(got.fitted), np.sort(want.fitted), 0, 1e-4)
@@ -71,7 +90,9 @@ def test_counts_collapse_in_the_engine(in_engine):
     source = in_engine(frame)
     for call in (
         lambda d: pp.rates(d, "events", "years", by="school", adjust="~ arm"),
-        lambda d: pp.fit("events ~ arm + offset(log(years)) + (1 | school) + (1 | rater)", d, "poisson"),
+        lambda d: pp.fit(
+            "events ~ arm + offset(log(years)) + (1 | school) + (1 | rater)", d, "poisson"
+        ),
         lambda d: pp.proportions(d, "passed", by="school", adjust="~ arm"),
     ):
         got, want = call(source), call(frame)
@@ -80,7 +101,9 @@ def test_counts_collapse_in_the_engine(in_engine):
         same_tables(got.groups(), want.groups(), 1e-3)
 
 
-@pytest.mark.parametrize("column, value, cause", [("y", np.inf, "'y' is inf"), ("w", -1.0, "'w' is -1")])
+@pytest.mark.parametrize(
+    "column, value, cause", [("y", np.inf, "'y' is inf"), ("w", -1.0, "'w' is -1")]
+)
 def test_bad_values_are_refused_in_the_engine(column, value, cause, in_engine):
     frame = pd.concat([rows()] * 15, ignore_index=True)
     frame.loc[2500, column] = value
@@ -90,7 +113,12 @@ def test_bad_values_are_refused_in_the_engine(column, value, cause, in_engine):
 
 def test_summaries_merge_whatever_their_groups_levels_and_centres(tmp_path):
     frame = messy()
-    parts = [part for _, part in frame.groupby([frame["arm"].fillna("a") == "a", frame["x"] > 0.5, frame.index > 60])]
+    parts = [
+        part
+        for _, part in frame.groupby(
+            [frame["arm"].fillna("a") == "a", frame["x"] > 0.5, frame.index > 60]
+        )
+    ]
     pp.summarize(FORMULA, parts[0], weights="w").save(tmp_path / "yesterday.json")
     today = sum(pp.summarize(FORMULA, pl.from_pandas(part), weights="w") for part in parts[1:])
     got, want = pp.fit(FORMULA, pp.load(tmp_path / "yesterday.json") + today), CALLS["fit"](frame)
@@ -102,13 +130,18 @@ def test_summaries_merge_whatever_their_groups_levels_and_centres(tmp_path):
 
 def test_ids_that_are_numbers_in_one_part_and_text_in_another():
     formula, first, second = "y ~ x + (1 | rater)", rows()[:80], rows()[80:].astype({"rater": str})
-    close(pp.fit(formula, pp.summarize(formula, first) + pp.summarize(formula, second)).loglik, pp.fit(formula, rows()).loglik)
+    close(
+        pp.fit(formula, pp.summarize(formula, first) + pp.summarize(formula, second)).loglik,
+        pp.fit(formula, rows()).loglik,
+    )
 
 
 def test_summaries_that_cannot_merge_or_be_made():
     with pytest.raises(pp.PartialPoolError, match=r"y ~ x \+ \(1 \| school\).*y ~ \(1 \| school\)"):
         pp.summarize("y ~ x + (1 | school)", rows()) + pp.summarize("y ~ (1 | school)", rows())
-    with pytest.raises(pp.PartialPoolError, match=r"scale\(\) in scale\(x\) depends on all the rows"):
+    with pytest.raises(
+        pp.PartialPoolError, match=r"scale\(\) in scale\(x\) depends on all the rows"
+    ):
         pp.summarize("y ~ scale(x) + (1 | school)", rows())
 
 

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -19,22 +19,33 @@ _status = {"text": ""}
 
 
 @cache
-def _blas() -> tuple[Any, int]:
+def _libraries() -> list[tuple[Any, int]]:
+    """Each BLAS that is loaded, and the threads that the user's settings give it."""
     from threadpoolctl import ThreadpoolController
 
-    controller = ThreadpoolController().select(user_api="blas")
-    return controller, max((pool["num_threads"] for pool in controller.info()), default=1)
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [(library, library.num_threads) for library in found]
 
 
 def thread_count() -> int:
-    """The threads that the user's settings allow."""
-    return _blas()[1]
+    return max((count for _, count in _libraries()), default=1)
 
 
-def all_threads() -> Any:
-    """Lifts the one-thread limit, for large dense factorisations."""
-    controller, count = _blas()
-    return controller.limit(limits=count)
+@contextmanager
+def blas_threads(most: float) -> Iterator[None]:
+    before = [library.num_threads for library, _ in _libraries()]
+    for library, count in _libraries():
+        library.set_num_threads(min(count, most))
+    try:
+        yield
+    finally:
+        for (library, _), count in zip(_libraries(), before, strict=True):
+            library.set_num_threads(count)
+
+
+def threads_for(multiplications: float) -> AbstractContextManager[None]:
+    """Lifts the one-thread limit, if a dense computation is large enough to gain."""
+    return blas_threads(np.inf) if multiplications > 2e7 else nullcontext()
 
 
 def report(text: str) -> None:
@@ -49,7 +60,7 @@ def working(label: str) -> Iterator[None]:
     with ExitStack() as stack, np.errstate(all="ignore"):
         if _outermost.acquire(blocking=False):
             stack.callback(_outermost.release)
-            stack.enter_context(_blas()[0].limit(limits=1))
+            stack.enter_context(blas_threads(1))
             if sys.stderr is not None and sys.stderr.isatty():
                 stack.enter_context(_progress_line(label))
         try:

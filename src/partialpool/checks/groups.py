@@ -46,7 +46,7 @@ class Deviations:
 
     @property
     def standardised(self) -> Array:
-        return np.asarray(self.values / np.sqrt(self.errors + self.spread))
+        return self.values / np.sqrt(self.errors + self.spread)
 
 
 def outlying_groups(fitted: Fitted, deviations: Deviations, tests: int) -> list[Finding]:
@@ -145,7 +145,7 @@ def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
     skew = cells.rowmap.factors[deviations.factor].sum(
         bend * cells.terms[deviations.factor][0, deviations.term] ** 3
     )
-    return np.asarray(modes - skew * variance**2 / 2)
+    return modes - skew * variance**2 / 2
 
 
 def boundary(fitted: Fitted) -> list[Finding]:

@@ -80,9 +80,7 @@ def leverage_table(fitted: Fitted, factor: int, term: int | None) -> Table:
     products = spread.weights * spread.x * left
 
     def slope(sums: Array, squares: Array) -> Array:
-        return np.asarray(
-            pooled + design.scale * spread.unit * sums / np.where(squares > 0, squares, np.nan)
-        )
+        return pooled + design.scale * spread.unit * sums / np.where(squares > 0, squares, np.nan)
 
     positions = sample.observations.positions
     columns = {

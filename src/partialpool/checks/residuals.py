@@ -41,7 +41,7 @@ class Residuals:
 
     @cached_property
     def studentised(self) -> Array:
-        return np.asarray(self.scaled / np.sqrt(1 - self.leverage))
+        return self.scaled / np.sqrt(1 - self.leverage)
 
     @property
     def factor(self) -> int:
@@ -51,7 +51,7 @@ class Residuals:
 def _intercept_shares(sample: Sample) -> Array:
     groups, weights = sample.innermost, sample.observations.weights
     weights = np.ones(len(groups.codes)) if weights is None else weights
-    return np.asarray(np.sqrt(weights / groups.spread(groups.sum(weights))))
+    return np.sqrt(weights / groups.spread(groups.sum(weights)))
 
 
 def outlying_rows(residuals: Residuals) -> list[Finding]:
@@ -73,7 +73,9 @@ def outlying_rows(residuals: Residuals) -> list[Finding]:
     shift = abs(t) * np.sqrt(
         leverage / (1 - leverage)
     )  # of its own fitted value, in standard errors
-    flagged = np.flatnonzero((2 * tail * design.n_obs < ALPHA) & (shift > np.where(abs(t) > 7, 0.2, 1)))
+    flagged = np.flatnonzero(
+        (2 * tail * design.n_obs < ALPHA) & (shift > np.where(abs(t) > 7, 0.2, 1))
+    )
     findings = []
     for i in flagged[np.argsort(-shift[flagged])][:MOST_LISTED]:
         row, group = suspects[i], residuals.sample.innermost.codes[suspects[i]]

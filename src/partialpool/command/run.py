@@ -71,7 +71,10 @@ def _data(arguments: Namespace) -> Any:
         )
     return read(
         names[0],
-        **{name: getattr(arguments, name) for name in ("sheet", "separator", "decimal", "dates", "labels")},
+        **{
+            name: getattr(arguments, name)
+            for name in ("sheet", "separator", "decimal", "dates", "labels")
+        },
     )
 
 

@@ -46,7 +46,9 @@ def header_score(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]
 def find_header(head: str, wanted: Sequence[str], separator: str | None) -> Header:
     candidates = []
     for mark in [separator] if separator else SEPARATORS:
-        rows = csv.reader(io.StringIO(head[:_HEAD_CHARACTERS]), delimiter=mark, skipinitialspace=mark != " ")
+        rows = csv.reader(
+            io.StringIO(head[:_HEAD_CHARACTERS]), delimiter=mark, skipinitialspace=mark != " "
+        )
         for position, cells in enumerate(islice(rows, HEAD_ROWS)):
             named, filled = header_score(cells, wanted)
             # A title has spaces too, so they separate only where they give every wanted name.
@@ -133,7 +135,9 @@ def without_empty_rows(table: Any) -> Any:
 
     is_filled = None
     for column in table.columns:
-        has_text = pc.invert(pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column)))
+        has_text = pc.invert(
+            pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column))
+        )
         is_filled = has_text if is_filled is None else pc.or_(is_filled, has_text)
         if pc.all(is_filled).as_py():
             return table

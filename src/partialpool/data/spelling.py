@@ -73,13 +73,17 @@ def _rows_where(condition: str) -> str:
 class Speller:
     """Types the text columns of one DuckDB relation."""
 
-    def __init__(self, connection: Any, relation: Any, given: Conventions, *, usually_point: bool) -> None:
+    def __init__(
+        self, connection: Any, relation: Any, given: Conventions, *, usually_point: bool
+    ) -> None:
         self._connection, self._relation, self._given = connection, relation, given
         self._usually_point = usually_point and given.decimal != ","
 
     def _tally(self, column: str) -> Any:
         """The column's distinct cells, each with its count n."""
-        return self._connection.from_arrow(self._relation.aggregate(f"{column}, count(*) as n", column).to_arrow_table())
+        return self._connection.from_arrow(
+            self._relation.aggregate(f"{column}, count(*) as n", column).to_arrow_table()
+        )
 
     def typed(self, column: str, name: str, role: Role) -> Typed:
         if role is Role.ID:
@@ -95,10 +99,21 @@ class Speller:
 
     def _labels(self, tally: Any, text: str, name: str) -> Typed:
         """Labels stay as written. Words that differ only as typing errors do are not guessed at."""
-        text, alike = f"nfc_normalize(replace({text}, chr(160), ' '))", r"regexp_replace(rtrim(lower(label), '. '), '\s+', ' ', 'g')"
+        text, alike = (
+            f"nfc_normalize(replace({text}, chr(160), ' '))",
+            r"regexp_replace(rtrim(lower(label), '. '), '\s+', ' ', 'g')",
+        )
         labels = tally.aggregate(f"{text} as label, sum(n) as n", text)
-        has_na, total = _ask(labels, "bool_or(label = 'NA')", f"min(label) filter (n = 1 and regexp_full_match(label, {literal(_TOTAL)}))")
-        note = f"'NA' in {name} is read as a group's name. Leave the cell empty if it is missing." if has_na else None
+        has_na, total = _ask(
+            labels,
+            "bool_or(label = 'NA')",
+            f"min(label) filter (n = 1 and regexp_full_match(label, {literal(_TOTAL)}))",
+        )
+        note = (
+            f"'NA' in {name} is read as a group's name. Leave the cell empty if it is missing."
+            if has_na
+            else None
+        )
         if self._given.labels == "exact":
             return Typed(text, note)
         option = "(in Python, pp.read(path, labels=...))"
@@ -108,15 +123,27 @@ class Speller:
                 f"others. Delete it, or keep it with --labels exact {option}."
             )
         words = labels.filter(f"regexp_matches(label, {literal(_WORD)})")
-        if not (twins := words.aggregate("list(label order by n desc, label) as same", alike).filter("len(same) > 1").order("same").fetchall()):
+        if not (
+            twins := words.aggregate("list(label order by n desc, label) as same", alike)
+            .filter("len(same) > 1")
+            .order("same")
+            .fetchall()
+        ):
             return Typed(text, note)
         if self._given.labels is None:
             raise PartialPoolError(
                 f"Column {name!r} has {listing(twins[0][0])}, which differ only in case, spaces or a "
                 f"full stop. Say whether they are one: --labels merge or --labels exact {option}."
             )
-        cases = " ".join(f"when {literal(rare)} then {literal(same[0])}" for (same,) in twins for rare in same[1:])
-        return Typed(f"(case {text} {cases} else {text} end)", f"Merged the spellings of {listing(same[0] for (same,) in twins)} in {name}.")
+        cases = " ".join(
+            f"when {literal(rare)} then {literal(same[0])}"
+            for (same,) in twins
+            for rare in same[1:]
+        )
+        return Typed(
+            f"(case {text} {cases} else {text} end)",
+            f"Merged the spellings of {listing(same[0] for (same,) in twins)} in {name}.",
+        )
 
     def _unusual(self, column: str, name: str, role: Role) -> Typed:
         text, bare, tally = _present(column), _bare(column), self._tally(column)
@@ -136,7 +163,10 @@ class Speller:
             if marked and not self._given.decimal and counts["."] == counts[","]:
                 mark = self._settle(name, marked)
             if percents:
-                return Typed(f"{_number(column, mark)} / 100", f"{name} holds percentages: 12% is read as 0.12.")
+                return Typed(
+                    f"{_number(column, mark)} / 100",
+                    f"{name} holds percentages: 12% is read as 0.12.",
+                )
             is_code = role is Role.CATEGORY and not marked
             return Typed(f"cast({_number(column, mark)} as {'bigint' if is_code else 'double'})")
         if role is not Role.CATEGORY and (date := self._date(tally, text, name, present)):
@@ -179,14 +209,18 @@ class Speller:
             spelled = ", ".join(literal(day + time) for time in _TIMES for day in formats)
             return f"try_strptime({text}, [{spelled}])"
 
-        iso = rf"case when regexp_matches({text}, '^\d{{4}}') then try_cast({text} as timestamp) end"
+        iso = (
+            rf"case when regexp_matches({text}, '^\d{{4}}') then try_cast({text} as timestamp) end"
+        )
         orders = [self._given.dates] if self._given.dates else list(_DATE_ORDERS)
         ways = [f"coalesce({iso}, {read(_DATE_ORDERS[order] + _WORDED)})" for order in orders]
         head = tally.filter(rf"regexp_matches({text}, '\d\d')").limit(20)
         if not any(_ask(head, *(f"count({way})" for way in ways))):
             return None
         differing = f"min({text}) filter ({ways[0]} != {ways[-1]})"
-        *counts, example = _ask(tally, *(_rows_where(f"{way} is not null") for way in ways), differing)
+        *counts, example = _ask(
+            tally, *(_rows_where(f"{way} is not null") for way in ways), differing
+        )
         if min(counts) == present and example:
             raise PartialPoolError(
                 f"Column {name!r} has {example!r}, which could be day/month or month/day. "

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.engine import stacks
 
 _ALIASED = 1e-7  # of a centred column's length, as in lme4
 _ROUNDING = 1e-14  # of its length before centring
@@ -27,7 +28,7 @@ class Basis:
     anchor: int = 0
 
     def apply(self, raw: Array) -> Array:
-        return np.asarray(self.matrix.T @ (raw - self.centre[:, None] * raw[self.anchor]))
+        return self.matrix.T @ (raw - self.centre[:, None] * raw[self.anchor])
 
     @cached_property
     def full(self) -> Array:
@@ -41,7 +42,7 @@ def triangular_factor(
     centred: Array, centre: Array, weights: Array | None, count: float
 ) -> tuple[Array, Array]:
     """R with RᵀR the mean cross-products of the columns kept, and which those are."""
-    gram = (centred if weights is None else centred * weights) @ centred.T / count
+    gram = stacks.gram(centred if weights is None else centred * weights, centred) / count
     lengths = np.sqrt(np.diag(gram))
     mean_weight = (centred.shape[1] if weights is None else weights.sum()) / count
     noise = _ROUNDING * np.abs(centre) * np.sqrt(mean_weight)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from partialpool.base import memory
+from partialpool.base import memory, work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted, listing
 from partialpool.data.labels import Labels
@@ -15,6 +15,7 @@ from partialpool.design.observations import Observations
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import arrange, nesting
+from partialpool.engine.newton import chunks
 from partialpool.engine.parameters import Shape
 from partialpool.engine.products import Rows
 from partialpool.formula.coding import Column, code_terms, column_values, count_columns
@@ -68,7 +69,9 @@ def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design,
         random, blocks = _random_columns(name, same, seen)
         values = design_matrix(random, seen)
         values = _within(absorbed, values, seen)[0] if absorbed else values
-        term_basis, shape = _standardise_terms(name, random, blocks, values, weights, _scale_count(spec, seen))
+        term_basis, shape = _standardise_terms(
+            name, random, blocks, values, weights, _scale_count(spec, seen)
+        )
         if tau is not None:
             shape = replace(shape, known_sd=float(tau / scale / term_basis.matrix[0, 0]))
         by_group = {key: seen.keys[key][grouping.member] for key in names}
@@ -93,7 +96,9 @@ def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design,
     )  # fmt: skip
     rowmap = arrange(groupings, [len(factor.columns) for factor in factors], nested)
     rows = Rows(
-        (basis.matrix.T @ raw)[None], tuple(terms), None if weights is None else weights[None]
+        _transformed(raw, basis.matrix)[None],
+        tuple(terms),
+        None if weights is None else weights[None],
     )
     return design, Sample(seen, rowmap, rows)
 
@@ -103,6 +108,15 @@ def design_matrix(columns: Sequence[Column], seen: Observations, spare: int = 0)
     for line, column in zip(matrix, columns, strict=False):
         line[:] = column_values(column, seen.parts, seen.products)
     return matrix
+
+
+def _transformed(raw: Array, matrix: Array) -> Array:
+    """matrixᵀ · raw, written over `raw`: fresh memory costs more than the product does."""
+    width = matrix.shape[1]
+    with work.threads_for(raw.size * width * (width > 30)):
+        for part in chunks(raw.shape[1], min(len(raw), 20)):
+            raw[:width, part] = matrix.T @ raw[:, part]
+    return raw[:width]
 
 
 def _scale_count(spec: Spec, seen: Observations) -> int:
@@ -183,8 +197,8 @@ def _log_size(spec: Spec, seen: Observations, grouping: Grouping, sizes: Array) 
 
 def _mean(values: Array, weights: Array | None) -> Array:
     if weights is None:
-        return np.asarray(values.sum(axis=-1, dtype=float) / values.shape[-1])
-    return np.asarray(values @ weights / weights.sum())
+        return values.sum(axis=-1, dtype=float) / values.shape[-1]
+    return values @ weights / weights.sum()
 
 
 def _fingerprint(seen: Observations) -> Array:
@@ -195,7 +209,7 @@ def _fingerprint(seen: Observations) -> Array:
 def _part_mean(values: Values, weights: Array | None) -> Array:
     if isinstance(values, Labels):
         counts = np.bincount(values.codes, weights)
-        return np.asarray(counts / counts.sum())
+        return counts / counts.sum()
     return _mean(values, weights)
 
 

@@ -122,16 +122,16 @@ class Design:
     def coefficients(self, beta: Array) -> Array:
         """Standard `[..., p]` fixed effects to the user's, for the columns kept."""
         full = self.basis.full[self.kept]
-        return np.asarray(self.scale * (beta @ full[:, :-1].T - full[:, -1]))
+        return self.scale * (beta @ full[:, :-1].T - full[:, -1])
 
     @property
     def coefficient_map(self) -> Array:
         """The linear part of `coefficients`."""
-        return np.asarray(self.scale * self.basis.full[self.kept, :-1])
+        return self.scale * self.basis.full[self.kept, :-1]
 
     def effect_map(self, factor: int) -> Array:
         """Carries a factor's standard effects to the user's."""
-        return np.asarray(self.scale * self.factors[factor].basis.full)
+        return self.scale * self.factors[factor].basis.full
 
     def require_scalar(self, what: str) -> None:
         if not self.is_scalar:

@@ -34,7 +34,7 @@ class Quantity:
     @property
     def direction(self) -> Array:
         """How the group's own standard effects enter it."""
-        return np.asarray(self.query.loadings[0].terms[0])
+        return self.query.loadings[0].terms[0]
 
 
 def make_query(

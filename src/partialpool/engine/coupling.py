@@ -65,7 +65,7 @@ class Coupling:
     def _apply(self, vectors: Array, transpose: bool) -> Array:
         matrices = self._pull_matrices
         if self.is_dense:
-            return np.asarray(vectors @ (matrices if transpose else matrices.mT))
+            return vectors @ (matrices if transpose else matrices.mT)
         batch = range(max(len(matrices), len(vectors)))
         pairs = ((matrices[k % len(matrices)], vectors[k % len(vectors)]) for k in batch)
         return np.array([((m.T if transpose else m) @ v.T).T for m, v in pairs])

@@ -104,6 +104,15 @@ class Covariance:
                 total = total + 2 * self._ancestral(depth, seen)
         return total
 
+    def joint(self, loadings: list[Loading], count: int) -> Array:
+        """The `[K, n, n]` covariance of a few combinations of groups in the data, by one solve."""
+        shapes = zip(self._layout.widths, self._layout.sizes, strict=True)
+        sums = [np.zeros((1, terms, count, groups)) for terms, groups in shapes]
+        for loading in loadings:
+            sums[loading.factor][:, :, np.arange(count), loading.groups] = loading.terms
+        targets = self._elimination.spherical(sums)
+        return np.sum(list(map(stacks.inner, targets, self._elimination.solve(targets))), axis=0)
+
     def _ancestral(self, depth: int, seen: dict[int, tuple[Array, Array]]) -> Array:
         """The covariance of one level's part of each combination with its ancestors' parts."""
         layout = self._layout

@@ -29,7 +29,7 @@ class DenseBlock:
         else:
             from scipy.linalg import lapack
 
-            with work.all_threads():
+            with work.threads_for(size**3):
                 # LAPACK reads by columns: our lower triangle is its upper one.
                 failures = [lapack.dpotrf(m.T, overwrite_a=True, clean=False)[1] for m in schur]
             if any(failures):
@@ -50,7 +50,7 @@ class DenseBlock:
         from partialpool.engine import kernels
 
         inverse = self._lower.copy()
-        with work.all_threads():
+        with work.threads_for(inverse.shape[1] ** 3):
             for matrix in inverse:
                 lapack.dpotri(matrix.T, overwrite_c=True)
                 kernels.mirror(matrix)

@@ -36,6 +36,12 @@ class Level:
     pull: Array  # [K, q, ancestors' terms, G]
     coupling: Coupling | None  # C and M⁻¹C for the crossed effects
 
+    @cached_property
+    def root(self) -> Array:
+        """The Cholesky factors of `inverse`."""
+        lower = np.linalg.cholesky(np.moveaxis(self.inverse, 3, 1))
+        return np.ascontiguousarray(np.moveaxis(lower, 1, 3))
+
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
@@ -189,7 +195,7 @@ class Elimination:
         for level in self.levels:
             batch, q, _, groups = level.inverse.shape
             normal = rng.standard_normal((batch, q, count, groups))
-            noise.append(stacks.root_times(level.inverse, normal))
+            noise.append(stacks.times(level.root, normal))
         if self.layout.crossed:
             noise.append(self.crossed.draw(count, rng)[:, None])
         return self.downward(noise)

@@ -95,22 +95,20 @@ class _System:
     @cached_property
     def diagonal_terms(self) -> Array:
         """Each probe's estimate of diag A⁻¹."""
-        return np.asarray(1 + self.probed[0] * (self.probes - self.times(self.probes)))
+        return 1 + self.probed[0] * (self.probes - self.times(self.probes))
 
     def entries(self, rows: Array, columns: Array) -> Array:
         found = self.diagonal_terms.mean(axis=1)[rows]
         apart = np.flatnonzero(rows != columns)
         found[apart] = _paired(self.probed[0], rows[apart], self.probes, columns[apart])
-        return np.asarray(found * self.scale[rows] * self.scale[columns])
+        return found * self.scale[rows] * self.scale[columns]
 
     def pulled(self, coupling: Coupling, pull: Array, groups: Array, effects: Array) -> Array:
         noisy = kernels.sparse_times(coupling.sparse(pull), self.probed[0] * self.scale[:, None])
         parts = noisy.reshape(len(pull), -1, PROBES)
         found = np.array([_paired(part, groups, self.probes, effects) for part in parts])
         link, is_link = coupling.find(groups, effects)
-        return np.asarray(
-            (found + pull[:, link] * is_link * self.scale[effects]) * self.scale[effects]
-        )
+        return (found + pull[:, link] * is_link * self.scale[effects]) * self.scale[effects]
 
     def draw(self, normal: Array) -> Array:
         low, high = self.probed[2] * [0.5, 1.1]
@@ -122,7 +120,7 @@ class _System:
             mapped = (2 * self.times(now) - (high + low) * now) / (high - low)
             before, now = now, (2 * mapped - before if order else mapped)
             total += coefficient * now
-        return np.asarray(total * self.scale[:, None])
+        return total * self.scale[:, None]
 
 
 def _paired(left: Array, rows: Array, right: Array, columns: Array) -> Array:

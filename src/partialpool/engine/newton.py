@@ -34,11 +34,13 @@ class Minimum:
         return self.gap < _ACCEPTABLE_GAP
 
     def joined(self, other: "Minimum") -> "Minimum":
-        return Minimum(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Minimum(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     def best(self) -> "Minimum":
         """The lowest of several starts on one problem. It must have converged."""
-        values = np.nan_to_num(self.value, nan=np.inf)
+        values = np.fmin(self.value, np.inf)
         # A search that stalled in rounding error may end a hair below one that converged.
         lowest = np.where(self.converged & (values < values.min() + 1e-3), values, np.inf)
         tied = np.flatnonzero(lowest < lowest.min() + 1e-7)[:1]
@@ -84,6 +86,13 @@ def minimise(
     for iteration in range(limit + 1):
         step, gain, gap = _step(gradient, guide + correction if secant else guide, radii)
         dawdled += gain < 1e-6  # rounding error can keep the last digits from settling
+        # With a true Hessian so small a step needs no check, and leaves about its square.
+        is_last = (gain < 1e3 * tolerance) & (gain > tolerance) & (gain < 1e-6) & (not secant)
+        if is_last.any():
+            is_last &= abs(step).max(axis=1) < 1e-3
+            x[is_last] += step[is_last]
+            value[is_last] -= gain[is_last]
+            gradient[is_last] = gain[is_last] = gap[is_last] = 0
         active = np.flatnonzero((gain > tolerance) & (dawdled < 8))
         if not len(active) or iteration == limit:
             break
@@ -133,14 +142,14 @@ def _secant_update(hessian: Array, step: Array, change: Array) -> Array:
     usable = (seen > 0) & (assumed > 0)
     gained = change / np.sqrt(np.where(usable, seen, np.inf))[:, None]
     lost = expected / np.sqrt(np.where(usable, assumed, np.inf))[:, None]
-    return np.asarray(gained[:, :, None] * gained[:, None] - lost[:, :, None] * lost[:, None])
+    return gained[:, :, None] * gained[:, None] - lost[:, :, None] * lost[:, None]
 
 
 def covariance_of(hessian: Array, flattest: float = 1e-6) -> Array:
     """Twice the inverse of a deviance's Hessian, leaving out directions in which it is flat."""
     curvature, axes = np.linalg.eigh(hessian)
     variances = 2 / np.where(curvature > flattest, curvature, np.inf)
-    return np.asarray((axes * variances) @ axes.T)
+    return (axes * variances) @ axes.T
 
 
 def in_chunks(

@@ -122,7 +122,7 @@ def cross_products(rowmap: RowMap, rows: Rows) -> Products:
     data = tuple(g.cross(z, rows.columns) for g, z in zip(rowmap.factors, weighted, strict=True))
 
     own = stacks.times(stacks.invert(base.chain[:, :width, :width], NO_SPREAD)[0], data[first])
-    total = rows.weighted(rows.columns) @ rows.columns.mT
+    total = stacks.gram(rows.weighted(rows.columns), rows.columns)
     within = total - stacks.inner(own, data[first])
     share = np.diagonal(within, axis1=1, axis2=2) / (np.diagonal(total, axis1=1, axis2=2) + 1e-300)
     if (share[:, -1] < _CANCELLED).any() and innermost.size < len(innermost.codes):

@@ -5,6 +5,7 @@ Loops run over the few rows; NumPy runs over the many groups.
 
 import numpy as np
 
+from partialpool.base import work
 from partialpool.base.arrays import Array
 
 
@@ -34,9 +35,17 @@ def sandwiched(left: Array, stack: Array, right: Array) -> Array:
     return right.mT[:, None] @ premultiplied(left.mT, stack)
 
 
+def gram(left: Array, right: Array) -> Array:
+    """left · rightᵀ for `[..., columns, rows]`, on all threads if there are many columns."""
+    if left.shape[-2] < 30:
+        return left @ right.mT
+    with work.threads_for(left.size * right.shape[-2]):
+        return left @ right.mT
+
+
 def inner(left: Array, right: Array) -> Array:
     """Σ over groups of leftᵀ · right, as `[K, columns, columns]`."""
-    return (left @ right.mT).sum(axis=1)
+    return gram(left, right).sum(axis=1)
 
 
 def outer(left: Array, right: Array) -> Array:
@@ -77,14 +86,6 @@ def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
         swept[:, j] = swept[:, :, j] = scaled
         swept[:, j, j] = -reciprocal
     return np.negative(swept, out=swept), pivots
-
-
-def root_times(stack: Array, vectors: Array) -> Array:
-    """Each group's Cholesky factor times its vectors."""
-    if stack.shape[1] == 1:
-        return np.sqrt(stack) * vectors
-    lower = np.linalg.cholesky(np.moveaxis(stack, 3, 1))
-    return times(np.moveaxis(lower, 1, 3), vectors)
 
 
 def joined(stacks: list[Array], axis: int = 1) -> Array:

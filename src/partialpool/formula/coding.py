@@ -4,6 +4,7 @@ Each column is a product of pieces: a numeric part, one column of a basis, or on
 Keeping that structure lets one design serve rows, sums and questions about groups.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -30,7 +31,7 @@ class Column:
 
 def piece_values(values: Values, index: int | None) -> Array:
     if isinstance(values, Labels):
-        return np.asarray(values.codes == index)
+        return values.codes == index
     return values if index is None else values[index]
 
 
@@ -74,7 +75,7 @@ def code_terms(terms: Sequence[Term], parts: Mapping[str, Values]) -> list[Colum
 def count_columns(terms: Sequence[Term], parts: Mapping[str, Values]) -> float:
     """An upper bound, found without making them."""
     widths = {name: len(_indices(values)) for name, values in parts.items()}
-    return sum(np.prod([float(widths[part.name]) for part in term]) for term in terms)
+    return sum(math.prod(float(widths[part.name]) for part in term) for term in terms)
 
 
 def _merged(codings: list[dict[str, bool]]) -> list[dict[str, bool]]:

@@ -44,7 +44,9 @@ def gaussian_likelihood(fitted: Fitted, what: str) -> Likelihood:
 
 def joint_of(fitted: Fitted, what: str) -> Joint:
     estimates = fitted.estimates
-    if not estimates.parameter_count - (fitted.design.spec.absorbs and len(fitted.design.factors[fitted.design.finest].n)):
+    if not estimates.parameter_count - (
+        fitted.design.spec.absorbs and len(fitted.design.factors[fitted.design.finest].n)
+    ):
         raise PartialPoolError(f"{what} has nothing to work on: every parameter is known.")
     if isinstance(fitted, CountFit):
         counts = fitted.likelihood(what)

@@ -56,7 +56,9 @@ class _Followed:
         here, up, down = np.split(values[np.arange(count), :, which], [1, 1 + size], axis=1)
         return here[:, 0], (up - down) / (2 * _NUDGE)
 
-    def held_near(self, x: Array, which: Array, target: Array, weight: Array) -> tuple[Array, Array, Array]:
+    def held_near(
+        self, x: Array, which: Array, target: Array, weight: Array
+    ) -> tuple[Array, Array, Array]:
         """Points on the profiles, the values followed there, and the signed roots of the deviance."""
         joint = self.joint
 
@@ -78,7 +80,9 @@ class _Followed:
 
 
 def _power(parameter: Parameter) -> float:
-    return 2.0 if parameter.name.startswith("sd:") else -1.0 if parameter.name == "dispersion" else 1.0
+    return (
+        2.0 if parameter.name.startswith("sd:") else -1.0 if parameter.name == "dispersion" else 1.0
+    )
 
 
 def profile(fitted: Fitted, level: float) -> Table:
@@ -86,12 +90,19 @@ def profile(fitted: Fitted, level: float) -> Table:
     parameters = followed.parameters(followed.joint.minimum.x)
     bounds = np.array([(p.lowest, p.highest) for p in parameters])
     limits = _limits(followed, bounds, NormalDist().inv_cdf((1 + level) / 2))
-    found = {p.name: np.sort(pair ** (1 / _power(p))) for p, pair in zip(parameters, limits, strict=True)}
-    rows = [(p.name, *(found[p.name] if all(found[sd][0] for sd in p.needs) else (-1, 1))) for p in parameters]
+    found = {
+        p.name: np.sort(pair ** (1 / _power(p))) for p, pair in zip(parameters, limits, strict=True)
+    }
+    rows = [
+        (p.name, *(found[p.name] if all(found[sd][0] for sd in p.needs) else (-1, 1)))
+        for p in parameters
+    ]
     return Table.of_rows({"parameter": str, "lower": float, "upper": float}, rows)
 
 
-def _first_guesses(followed: _Followed, which: Array, side: Array, wanted: float) -> tuple[Array, Array]:
+def _first_guesses(
+    followed: _Followed, which: Array, side: Array, wanted: float
+) -> tuple[Array, Array]:
     """Where the quadratic approximation puts each limit, and its distance from the estimate."""
     centre, hessian = followed.joint.minimum.x, followed.joint.minimum.hessian[0]
     curvature, axes = np.linalg.eigh(hessian)
@@ -115,7 +126,9 @@ def _limits(followed: _Followed, bounds: Array, wanted: float) -> Array:
     active = np.flatnonzero(room > 1e-5 * guess)
     for _ in range(60):
         if not len(active):
-            return np.where(distances == room, bounds.ravel(), best + side * distances).reshape(-1, 2)
+            return np.where(distances == room, bounds.ravel(), best + side * distances).reshape(
+                -1, 2
+            )
         work.report(f"{len(which) - len(active)} of {len(which)} limits")
         a = active
         weight = _STIFFNESS / np.minimum(aim, np.maximum(room - aim, 0.03 * room))[a] ** 2
@@ -125,12 +138,18 @@ def _limits(followed: _Followed, bounds: Array, wanted: float) -> Array:
         inside[a] = np.where(is_inside, np.maximum(inside[a], here), inside[a])
         outside[a] = np.where(is_inside, outside[a], np.minimum(outside[a], here))
         slope = np.maximum(2 * weight * (target - here), 1e-300)
-        step = (here + 2 * reached * (wanted - reached) / slope).clip(max=5 * np.maximum(here, aim[a]))
+        step = (here + 2 * reached * (wanted - reached) / slope).clip(
+            max=5 * np.maximum(here, aim[a])
+        )
         is_met = (abs(reached - wanted) < 5e-3) | (outside[a] - inside[a] < 1e-4 * here)
         is_open = is_inside & ((here > (1 - 1e-4) * room[a]) | (here > _ENDLESS * guess[a]))
-        distances[a] = np.where(is_open, room[a], step.clip(inside[a], np.minimum(outside, room)[a]))
+        distances[a] = np.where(
+            is_open, room[a], step.clip(inside[a], np.minimum(outside, room)[a])
+        )
         is_usable = (step > inside[a]) & (step < outside[a])
-        aim[a] = np.minimum(np.where(is_usable, step, np.minimum((inside + outside)[a] / 2, 2 * aim[a])), room[a])
+        aim[a] = np.minimum(
+            np.where(is_usable, step, np.minimum((inside + outside)[a] / 2, 2 * aim[a])), room[a]
+        )
         pull[a] = slope * np.minimum(wanted / reached, 2)
         active = a[~(is_met | is_open)]
     raise PartialPoolError('The profile did not settle. Use confint(method="bootstrap").')

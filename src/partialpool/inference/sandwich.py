@@ -80,4 +80,4 @@ def sandwich(fitted: Fitted) -> Sandwich:
 def _power(matrix: Array, exponent: float) -> Array:
     values, axes = np.linalg.eigh(matrix)
     kept = values > 1e-9
-    return np.asarray((axes[:, kept] * values[kept] ** exponent) @ axes[:, kept].T)
+    return (axes[:, kept] * values[kept] ** exponent) @ axes[:, kept].T

@@ -101,9 +101,7 @@ def simulate(fitted: Fitted, count: int, seed: int) -> Array:
     )[0]
     if not design.spec.is_gaussian:
         return responses.astype(np.int64)
-    return np.asarray(
-        sample.observations.response + design.scale * (responses - sample.rows.columns[0, -1])
-    )
+    return sample.observations.response + design.scale * (responses - sample.rows.columns[0, -1])
 
 
 def bootstrap(fitted: Fitted, level: float, runs: int, seed: int) -> Table:

@@ -40,19 +40,21 @@ class Cells:
         return 1 / (np.sinh(x[:, -len(self.fixed) - 1, None]) ** 2 + 1 / _STIFFEST)
 
     def family(self, x: Array) -> Family:
-        return family_for(self.family_name, self.link, self.dispersion(x) if self.has_dispersion else None)
+        return family_for(
+            self.family_name, self.link, self.dispersion(x) if self.has_dispersion else None
+        )
 
     def beta(self, x: Array) -> Array:
         return x[:, x.shape[1] - len(self.fixed) :]
 
     def base(self, x: Array) -> Array:
         """Xβ plus the offset."""
-        return np.asarray(self.beta(x) @ self.fixed + self.offset)
+        return self.beta(x) @ self.fixed + self.offset
 
     def constants(self, family: Family) -> Array | float:
         if not self.has_dispersion:
             return self.constant
-        return np.asarray(family.constant(self.tally[0], self.tally[0]) @ self.tally[1])
+        return family.constant(self.tally[0], self.tally[0]) @ self.tally[1]
 
     def working(self, family: Family, eta: Array) -> Products:
         """The Gaussian model that has the same score and curvature at `eta`."""
@@ -163,7 +165,7 @@ def plain_regression(design: Design, cells: Cells) -> Array:
         change = step @ fixed
         largest = abs(change[size > 0]).max()
         if largest < 0.02:
-            return np.asarray(beta + step)
+            return beta + step
         if gradient @ step < 1e-7:  # the predictor keeps moving, and the likelihood has stopped
             break
         length = min(1.0, 10 / largest)

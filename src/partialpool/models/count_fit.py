@@ -76,7 +76,7 @@ class CountFit(Fitted):
         assert self._exact
         groups = np.arange(self.design.factors[0].size)
         evidence = self._exact.conditionals(x, groups).log_evidence.sum(axis=1)
-        return np.asarray(evidence + self._exact.cells.constants(self._exact.cells.family(x)))
+        return evidence + self._exact.cells.constants(self._exact.cells.family(x))
 
     def conditional(self, beta_covariance: Array) -> Posterior:
         if not self._exact:
@@ -135,7 +135,13 @@ class CountFit(Fitted):
             else estimates.hessian
         )
         x, weights = variance_nodes(
-            self._prior, log_likelihood, estimates.x[:size], hessian, 4 * method.cost, self._finest, _REACH - 1
+            self._prior,
+            log_likelihood,
+            estimates.x[:size],
+            hessian,
+            4 * method.cost,
+            self._finest,
+            _REACH - 1,
         )
         products = Products.joined([found.get(bytes(node), self.point.products) for node in x])
         return JointPosterior(

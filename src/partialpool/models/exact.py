@@ -20,6 +20,12 @@ class ExactGroups:
     parameters: Parameters
     modes: Array  # at the optimum: where each search starts
 
+    def tabulated(self, x: Array) -> "TabulatedGroups":
+        return TabulatedGroups(self.conditionals(x, np.append(np.arange(len(self.modes)), -1)))
+
+    def at_nodes(self, x: Array, nodes: Array) -> "TabulatedGroups":
+        return self.tabulated(x[nodes])
+
     def conditionals(self, x: Array, groups: Array) -> Curves:
         distinct, which = np.unique(groups, return_inverse=True)
         family, sd = self.cells.family(x), np.maximum(abs(self.parameters.roots(x)[0][:, 0]), 1e-9)
@@ -45,6 +51,9 @@ class TabulatedGroups:
 
     curves: Curves
 
+    def at_nodes(self, x: Array, nodes: Array) -> "TabulatedGroups":
+        return TabulatedGroups(self.curves.take(nodes, axis=-2))
+
     def conditionals(self, x: Array, groups: Array) -> Curves:
         return self.curves.take(groups)
 
@@ -58,9 +67,7 @@ def _curves(
 
     def log_density(effects: Array, eta: Array | None = None) -> Array:
         eta = block.eta(base, effects) if eta is None else eta
-        return np.asarray(
-            block.sum(family.loglik(eta, block.y, block.size)) - (effects / sd) ** 2 / 2
-        )
+        return block.sum(family.loglik(eta, block.y, block.size)) - (effects / sd) ** 2 / 2
 
     peak, scale = log_density(mode, eta), (block.sum(weight, 2) + sd**-2) ** -0.5
     is_wide = scale * block.reach > 1

@@ -17,22 +17,20 @@ _LARGEST = 600.0  # exp of this does not overflow when it is multiplied by a siz
 
 
 def _exp(eta: Array) -> Array:
-    return np.asarray(np.exp(np.minimum(eta, _LARGEST)))
+    return np.exp(np.minimum(eta, _LARGEST))
 
 
 def _log_gamma(values: Array) -> Array:
     from scipy.special import gammaln
 
-    return np.asarray(gammaln(values))
+    return gammaln(values)
 
 
 def _log_factorial(values: Array) -> Array:
     top = int(values.max(initial=0))
     if top > len(values):
         return _log_gamma(values + 1)
-    return np.asarray(
-        np.append(0.0, np.cumsum(np.log(np.arange(1, top + 1))))[values.astype(np.intp)]
-    )
+    return np.append(0.0, np.cumsum(np.log(np.arange(1, top + 1))))[values.astype(np.intp)]
 
 
 class Family(ABC):
@@ -81,7 +79,7 @@ class Binomial(Family):
         return _log_factorial(n) - _log_factorial(y) - _log_factorial(n - y)
 
     def variance(self, mean: Array, n: Array) -> Array:
-        return np.asarray(n * mean * (1 - mean))
+        return n * mean * (1 - mean)
 
     def cdf(self, count: Array, mean: Array, n: Array) -> Array:
         from scipy.special import betainc
@@ -89,21 +87,21 @@ class Binomial(Family):
         return np.where(count >= n, 1.0, betainc(np.maximum(n - count, 1), count + 1, 1 - mean))
 
     def sample(self, mean: Array, n: Array, rng: np.random.Generator) -> Array:
-        return np.asarray(rng.binomial(n.astype(np.int64), mean))
+        return rng.binomial(n.astype(np.int64), mean)
 
 
 @dataclass(frozen=True)
 class Logit(Binomial):
     def link(self, mean: Array) -> Array:
-        return np.asarray(np.log(mean) - np.log1p(-mean))
+        return np.log(mean) - np.log1p(-mean)
 
     def mean(self, eta: Array) -> Array:
         odds = _exp(eta)
-        return np.asarray(odds / (1 + odds))
+        return odds / (1 + odds)
 
     def loglik(self, eta: Array, y: Array, n: Array) -> Array:
         eta = np.minimum(eta, _LARGEST)
-        return np.asarray(y * eta - n * np.log(1 + np.exp(eta)))
+        return y * eta - n * np.log(1 + np.exp(eta))
 
     def loglik_and_score(self, eta: Array, y: Array, n: Array) -> tuple[Array, Array]:
         eta = np.minimum(eta, _LARGEST)
@@ -117,7 +115,7 @@ class Logit(Binomial):
         return y - expected, expected * miss
 
     def weight_slope(self, eta: Array, y: Array, n: Array, weight: Array) -> Array:
-        return np.asarray(-weight * np.tanh(eta / 2))
+        return -weight * np.tanh(eta / 2)
 
 
 class _TwoSided(Binomial):
@@ -150,12 +148,12 @@ class Probit(_TwoSided):
     def link(self, mean: Array) -> Array:
         from scipy.special import ndtri
 
-        return np.asarray(ndtri(mean))
+        return ndtri(mean)
 
     def mean(self, eta: Array) -> Array:
         from scipy.special import ndtr
 
-        return np.asarray(ndtr(eta))
+        return ndtr(eta)
 
     def _sides(self, eta: Array) -> tuple[list[Array], list[Array]]:
         from scipy.special import log_ndtr
@@ -173,7 +171,7 @@ class Probit(_TwoSided):
 @dataclass(frozen=True)
 class Cloglog(_TwoSided):
     def link(self, mean: Array) -> Array:
-        return np.asarray(np.log(-np.log1p(-mean)))
+        return np.log(-np.log1p(-mean))
 
     def mean(self, eta: Array) -> Array:
         return np.asarray(-np.expm1(-_exp(eta)))
@@ -189,16 +187,16 @@ class Cloglog(_TwoSided):
 
 class _LogLink(Family):
     def link(self, mean: Array) -> Array:
-        return np.asarray(np.log(mean))
+        return np.log(mean)
 
     def mean(self, eta: Array) -> Array:
-        return np.asarray(np.exp(np.minimum(eta, 300)))  # so that its square is finite too
+        return np.exp(np.minimum(eta, 300))  # so that its square is finite too
 
 
 @dataclass(frozen=True)
 class Poisson(_LogLink):
     def loglik(self, eta: Array, y: Array, n: Array) -> Array:
-        return np.asarray(y * eta - n * _exp(eta))
+        return y * eta - n * _exp(eta)
 
     def loglik_and_score(self, eta: Array, y: Array, n: Array) -> tuple[Array, Array]:
         expected = n * _exp(eta)
@@ -212,18 +210,18 @@ class Poisson(_LogLink):
         return weight
 
     def constant(self, y: Array, n: Array) -> Array:
-        return np.asarray(y * np.log(np.maximum(n, 1e-300)) - _log_factorial(y))
+        return y * np.log(np.maximum(n, 1e-300)) - _log_factorial(y)
 
     def variance(self, mean: Array, n: Array) -> Array:
-        return np.asarray(n * mean)
+        return n * mean
 
     def cdf(self, count: Array, mean: Array, n: Array) -> Array:
         from scipy.special import gammaincc
 
-        return np.asarray(gammaincc(count + 1, n * mean))
+        return gammaincc(count + 1, n * mean)
 
     def sample(self, mean: Array, n: Array, rng: np.random.Generator) -> Array:
-        return np.asarray(rng.poisson(np.minimum(n * mean, 1e15)))
+        return rng.poisson(np.minimum(n * mean, 1e15))
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,7 +232,7 @@ class NegativeBinomial(_LogLink):
 
     def loglik(self, eta: Array, y: Array, n: Array) -> Array:
         eta = np.minimum(eta, _LARGEST)
-        return np.asarray(y * eta - (y + n * self.theta) * np.log1p(np.exp(eta) / self.theta))
+        return y * eta - (y + n * self.theta) * np.log1p(np.exp(eta) / self.theta)
 
     def slopes(self, eta: Array, y: Array, n: Array) -> tuple[Array, Array]:
         ratio = _exp(eta) / self.theta
@@ -242,24 +240,22 @@ class NegativeBinomial(_LogLink):
         return y - expected, expected / (1 + ratio)
 
     def weight_slope(self, eta: Array, y: Array, n: Array, weight: Array) -> Array:
-        return np.asarray(-weight * np.tanh((eta - np.log(self.theta)) / 2))
+        return -weight * np.tanh((eta - np.log(self.theta)) / 2)
 
     def constant(self, y: Array, n: Array) -> Array:
         from scipy.special import betaln
 
         # log Γ(y + θ) − log Γ(θ) − log y!, in a form that keeps its digits when θ is large.
         some = np.maximum(y, 1)
-        return np.asarray(
-            (y > 0) * -(betaln(some, self.theta) + np.log(some)) - y * np.log(self.theta)
-        )
+        return (y > 0) * -(betaln(some, self.theta) + np.log(some)) - y * np.log(self.theta)
 
     def variance(self, mean: Array, n: Array) -> Array:
-        return np.asarray(n * mean * (1 + n * mean / self.theta))
+        return n * mean * (1 + n * mean / self.theta)
 
     def cdf(self, count: Array, mean: Array, n: Array) -> Array:
         from scipy.special import betainc
 
-        return np.asarray(betainc(self.theta, count + 1, self.theta / (self.theta + n * mean)))
+        return betainc(self.theta, count + 1, self.theta / (self.theta + n * mean))
 
     def sample(self, mean: Array, n: Array, rng: np.random.Generator) -> Array:
         return Poisson().sample(rng.gamma(self.theta, mean / self.theta), n, rng)

@@ -67,7 +67,7 @@ def log_marginal(model: Likelihood, prior: Prior, at: Evaluation) -> Array:
         spread = df * np.log(solution.rss)
     else:
         spread = df * np.log(at.variance) + solution.rss / at.variance
-    return np.asarray(-0.5 * (solution.logdet(restricted=True) - at.log_weight + spread))
+    return -0.5 * (solution.logdet(restricted=True) - at.log_weight + spread)
 
 
 def posterior_df(model: Likelihood, prior: Prior) -> float:

@@ -45,7 +45,7 @@ class _Components:
 
     @property
     def borrowed(self) -> Array:
-        return np.asarray(1 - (self.shares * self.kept).sum(axis=0))
+        return 1 - (self.shares * self.kept).sum(axis=0)
 
     def mixture(self, weights: Array, shift: Array, stretch: Array) -> Mixture:
         means = shift + stretch * self.kept * self.deviation
@@ -58,7 +58,7 @@ class _Components:
         component = sum(below[nodes] < uniform for below in np.cumsum(self.shares, axis=0)[:-1])
         kept = self.kept[component, nodes[:, None], np.arange(uniform.shape[1])]
         variance = self.prior_variance[component, nodes[:, None], 0] * (1 - kept)
-        return np.asarray(rng.normal(kept * self.deviation[nodes], np.sqrt(variance)))
+        return rng.normal(kept * self.deviation[nodes], np.sqrt(variance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +68,11 @@ class HeavyGroups:
     own: Array  # [p + 1, G]: the columns and the response, in units of the effect
     precision: Array  # 1 / se²
 
+    def at_nodes(self, x: Array, nodes: Array) -> "HeavyGroups":
+        return self
+
     def _sd(self, x: Array) -> Array:
-        return np.asarray(self.sigma * self.parameters.roots(x, self.sigma)[0][:, 0])
+        return self.sigma * self.parameters.roots(x, self.sigma)[0][:, 0]
 
     def conditionals(self, x: Array, groups: Array) -> _Components:
         own, precision = self.own[:, groups], self.precision[groups] * (groups >= 0)
@@ -165,7 +168,7 @@ class HeavyFit(Fitted):
         return [self._moments[0][None]]
 
     def mode_covariance(self, factor: int) -> Array:
-        return np.asarray(self._moments[1][None, None] ** 2)
+        return self._moments[1][None, None] ** 2
 
     def own(self, factor: int) -> Own:
         variance = 1 / self.groups.precision[None, None]

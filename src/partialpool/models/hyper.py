@@ -73,7 +73,7 @@ def hyper_nodes(
 
     def marginal(taus: Array) -> Array:
         _, value, information = peak(taus)
-        return np.asarray(value - np.linalg.slogdet(information)[1] / 2)
+        return value - np.linalg.slogdet(information)[1] / 2
 
     taus, weights = scalar_nodes(prior, marginal, centre[0], sd, finest, min(most // 5, 28), reach)
     x, value, information = peak(taus)

@@ -12,7 +12,7 @@ from partialpool.engine.solution import Solution
 
 def residuals_of(solution: Solution, rowmap: RowMap, rows: Rows) -> Array:
     """y − Xβ − Zb, for one solution."""
-    return np.asarray(
+    return (
         solution.contrast[0] @ rows.columns[0]
         - row_effects(rowmap, rows.terms, solution.effects)[0]
     )

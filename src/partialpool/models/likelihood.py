@@ -24,7 +24,7 @@ from partialpool.models.starts import far_origin_starts, moment_start, scattered
 _DIFFERENCED_UP_TO = 60_000  # numbers in one Hessian by differences
 _FEW_GROUPS, _MANY_GROUPS = 15, 200  # in the smallest factor
 _LARGE = 3.5  # a parameter for which τ is 16 times σ
-_UNEVEN = 20  # the largest group's information over the median's
+_UNEVEN = 40  # the largest group's information over the median's
 _STEP = 1e-4
 _ROUNDING = 3e-3  # the gain that rounding error can feign at very large SDs
 _COARSE = 1e-3  # a difference that stays clear of the rounding error of very large SDs
@@ -101,7 +101,7 @@ class Likelihood:
     def deviance(self, at: Evaluation) -> Array:
         solution = at.solution
         spread = at.df * np.log(2 * np.pi * at.variance) + solution.rss / at.variance
-        return np.asarray(solution.logdet(self.restricted) - at.log_weight + spread)
+        return solution.logdet(self.restricted) - at.log_weight + spread
 
     def values(self, x: Array, problems: Array | None = None) -> Array:
         problems = np.zeros(len(x), int) if problems is None else problems
@@ -160,15 +160,17 @@ class Likelihood:
             at = self.evaluate(starts)
             return newton.Minimum(starts, self.deviance(at), np.zeros((1, 0, 0)), np.zeros(1)), at
         found, tolerance = self._descend(starts, guide)
-        if start is None and (others := self._restarts(starts, found, tolerance)).size:
+        if start is None and (others := self._restarts(starts, found)).size:
             found = found.joined(self._descend(others, guide)[0])
-        lowest = found.x[[np.nan_to_num(found.value, nan=np.inf).argmin()]]
+        lowest = found.x[[np.fmin(found.value, np.inf).argmin()]]
         if self.parameters.size > 1 and abs(lowest[0, : self.parameters.size]).max() > _LARGE:
             found = self._rebased(lowest)
         best = settled(found.best(), self.parameters, tolerance)
         return best, guide.evaluate(best.x)
 
-    def _descend(self, starts: Array, guide: "_Guide", step: float = newton.DIFFERENCE) -> tuple[newton.Minimum, float]:
+    def _descend(
+        self, starts: Array, guide: "_Guide", step: float = newton.DIFFERENCE
+    ) -> tuple[newton.Minimum, float]:
         size, layout = starts.shape[1], self.products.layout
         exact = newton.differenced(lambda x, problems: self.objective(x, 0 * problems), step)
         if size != self.parameters.size or (size + 1) * self.cost < _DIFFERENCED_UP_TO:
@@ -177,15 +179,22 @@ class Likelihood:
         found = newton.minimise(guide.probe, starts, tolerance=tolerance, secant=True, limit=40)
         # With few groups, average information is too rough for degrees of freedom.
         if (min(layout.sizes) < _MANY_GROUPS and tolerance < 1e-6) or not found.converged.any():
-            found = newton.minimise(exact, found.x[[np.nanargmin(found.value)]], tolerance=tolerance)
+            found = newton.minimise(
+                exact, found.x[[np.nanargmin(found.value)]], tolerance=tolerance
+            )
         return found, tolerance
 
     def _rebased(self, x: Array) -> newton.Minimum:
         """Large, nearly dependent terms make a narrow curved valley. In their own basis it is round."""
         old, size = self.parameters, self.parameters.size
         frames = [np.linalg.cholesky(t[0] @ t[0].T + np.eye(t.shape[1])) for t in old.triangles(x)]
-        frames = [np.eye(1) if s.known_sd is not None else f for s, f in zip(old.shapes, frames, strict=True)]
-        new = Parameters(tuple(replace(s, basis=s.basis @ f) for s, f in zip(old.shapes, frames, strict=True)))
+        frames = [
+            np.eye(1) if s.known_sd is not None else f
+            for s, f in zip(old.shapes, frames, strict=True)
+        ]
+        new = Parameters(
+            tuple(replace(s, basis=s.basis @ f) for s, f in zip(old.shapes, frames, strict=True))
+        )
 
         def carried(x: Array, matrices: list[Array]) -> Array:
             triangles = [m @ t for m, t in zip(matrices, old.triangles(x), strict=True)]
@@ -195,7 +204,9 @@ class Likelihood:
         found = model._descend(carried(x, inverses), _Guide(model), _COARSE)[0]
         x, steps = carried(found.x, frames), 1e-7 * np.eye(x.size)
         slopes = (carried(x + steps, inverses) - carried(x - steps, inverses)) / 2e-7
-        return replace(found, x=x, hessian=slopes @ found.hessian @ slopes.T, gap=found.gap - _ROUNDING)
+        return replace(
+            found, x=x, hessian=slopes @ found.hessian @ slopes.T, gap=found.gap - _ROUNDING
+        )
 
     def _starts(self) -> Array:
         start, sigma = moment_start(self.products, self.parameters, self.count, self.sigma)
@@ -204,21 +215,26 @@ class Likelihood:
         start = np.column_stack([start, *extra]) if extra else start
         return self._scanned(start) if start.size == self.parameters.size == 1 else start
 
-    def _restarts(self, starts: Array, found: newton.Minimum, tolerance: float) -> Array:
+    def _restarts(self, starts: Array, found: newton.Minimum) -> Array:
         """More starts, where the likelihood may have a second peak. One SD's was already scanned."""
-        parameters, size, fewest = self.parameters, self.parameters.size, min(self.products.layout.sizes)
+        parameters, size, fewest = (
+            self.parameters,
+            self.parameters.size,
+            min(self.products.layout.sizes),
+        )
         if starts.shape[1] < 2 or not size:
             return starts[:0]
         others = far_origin_starts(starts[:, :size], parameters)
-        sds = settled(found, parameters, tolerance).x[0, :size][parameters.on_diagonal]
+        sds = abs(found.x[0, :size][parameters.on_diagonal])
         information = self.products.chain[0, 0, 0]
         is_doubtful = (
             fewest < _FEW_GROUPS
             or self.count < 4 * len(information) * self.products.own.shape[1]
             or not found.converged.all()
             or sds.max() > _LARGE
-            or (not sds.all() and size > 3)
-            or information.max() > _UNEVEN * np.partition(information, len(information) // 2)[len(information) // 2]
+            or (sds.min() < 1e-3 and size > 3)
+            or information.max()
+            > _UNEVEN * np.partition(information, len(information) // 2)[len(information) // 2]
         )
         count = min(12, int(4 * _DIFFERENCED_UP_TO / (self.cost * (size + 1))))
         if is_doubtful and fewest < _MANY_GROUPS and count > 1:
@@ -236,9 +252,7 @@ class Likelihood:
         grid = np.sort(np.append(np.arcsinh(self.finest * np.sinh(grid)), start))[:, None]
         values = np.pad(np.nan_to_num(self.values(grid), nan=np.inf), 1, constant_values=np.inf)
         inner = values[1:-1]
-        return np.asarray(
-            grid[(inner < values[:-2]) & (inner <= values[2:]) & (inner < inner.min() + 30)]
-        )
+        return grid[(inner < values[:-2]) & (inner <= values[2:]) & (inner < inner.min() + 30)]
 
     @cached_property
     def finest(self) -> float:

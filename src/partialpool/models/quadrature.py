@@ -44,7 +44,7 @@ class Block:
 
     def eta(self, base: Array, effects: Array) -> Array:
         spread = self.grouping.spread(effects)
-        return np.asarray(base + (spread if self.z is None else spread * self.z))
+        return base + (spread if self.z is None else spread * self.z)
 
     def sum(self, values: Array, power: int = 0) -> Array:
         """Each group's Σ values · z^power."""
@@ -114,7 +114,7 @@ class Quadrature:
 
     def last_predictor(self, x: Array) -> Array:
         spread = self.cells.rowmap.factors[0].spread(self._effects)
-        return np.asarray(self.cells.base(x) + spread * self.cells.terms[0][0, 0])
+        return self.cells.base(x) + spread * self.cells.terms[0][0, 0]
 
     def effects_at(self, x: Array) -> list[Array]:
         self.evaluate(x, points=1)

@@ -73,7 +73,10 @@ def scattered_starts(start: Array, parameters: Parameters, count: int) -> Array:
     """Seeded starts at other scales and correlations, for when few groups give a second peak."""
     rng, sds = np.random.default_rng(0), np.sinh(start[0])
     by_row = np.concatenate(
-        [sds[part][np.equal(*s.free)][s.free[0]] for s, part in zip(parameters.shapes, parameters.slices, strict=True)]
+        [
+            sds[part][np.equal(*s.free)][s.free[0]]
+            for s, part in zip(parameters.shapes, parameters.slices, strict=True)
+        ]
     )
     scales = np.geomspace(0.1, 20, count)[:, None] * rng.lognormal(0, 0.7, (count, len(sds)))
     return np.arcsinh(by_row * scales * rng.standard_normal((count, len(sds))))

@@ -32,7 +32,7 @@ class Series:
 
     def per_unit_time(self, x: Array) -> Array:
         """ρ for rows that are one of the user's units apart."""
-        return np.asarray(np.sign(self.rho(x)) * abs(self.rho(x)) ** (1 / self.unit))
+        return np.sign(self.rho(x)) * abs(self.rho(x)) ** (1 / self.unit)
 
     def accumulated(self, values: Array, carried: Array) -> Array:
         """s = values + carried · s_previous along each series, by pointer doubling."""
@@ -163,7 +163,7 @@ class Whitening:
             shares = shares - np.bincount(
                 self.series.previous, whitened.carried[0] * shares, len(shares)
             )
-        return np.asarray(shares * whitened.precision[0])
+        return shares * whitened.precision[0]
 
     def times(self, multipliers: Array) -> "Whitening":
         return replace(self, multipliers=multipliers)

@@ -17,7 +17,7 @@ from partialpool.posterior.mixture import normal_rule
 
 def even_spread(n: Array, span: Array | float) -> Array:
     """Σ(x − x̄)² of n evenly spaced points."""
-    return np.asarray(np.square(span) * n * (n + 1.0) / (12 * (n - 1.0)))
+    return np.square(span) * n * (n + 1.0) / (12 * (n - 1.0))
 
 
 @dataclass(frozen=True, eq=False)

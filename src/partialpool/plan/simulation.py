@@ -85,7 +85,7 @@ def simulate(given: Assumptions, runs: int, seed: int, known: bool) -> Table:
 
 
 def _covers(below: Array) -> Array:
-    return np.asarray(abs(below - 0.5) <= 0.475)
+    return abs(below - 0.5) <= 0.475
 
 
 def normal_likelihood(given: Assumptions, own: Array, within: Array, known: bool) -> Likelihood:
@@ -284,7 +284,7 @@ def _binomial_runs(
 
 
 def _wilson(events: Array, trials: Array, truth: Array) -> Array:
-    return np.asarray((events - trials * truth) ** 2 <= 1.959964**2 * trials * truth * (1 - truth))
+    return (events - trials * truth) ** 2 <= 1.959964**2 * trials * truth * (1 - truth)
 
 
 def _binomial_grid(given: Assumptions, centre: float, known: bool) -> tuple[Array, Array, Array]:

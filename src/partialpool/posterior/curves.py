@@ -19,7 +19,7 @@ def _integrator(points: int) -> Array:
     from scipy.special import sici
 
     steps = np.subtract.outer(np.arange(points), np.arange(points))
-    return np.asarray(0.5 + sici(np.pi * steps)[0] / np.pi)
+    return 0.5 + sici(np.pi * steps)[0] / np.pi
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +39,12 @@ class Curves:
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(p, name) for p in parts], axis=-1) for name in names))
 
-    def take(self, items: Array) -> "Curves":
-        return Curves(*(getattr(self, field.name).take(items, axis=-1) for field in fields(self)))
+    def take(self, items: Array, axis: int = -1) -> "Curves":
+        return Curves(*(getattr(self, field.name).take(items, axis=axis) for field in fields(self)))
 
     def _at(self, position: Array | float, nodes: Array | slice = slice(None)) -> Array:
         t = self.first[nodes] + position * self.step[nodes]
-        return np.asarray(self.mode[nodes] + self.width[nodes] * np.sinh(t))
+        return self.mode[nodes] + self.width[nodes] * np.sinh(t)
 
     def moments(self, transform: Transform) -> tuple[Array, Array]:
         centre, first, second = transform(self.mode), 0.0, 0.0
@@ -59,7 +59,7 @@ class Curves:
 
     @property
     def borrowed(self) -> Array:
-        return np.asarray(np.minimum(self.plain_moments[1] / self.prior_variance, 1))
+        return np.minimum(self.plain_moments[1] / self.prior_variance, 1)
 
     @cached_property
     def _below(self) -> Array:
@@ -116,7 +116,7 @@ class _CurveMixture(Mixture):
         self.weights = weights[:, None]
         self.means, self.variances = shift + stretch * mean, self._stretch**2 * variance
 
-    def _components(self, x: Array, items: Array) -> tuple[Array, Array]:
+    def components(self, x: Array, items: Array) -> tuple[Array, Array]:
         stretch = self._stretch[items]
         below, density = self._curves.cdf((x - self._shift.take(items, axis=1)) / stretch, items)
         return np.where(stretch > 0, below, 1 - below), density / abs(stretch)

@@ -4,7 +4,7 @@ The nodes cover β as well as τ, so each group's own posterior can have any sha
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Protocol
 
@@ -36,6 +36,9 @@ class Groups(Protocol):
     def conditionals(self, x: Array, groups: Array) -> Conditionals:
         """Group −1 is a new one."""
 
+    def at_nodes(self, x: Array, nodes: Array) -> "Groups":
+        """For many questions at just `x[nodes]`."""
+
 
 @dataclass(frozen=True, eq=False)
 class IndependentPosterior:
@@ -44,6 +47,11 @@ class IndependentPosterior:
     weights: Array
     components: int = 10  # roughly, in each group's posterior at one node
     noise: float = 0.0  # σ², in the response's units, where the components are normal
+
+    def at_nodes(self, nodes: Array, weights: Array) -> "IndependentPosterior":
+        return replace(
+            self, groups=self.groups.at_nodes(self.x, nodes), x=self.x[nodes], weights=weights
+        )
 
     @property
     def piece(self) -> int:

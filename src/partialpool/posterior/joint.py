@@ -1,6 +1,6 @@
 """A posterior that is jointly normal at each node, and so a mixture of normals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from partialpool.engine.solution import Solution
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.posterior.query import Marginal, Query, evenly_drawn
 
+_FEW = 2
 _KEPT_UP_TO = 4e6  # numbers in all the nodes' factorisations
 
 
@@ -51,9 +52,23 @@ class JointPosterior:
         posterior.__dict__["_kept"] = self._kept
         return posterior
 
+    def at_nodes(self, nodes: Array, weights: Array) -> "JointPosterior":
+        roots, variance = [root[nodes] for root in self.roots], self.variance[nodes]
+        return replace(
+            self,
+            products=self.products.select(nodes),
+            roots=roots,
+            variance=variance,
+            weights=weights,
+        )
+
     @property
     def piece(self) -> int:
-        return max(64, int(3e6 // len(self.weights)))
+        return max(64, int((2e5 if self._is_kept else 1e7) // len(self.weights)))
+
+    @property
+    def _is_kept(self) -> bool:
+        return len(self.weights) == 1 or len(self.weights) * self.products.cost < _KEPT_UP_TO
 
     @cached_property
     def _kept(self) -> dict[int, Solution]:
@@ -69,7 +84,7 @@ class JointPosterior:
         for nodes in chunks(count, cost):
             work.report(f"node {nodes.stop} of {count}")
             solution = self._kept.get(nodes.start) or self._solve(nodes)
-            if count == 1 or count * cost < _KEPT_UP_TO:
+            if self._is_kept:
                 self._kept[nodes.start] = solution
             yield nodes, solution
 
@@ -80,7 +95,7 @@ class JointPosterior:
 
     def _beta_covariance(self, solution: Solution, nodes: Array | slice) -> Array:
         if self.beta_covariance is None:
-            return np.asarray(solution.beta_covariance * self.variance[nodes, None, None])
+            return solution.beta_covariance * self.variance[nodes, None, None]
         return self.beta_covariance
 
     def _live(self, query: Query) -> Query:
@@ -120,37 +135,50 @@ class JointPosterior:
         if inverse.shape[1] == 1:
             return inverse[:, 0, 0]
         direction = elimination.roots[own.factor].mT @ own.terms
-        return np.asarray(
-            stacks.quadratic(direction, inverse, direction) / (direction**2).sum(axis=1)
-        )
+        return stacks.quadratic(direction, inverse, direction) / (direction**2).sum(axis=1)
 
     def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
         picked, cost = evenly_drawn(self.weights, count, rng.random()), self.products.cost
+        query = self._live(query)
         if cost < 3000:  # cheaper to solve again for each draw than to loop over the nodes
             for part in chunks(count, cost):
-                yield self._draw(self._solve(picked[part]), picked[part], query, 1, rng)
+                yield self._sampler(self._solve(picked[part]), picked[part], query)(1, rng)
             return
         for node, total in zip(*np.unique(picked, return_counts=True), strict=True):
             nodes = np.array([node])
-            solution = self.solution if len(self.weights) == 1 else self._solve(nodes)
-            for part in chunks(total, sum(solution.elimination.layout.sizes) / 10):
-                yield self._draw(solution, nodes, query, part.stop - part.start, rng)
+            draw = self._sampler(
+                self.solution if len(self.weights) == 1 else self._solve(nodes), nodes, query
+            )
+            width = len(query) if len(query) <= _FEW else sum(self.products.layout.sizes)
+            for part in chunks(total, width / 5):
+                yield draw(part.stop - part.start, rng)
 
-    def _draw(
-        self, solution: Solution, nodes: Array, query: Query, count: int, rng: np.random.Generator
-    ) -> Array:
-        query = self._live(query)
-        mean, slopes = solution.predicted(query.fixed, query.loadings)
-        covariance = self._beta_covariance(solution, nodes)
-        root = np.linalg.cholesky(covariance) if covariance.any() else covariance
-        shifts = rng.standard_normal((len(nodes), count, slopes.shape[1])) @ root.mT
-        noise = solution.elimination.effects(solution.elimination.draw(count, rng))
-        centred = replace(query, offset=np.zeros(len(query)), scale=1.0)
-        random = centred.at(np.zeros(slopes.shape[1]), [b.swapaxes(1, 2) for b in noise])
-        values = (
-            mean[:, None] + shifts @ slopes + np.sqrt(self.variance[nodes, None, None]) * random
+    def _sampler(
+        self, solution: Solution, nodes: Array, query: Query
+    ) -> Callable[[int, np.random.Generator], Array]:
+        """Gives `[nodes × count, n]` draws: the mean, β's error carried through, and the effects' own."""
+        elimination, sd = (
+            solution.elimination,
+            query.scale * np.sqrt(self.variance[nodes, None, None]),
         )
-        return np.asarray(query.offset + query.scale * values.reshape(-1, len(query)))
+        mean, slopes = solution.predicted(query.fixed, query.loadings)
+        mean = query.offset + query.scale * mean[:, None]
+        shared = query.scale * _root(self._beta_covariance(solution, nodes)).mT @ slopes
+        if is_few := len(query) <= _FEW:  # their own covariance is cheaper than every group's draw
+            own = sd * _root(solution.covariance.joint(query.loadings, len(query))).mT
+            shared = np.concatenate([shared, own], axis=1)
+        spherical = [sd * (elimination.roots[x.factor].mT @ x.terms) for x in query.loadings]
+
+        def draw(count: int, rng: np.random.Generator) -> Array:
+            values = mean + rng.standard_normal((len(nodes), count, shared.shape[1])) @ shared
+            noise = [] if is_few else elimination.draw(count, rng)
+            for loading, weights in zip(query.loadings if noise else (), spherical, strict=False):
+                values += np.einsum(
+                    "kqn,kqcn->kcn", weights, noise[loading.factor].take(loading.groups, axis=3)
+                )
+            return values.reshape(-1, len(query))
+
+        return draw
 
     def effects(self, factor: int) -> tuple[Array, Array]:
         """For one node: the `[q, G]` modes, and their `[q, q, G]` covariances given β."""
@@ -170,6 +198,12 @@ class JointPosterior:
         scores = solution.elimination.scores(solution.spherical)[factor]
         effects = solution.effects[factor] + stacks.times(inverse, scores)[:, :, 0]
         return Own(effects[0], inverse[0] * self.variance[0], stacks.times(information, inverse)[0])
+
+
+def _root(covariance: Array) -> Array:
+    """A square root that allows for zero variances."""
+    values, axes = np.linalg.eigh(covariance)
+    return axes * np.sqrt(values.clip(0))[..., None, :] @ axes.mT
 
 
 def _level(elimination: Elimination, factor: int) -> Level:

@@ -24,7 +24,7 @@ class Mixture(ABC):
     variances: Array
 
     @abstractmethod
-    def _components(self, x: Array, items: Array) -> tuple[Array, Array]:
+    def components(self, x: Array, items: Array) -> tuple[Array, Array]:
         """The components' distribution functions and densities at `x`, for some of the items."""
 
     @abstractmethod
@@ -40,8 +40,8 @@ class Mixture(ABC):
 
     def average(self, values: Array, items: Array | slice = slice(None)) -> Array:
         if self.weights.shape[1] == 1:
-            return np.asarray(self.weights[:, 0] @ values)
-        return np.asarray(np.einsum("kn,kn->n", self.weights[:, items], values))
+            return self.weights[:, 0] @ values
+        return np.einsum("kn,kn->n", self.weights[:, items], values)
 
     def moments(self, transform: Transform | None = None) -> tuple[Array, Array]:
         """The mean and the SD."""
@@ -56,7 +56,7 @@ class Mixture(ABC):
         items = np.arange(len(x)) if items is None else items
         found = np.empty((2, len(x)))
         for part in chunks(len(x), 4 * len(self.means)):
-            below, density = self._components(x[part], items[part])
+            below, density = self.components(x[part], items[part])
             found[:, part] = self.average(below, items[part]), self.average(density, items[part])
         return found[0], found[1]
 
@@ -85,9 +85,9 @@ class NormalMixture(Mixture):
 
     @cached_property
     def _sds(self) -> Array:
-        return np.asarray(np.sqrt(np.maximum(self.variances, 1e-300)))
+        return np.sqrt(np.maximum(self.variances, 1e-300))
 
-    def _components(self, x: Array, items: Array) -> tuple[Array, Array]:
+    def components(self, x: Array, items: Array) -> tuple[Array, Array]:
         from scipy.special import ndtr
 
         sds = self._sds.take(items, axis=1)

@@ -41,7 +41,7 @@ class Query:
         for loading in self.loadings:
             terms = loading.terms[0] * (loading.groups >= 0)
             total = total + (terms * effects[loading.factor].take(loading.groups, axis=-1)).sum(-2)
-        return np.asarray(self.offset + self.scale * total)
+        return self.offset + self.scale * total
 
     @property
     def population(self) -> "Query":
@@ -57,6 +57,12 @@ class Marginal:
 
 
 class Posterior(Protocol):
+    @property
+    def weights(self) -> Array: ...
+
+    def at_nodes(self, nodes: Array, weights: Array) -> "Posterior":
+        """With only these nodes, weighted anew."""
+
     @property
     def piece(self) -> int:
         """How many values to ask about at once."""
@@ -75,4 +81,4 @@ def pieces(posterior: Posterior, count: int) -> list[slice]:
 def evenly_drawn(weights: Array, count: int, start: float = 0.5) -> Array:
     """`count` nodes in proportion to their weights, by systematic sampling."""
     picked = np.searchsorted(np.cumsum(weights), (np.arange(count) + start) / count)
-    return np.asarray(np.minimum(picked, len(weights) - 1))
+    return np.minimum(picked, len(weights) - 1)

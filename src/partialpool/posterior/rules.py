@@ -14,7 +14,7 @@ _TAIL_DF = 5.0
 def normalised(log_weights: Array) -> Array:
     log_weights = np.nan_to_num(log_weights, nan=-np.inf, posinf=-np.inf)
     weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def line_rule(
@@ -48,7 +48,7 @@ def _uniform_points(count: int, size: int) -> Array:
     """Richtmyer's sequence: multiples of the square roots of the primes, modulo one."""
     candidates = np.arange(2, 15 * size + 10)
     primes = candidates[(candidates[:, None] % candidates == 0).sum(axis=1) == 1][:size]
-    return np.asarray((np.outer(np.arange(count) + 0.5, np.sqrt(primes)) + 0.5) % 1)
+    return (np.outer(np.arange(count) + 0.5, np.sqrt(primes)) + 0.5) % 1
 
 
 def normal_points(count: int, size: int) -> Array:

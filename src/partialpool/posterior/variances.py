@@ -20,7 +20,7 @@ from partialpool.engine.parameters import Parameters
 from partialpool.posterior import rules
 from partialpool.posterior.mixture import normal_rule
 
-_BUDGET = 400_000  # numbers handled over all the nodes, where accuracy does not ask for more
+_BUDGET = 240_000  # numbers handled over all the nodes, where accuracy does not ask for more
 _NARROW, _MODERATE = 0.15, 0.6  # posterior SDs in the free coordinates
 _REACH = 9.0  # above the log of an estimated SD: the arithmetic fails where there is no mass
 
@@ -36,7 +36,7 @@ class Prior:
         return len(self.tail_scales)
 
     def log_tail(self, sds: Array) -> Array:
-        return np.asarray(-0.5 * np.log1p((sds / self.tail_scales) ** 2) @ self.shortfalls)
+        return -0.5 * np.log1p((sds / self.tail_scales) ** 2) @ self.shortfalls
 
     def to_free(self, x: Array) -> Array:
         parameters, free = self.parameters, []
@@ -87,11 +87,11 @@ def scalar_nodes(
     """
 
     def to_x(t: Array) -> Array:
-        return np.asarray(np.arcsinh(finest * np.sinh(t))[:, None])
+        return np.arcsinh(finest * np.sinh(t))[:, None]
 
     def log_density(t: Array) -> Array:
         x = to_x(t)
-        return np.asarray(log_likelihood(x) + np.log(np.cosh(t)) + prior.log_tail(np.sinh(x)))
+        return log_likelihood(x) + np.log(np.cosh(t)) + prior.log_tail(np.sinh(x))
 
     middle = np.arcsinh(np.sinh(centre) / finest)
     ceiling = np.arcsinh(np.cosh(centre) / finest) + reach
@@ -126,14 +126,18 @@ def variance_nodes(
     root = axes * np.sqrt(2 / np.maximum(curvature, 2)) @ axes.T
     affordable = int(_BUDGET / cost)
     if len(centre) == prior.parameters.size == 1:
-        return scalar_nodes(prior, in_chunks, centre[0], root[0, 0], finest, affordable, reach or 16.0)
+        return scalar_nodes(
+            prior, in_chunks, centre[0], root[0, 0], finest, affordable, reach or 16.0
+        )
 
     is_sd = np.append(prior.parameters.on_diagonal, np.zeros(len(centre) - prior.parameters.size))
-    ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + np.where(is_sd, reach or _REACH, _REACH)
+    ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + np.where(
+        is_sd, reach or _REACH, _REACH
+    )
 
     def log_density(free: Array) -> Array:
         x, log_prior = prior.from_free(free, ceiling)
-        return np.asarray(in_chunks(x) + log_prior)
+        return in_chunks(x) + log_prior
 
     size = len(centre)
     rough = prior.to_free(centre + rules.normal_points(max(64, 8 * size), size) @ root)

@@ -37,14 +37,22 @@ class View:
 
     def rows(self, ax: Any, order: Array, how: str) -> tuple[Any, Array, str]:
         """Axes with one row for each group shown, those groups, and the axis's label."""
-        factor, shown = self.fitted.design.factors[self.quantity.factor], style.evenly(order, _MOST_ROWS)
+        factor, shown = (
+            self.fitted.design.factors[self.quantity.factor],
+            style.evenly(order, _MOST_ROWS),
+        )
         ax, is_named = style.axes(ax, len(shown)), len(shown) <= style.NAMED_UP_TO
         style.name_rows(ax, [factor.label(g) for g in shown] if is_named else None, len(shown))
-        some = f" ({len(shown)} of {len(order):,}, evenly spaced)" if len(shown) < len(order) else ""
+        some = (
+            f" ({len(shown)} of {len(order):,}, evenly spaced)" if len(shown) < len(order) else ""
+        )
         return ax, shown, f"{factor.name}, {how}{some}"
 
     def population(self, ax: Any, shown: Array) -> None:
-        centres, look = self.table["population"][shown], {"color": POPULATION, "label": "population"}
+        centres, look = (
+            self.table["population"][shown],
+            {"color": POPULATION, "label": "population"},
+        )
         if self.has_one_population:
             ax.axvline(centres[0], linewidth=1, linestyle="--", zorder=0, **look)
         else:
@@ -54,7 +62,11 @@ class View:
 def shrinkage(view: View, ax: Any) -> Any:
     order = np.argsort(-view.table["borrowed"], kind="stable")
     ax, shown, across = view.rows(ax, order, "least precise at the top")
-    own, pooled, rows = view.table["own"][shown], view.table["estimate"][shown], np.arange(len(shown))
+    own, pooled, rows = (
+        view.table["own"][shown],
+        view.table["estimate"][shown],
+        np.arange(len(shown)),
+    )
     has_own, size = np.isfinite(own), style.dot_size(len(shown))
     ax.quiver(
         own[has_own], rows[has_own], (pooled - own)[has_own], 0 * rows[has_own],
@@ -69,7 +81,9 @@ def shrinkage(view: View, ax: Any) -> Any:
 
 
 def groups(view: View, ax: Any) -> Any:
-    ax, shown, across = view.rows(ax, np.argsort(-view.table["estimate"], kind="stable"), "highest at the top")
+    ax, shown, across = view.rows(
+        ax, np.argsort(-view.table["estimate"], kind="stable"), "highest at the top"
+    )
     _intervals(ax, [view.table[name][shown] for name in ("estimate", "lower", "upper")], "pooled")
     view.population(ax, shown)
     return style.label(ax, "Each group's pooled value", view.name, across)
@@ -94,10 +108,16 @@ def _intervals(ax: Any, columns: list[Array], name: str) -> None:
 
 def funnel(view: View, ax: Any) -> Any:
     design, table, name, ax = view.fitted.design, view.table, view.name, style.axes(ax)
-    units, tau = Units.of(design, view.quantity.is_level), spread_of(view.fitted, view.quantity).mean()
+    units, tau = (
+        Units.of(design, view.quantity.is_level),
+        spread_of(view.fitted, view.quantity).mean(),
+    )
     centre, own, position = np.median(table["population"]), table["own"], table["own_se"]
     if units.to_link:  # a count's own error depends on the count, so it is placed by its size
-        position, across = np.where(table["n"] > 0, table["n"], np.nan), f"Size ({size_unit(design)})"
+        position, across = (
+            np.where(table["n"] > 0, table["n"], np.nan),
+            f"Size ({size_unit(design)})",
+        )
         grid = np.geomspace(np.nanmin(position) / 1.1, np.nanmax(position) * 1.1, 100)
         errors = np.sqrt(centre * (1 if units.is_unbounded else 1 - centre) / grid)
         style.log_axis(ax)
@@ -105,14 +125,32 @@ def funnel(view: View, ax: Any) -> Any:
         grid = errors = np.linspace(0, 1.05 * np.nanmax(np.append(position, 0)), 100)
         across = "Standard error of the group's own value"
         if not view.has_one_population:
-            own, centre, name = own - table["population"], 0 * centre, f"{name}, less its population value"
+            own, centre, name = (
+                own - table["population"],
+                0 * centre,
+                f"{name}, less its population value",
+            )
     shown = style.evenly(np.argsort(own), style.MOST_POINTS)
-    ax.scatter(position[shown], own[shown], facecolors="none", edgecolors=OWN, label="own", **style.dots(len(shown)))
+    ax.scatter(
+        position[shown],
+        own[shown],
+        facecolors="none",
+        edgecolors=OWN,
+        label="own",
+        **style.dots(len(shown)),
+    )
     ax.axhline(centre, color=POPULATION, linewidth=1, linestyle="--", label="population")
     low, high = ax.get_ylim()
-    for z, line, text in ((1.96, "-", "95% of groups"), (-1.96, "-", None), (3.09, ":", "99.8%"), (-3.09, ":", None)):
+    for z, line, text in (
+        (1.96, "-", "95% of groups"),
+        (-1.96, "-", None),
+        (3.09, ":", "99.8%"),
+        (-3.09, ":", None),
+    ):
         between = units.natural(units.link(centre) + z * tau) - centre
         limit = centre + np.sign(z) * np.hypot(between, z * errors)
         ax.plot(grid, limit.clip(*units.bounds), line, color=POOLED, linewidth=1, label=text)
-    ax.set_ylim(max(ax.get_ylim()[0], 1.5 * low - high / 2), min(ax.get_ylim()[1], 1.5 * high - low / 2))
+    ax.set_ylim(
+        max(ax.get_ylim()[0], 1.5 * low - high / 2), min(ax.get_ylim()[1], 1.5 * high - low / 2)
+    )
     return style.label(ax, "Which groups lie outside the usual spread", across, name)

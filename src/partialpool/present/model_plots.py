@@ -31,11 +31,15 @@ def tau(view: View, ax: Any) -> Any:
     grid, below = _smooth_distribution(np.linalg.norm(line @ roots, axis=1), weights)
     density = np.gradient(below, grid).clip(0)
     ax.plot(grid, density, color=POOLED)
-    ax.fill_between(grid, density, where=abs(below - 0.5) < 0.475, color=POOLED, alpha=0.2, label="95% interval")
+    ax.fill_between(
+        grid, density, where=abs(below - 0.5) < 0.475, color=POOLED, alpha=0.2, label="95% interval"
+    )
     best = np.linalg.norm(line @ fitted.estimates.roots[quantity.factor])
     ax.axvline(best, color=OWN, linestyle="--", label="best single estimate")
     ax.set(ylim=(0, None), yticks=[])
-    scale = f" ({design.spec.link} scale)" if not design.spec.is_gaussian and quantity.is_level else ""
+    scale = (
+        f" ({design.spec.link} scale)" if not design.spec.is_gaussian and quantity.is_level else ""
+    )
     across = f"{view.name}: its SD between groups of {factor.name}{scale}"
     return style.label(ax, "How much groups really differ", across, "Plausibility")
 
@@ -44,7 +48,9 @@ def _sd_nodes(fitted: Fitted, factor: int) -> tuple[Array, Array]:
     """The `[K, q, q]` roots of a factor's covariance at the posterior's nodes, and their weights."""
     posterior = fitted.integrated
     if isinstance(posterior, JointPosterior):
-        return posterior.roots[factor] * np.sqrt(posterior.variance)[:, None, None], posterior.weights
+        return posterior.roots[factor] * np.sqrt(posterior.variance)[
+            :, None, None
+        ], posterior.weights
     assert isinstance(posterior, IndependentPosterior)
     roots = fitted.design.parameters.roots(posterior.x)[factor]
     return roots * (fitted.estimates.sigma or 1.0), posterior.weights
@@ -55,7 +61,9 @@ def _smooth_distribution(values: Array, weights: Array) -> tuple[Array, Array]:
     from scipy.special import ndtr
 
     order = np.argsort(values)
-    unit, far = np.interp([0.5, 0.985], np.cumsum(weights[order]) - weights[order] / 2, values[order])
+    unit, far = np.interp(
+        [0.5, 0.985], np.cumsum(weights[order]) - weights[order] / 2, values[order]
+    )
     t = np.arcsinh(values / unit)
     mean = weights @ t
     sd = np.sqrt(weights @ (t - mean) ** 2) + 1e-9
@@ -71,7 +79,10 @@ def _smooth_distribution(values: Array, weights: Array) -> tuple[Array, Array]:
 def lines(view: View, fitted: Fitted, ax: Any) -> Any:
     """`fitted` is the view's model, with its rows."""
     design, sample, ax = fitted.design, fitted.require_sample("plot.lines()"), style.axes(ax)
-    factor, groups = design.factors[view.quantity.factor], sample.rowmap.factors[view.quantity.factor]
+    factor, groups = (
+        design.factors[view.quantity.factor],
+        sample.rowmap.factors[view.quantity.factor],
+    )
     column, table = factor.columns[view.quantity.term], view.table
     x = np.asarray(column_values(column, sample.observations.parts, {}), float)
     y, pooled, weights = _on_link_scale(fitted, sample)
@@ -82,8 +93,19 @@ def lines(view: View, fitted: Fitted, ax: Any) -> Any:
         members, colour = groups.codes == group, style.GROUP_COLOURS[place] if is_few else POOLED
         ends = np.array([x[members].min(), x[members].max()])
         run = ends - middle[group]
-        ax.plot(ends, own_level[group] + table["own"][group] * run, ":", color=colour if is_few else OWN, linewidth=1.2)
-        named += ax.plot(ends, pooled_level[group] + table["estimate"][group] * run, color=colour, linewidth=1.6 if is_few else 1)
+        ax.plot(
+            ends,
+            own_level[group] + table["own"][group] * run,
+            ":",
+            color=colour if is_few else OWN,
+            linewidth=1.2,
+        )
+        named += ax.plot(
+            ends,
+            pooled_level[group] + table["estimate"][group] * run,
+            color=colour,
+            linewidth=1.6 if is_few else 1,
+        )
         if is_few and design.spec.is_gaussian and members.sum() <= 200:
             ax.scatter(x[members], y[members], s=8, color=colour, alpha=0.4, linewidths=0)
     if is_few:
@@ -94,18 +116,32 @@ def lines(view: View, fitted: Fitted, ax: Any) -> Any:
     ax.plot([], [], color=FAINT if is_few else POOLED, label="pooled")
     line = pooled_level.mean() + table["population"].mean() * (ends - middle.mean())
     ax.plot(ends, line, "--", color=POPULATION, linewidth=2.2, label="population")
-    some = f" ({len(shown)} of {factor.size:,}, evenly spaced by slope)" if len(shown) < factor.size else ""
+    some = (
+        f" ({len(shown)} of {factor.size:,}, evenly spaced by slope)"
+        if len(shown) < factor.size
+        else ""
+    )
     scale = "" if design.spec.is_gaussian else f" ({design.spec.link} scale)"
-    return style.label(ax, f"Lines by {factor.name}{some}", column.name, design.spec.response_name + scale)
+    return style.label(
+        ax, f"Lines by {factor.name}{some}", column.name, design.spec.response_name + scale
+    )
 
 
 def _on_link_scale(fitted: Fitted, sample: Sample) -> tuple[Array, Array, Array | None]:
     """The response (for counts, the working one), the fitted values and the weights."""
     if fitted.design.spec.is_gaussian:
-        return sample.observations.response, fitted_values(fitted, sample), sample.observations.weights
+        return (
+            sample.observations.response,
+            fitted_values(fitted, sample),
+            sample.observations.weights,
+        )
     rows, pooled = fitted.independent_rows(sample), -unexplained(fitted, sample)
     assert rows.weights is not None
-    return pooled + residuals_of(fitted.point.solution, sample.rowmap, rows), pooled, rows.weights[0]
+    return (
+        pooled + residuals_of(fitted.point.solution, sample.rowmap, rows),
+        pooled,
+        rows.weights[0],
+    )
 
 
 def residuals(fitted: Fitted, ax: Any) -> Any:
@@ -113,9 +149,17 @@ def residuals(fitted: Fitted, ax: Any) -> Any:
     left = Residuals.of(fitted, sample).studentised
     order = np.argsort(-abs(left))
     shown = np.append(order[:20], style.evenly(order[20:], style.MOST_POINTS - 20))
-    ax.scatter(fitted_values(fitted, sample)[shown], left[shown], color=POOLED, linewidths=0, **style.dots(len(shown)))
+    ax.scatter(
+        fitted_values(fitted, sample)[shown],
+        left[shown],
+        color=POOLED,
+        linewidths=0,
+        **style.dots(len(shown)),
+    )
     for height, line in ((0, "--"), (-3, ":"), (3, ":")):
         ax.axhline(height, color=POPULATION, linewidth=0.8, linestyle=line)
     some = f" ({len(shown):,} of {len(order):,} rows)" if len(shown) < len(order) else ""
     across = f"Fitted {fitted.design.spec.response_name}"
-    return style.label(ax, f"What the model leaves unexplained{some}", across, "Residual, in SDs", legend=False)
+    return style.label(
+        ax, f"What the model leaves unexplained{some}", across, "Residual, in SDs", legend=False
+    )

@@ -17,14 +17,20 @@ class Plots:
         self._fitted, self._with_rows = fitted, with_rows
         self._views: dict[tuple[int, int], View] = {}
 
-    def _draw(self, picture: Callable[[View, Any], Any], factor: str | None, term: str | None, ax: Any) -> Any:
+    def _draw(
+        self, picture: Callable[[View, Any], Any], factor: str | None, term: str | None, ax: Any
+    ) -> Any:
         with work.working("Plotting"):
             quantity = quantity_of(self._fitted, factor, term, None)
             if (key := (quantity.factor, quantity.term)) not in self._views:
-                self._views[key] = View(self._fitted, quantity, group_columns(self._fitted, quantity, 0.95, None))
+                self._views[key] = View(
+                    self._fitted, quantity, group_columns(self._fitted, quantity, 0.95, None)
+                )
             return picture(self._views[key], ax)
 
-    def shrinkage(self, factor: str | None = None, term: str | None = None, *, ax: Any = None) -> Any:
+    def shrinkage(
+        self, factor: str | None = None, term: str | None = None, *, ax: Any = None
+    ) -> Any:
         """An arrow from each group's own value to its pooled one, from the least precise down."""
         return self._draw(group_plots.shrinkage, factor, term, ax)
 
@@ -50,9 +56,13 @@ class Plots:
         index = design.factor_index(factor)
         slopes = slope_terms(self._fitted, index)
         if not slopes or (term is not None and design.term_index(index, term) not in slopes):
-            raise PartialPoolError("plot.lines() needs a slope that varies by group, as in pp.slopes or (1 + x | g).")
+            raise PartialPoolError(
+                "plot.lines() needs a slope that varies by group, as in pp.slopes or (1 + x | g)."
+            )
         term = term or design.factors[index].terms[slopes[0]]
-        return self._draw(lambda view, ax: model_plots.lines(view, self._with_rows(), ax), factor, term, ax)
+        return self._draw(
+            lambda view, ax: model_plots.lines(view, self._with_rows(), ax), factor, term, ax
+        )
 
     def residuals(self, *, ax: Any = None) -> Any:
         """Studentised residuals against fitted values. They should form an even band."""

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from partialpool.base import codec
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels
@@ -74,15 +72,9 @@ def save(
 
 
 def _without_rows(value: Any) -> Any:
-    if isinstance(value, IndependentPosterior) and isinstance(exact := value.groups, ExactGroups):
-        count = len(exact.modes)
-        if len(exact.cells.y) > count:
-            return replace(
-                value,
-                groups=TabulatedGroups(
-                    exact.conditionals(value.x, np.append(np.arange(count), -1))
-                ),
-            )
+    exact = value.groups if isinstance(value, IndependentPosterior) else None
+    if isinstance(exact, ExactGroups) and len(exact.cells.y) > len(exact.modes):
+        return replace(value, groups=exact.tabulated(value.x))
     return value
 
 

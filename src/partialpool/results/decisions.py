@@ -131,10 +131,7 @@ def contrast(
         Units.of(fitted.design, quantity.is_level),
     )
     pair = np.array([find_group(factor, a), find_group(factor, b)])
-    query, count = (
-        quantity.query[pair],
-        int(np.clip(2e7 / fitted.point.products.cost, RANK_DRAWS, 40_000)),
-    )
+    query, count = quantity.query[pair], 40_000
     values = draws(fitted, replace(quantity, query=query), count, seed, given)
     means = units.summary(fitted.posterior(given).marginal(query).mixture, level)["estimate"]
     differences = values[:, 0] - values[:, 1]

@@ -55,7 +55,7 @@ def fixed_table(
 
 def user_root(fitted: Fitted, factor: int) -> Array:
     """A square root of a factor's covariance, in the user's terms."""
-    return np.asarray(fitted.design.effect_map(factor) @ fitted.estimates.roots[factor])
+    return fitted.design.effect_map(factor) @ fitted.estimates.roots[factor]
 
 
 def variance_table(fitted: Fitted) -> Table:

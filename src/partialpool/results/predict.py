@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import PartialPoolError, require_choice
+from partialpool.base.errors import PartialPoolError, require_choice, require_number
 from partialpool.data.labels import Labels
 from partialpool.data.request import Loaded, Request, Role, folded
 from partialpool.data.source import Source
@@ -16,6 +16,7 @@ from partialpool.design.queries import NewRows, new_rows, prediction_requests
 from partialpool.models.fitted import Fitted
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query, pieces
+from partialpool.posterior.thinning import thinned
 from partialpool.results.rows import family_of
 from partialpool.results.units import Units, stacked
 
@@ -50,6 +51,9 @@ def predict(
     )
     query, which = _distinct(query) if sizes is None else (query, slice(None))
     has_no_mean = _first_of(has_no_mean, which, len(query))
+    posterior = thinned(
+        posterior, query, (1 - require_number("level", level, above=0, below=1)) / 2
+    )
     for part in pieces(posterior, len(query)):
         mixture = posterior.marginal(query[part]).mixture
         summary = units.summary(mixture, level, has_no_mean[part])
@@ -109,7 +113,7 @@ def _positive(loaded: Loaded, name: str | None, rows: NewRows) -> Array:
         values,
         "a new observation needs a positive value",
     )
-    return np.asarray(values[rows.complete])
+    return values[rows.complete]
 
 
 def _noise(fitted: Fitted, loaded: Loaded, rows: NewRows) -> Array:
@@ -169,7 +173,7 @@ def _new_counts(
             middle = np.ceil((low + high) / 2)
             is_enough = shares @ family.cdf(middle, rates, sizes) >= probability
             low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
-        return np.asarray(high / sizes)
+        return high / sizes
 
     noise = shares @ family.variance(rates, sizes) / sizes**2
     tail = (1 - level) / 2

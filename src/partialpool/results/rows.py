@@ -18,7 +18,7 @@ def unexplained(fitted: Fitted, sample: Sample, effects: list[Array] | None = No
     """The standard last column less Xβ and Zb: a Gaussian residual, or −η for counts."""
     rows, effects = sample.rows, fitted.modes if effects is None else effects
     random = row_effects(sample.rowmap, rows.terms, [b[None] for b in effects])[0]
-    return np.asarray(np.append(-fitted.estimates.beta, 1) @ rows.columns[0] - random)
+    return np.append(-fitted.estimates.beta, 1) @ rows.columns[0] - random
 
 
 def gaussian_residuals(fitted: Fitted, sample: Sample) -> Array:
@@ -26,14 +26,14 @@ def gaussian_residuals(fitted: Fitted, sample: Sample) -> Array:
     if fitted.design.spec.absorbs and whitening:
         groups = sample.innermost
         residuals = groups.centre(residuals, whitening.shares(fitted.residual_x))[0]  # type: ignore[attr-defined]
-    return np.asarray(fitted.design.scale * residuals)
+    return fitted.design.scale * residuals
 
 
 def fitted_values(fitted: Fitted, sample: Sample) -> Array:
     """The response's expectation; for a binomial, as a proportion."""
     seen = sample.observations
     if fitted.design.spec.is_gaussian:
-        return np.asarray(seen.response - gaussian_residuals(fitted, sample))
+        return seen.response - gaussian_residuals(fitted, sample)
     family = family_of(fitted)
     mean = family.mean(-unexplained(fitted, sample))
     return mean if family.is_bounded else mean * seen.size
@@ -59,4 +59,4 @@ def residuals(fitted: Fitted, sample: Sample) -> Array:
             else (y + theta) * np.log((y + theta) / (expected + theta))
         )
     weights = 1.0 if seen.weights is None else seen.weights
-    return np.asarray(np.sign(y - expected) * np.sqrt(2 * weights * half.clip(0)))
+    return np.sign(y - expected) * np.sqrt(2 * weights * half.clip(0))

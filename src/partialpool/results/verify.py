@@ -134,7 +134,7 @@ def _log_density(fitted: Fitted, sample: Sample, factor: int, groups: Array) -> 
         prior = (
             -(T_DF + 1) / 2 * np.log1p(squares / T_DF) if spec.robust and spec.se else -squares / 2
         )
-        return np.asarray(members.sum(weights * loglik) + prior)
+        return members.sum(weights * loglik) + prior
 
     return log_density
 
@@ -165,7 +165,7 @@ def _heavy_grid(groups: Array, log_density: LogDensity) -> tuple[Array, Array]:
     """A heavy-tailed posterior can have two peaks, so one grid covers the prior and one the rows."""
 
     def likelihood(points: Array) -> Array:
-        return np.asarray(log_density(points) + (T_DF + 1) / 2 * np.log1p(points[:, 0] ** 2 / T_DF))
+        return log_density(points) + (T_DF + 1) / 2 * np.log1p(points[:, 0] ** 2 / T_DF)
 
     low, middle, high = likelihood(np.tile(np.array([-1.0, 0, 1])[:, None, None], len(groups)))
     curvature = np.maximum(2 * middle - low - high, 1e-12)
