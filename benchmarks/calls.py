@@ -36,7 +36,10 @@ def inference(method, frame):
 
 
 def everyday(frame, folder):
-    """Every public call and command that has no peer. Methods get a fresh fit, outside the clock."""
+    """Every public call and command that has no peer.
+
+    Methods get a fresh fit, outside the clock.
+    """
     rng, count = np.random.default_rng(0), len(frame)
     n, se = rng.integers(1, 60, count), rng.uniform(0.3, 2, count)
     groups = pl.DataFrame(
@@ -77,7 +80,10 @@ def everyday(frame, folder):
             EVERYDAY.formula, small, sd={"g": {"Intercept": 1, "x": 0.5}}, sigma=1
         ).power(100),
     }
-    names = "groups effects check leverage influence verify design_effect r_squared anova cross_validate ranks __str__"
+    names = (
+        "groups effects check leverage influence verify design_effect r_squared anova "
+        "cross_validate ranks __str__"
+    )
     methods = {
         name.strip("_"): lambda f, name=name: getattr(f, name)() for name in names.split()
     } | {
@@ -107,7 +113,19 @@ def everyday(frame, folder):
         "fit": ["rows.csv", formula, "--save", "fit.json"],
         "predict": ["fit.json", "rows.csv", "--out", "out.csv"],
         "summarize": ["rows.csv", formula, "--save", "sums.json"],
-        "plan": ["means", "--n", "5", "--groups", "6", "--tau", "1", "--sigma", "2", "--effect", "1"],
+        "plan": [
+            "means",
+            "--n",
+            "5",
+            "--groups",
+            "6",
+            "--tau",
+            "1",
+            "--sigma",
+            "2",
+            "--effect",
+            "1",
+        ],
     }
     plain |= {f"command: {name}": command(name, *words) for name, words in commands.items()}
     fresh = partial(pp.fit, formula, frame)

@@ -104,7 +104,10 @@ def start_up(options):
         )[0]
 
     radon = HERE.parent / "examples" / "radon.csv"
-    script = f"import pandas, statsmodels.formula.api as s; print(s.mixedlm('log_radon ~ 1', pandas.read_csv({str(radon)!r}), groups='county').fit().summary())"
+    script = (
+        "import pandas, statsmodels.formula.api as s; print(s.mixedlm('log_radon ~ 1', "
+        f"pandas.read_csv({str(radon)!r}), groups='county').fit().summary())"
+    )
     print("\n| Start-up | Time |\n| --- | ---: |")
     row("`import numpy`", shown(wall(sys.executable, "-c", "import numpy")))
     row("`import partialpool`", shown(wall(sys.executable, "-c", "import partialpool")))
@@ -140,7 +143,8 @@ def main():
         return [name for name in names if name.startswith(tuple(options.names) or "")]
 
     print(
-        f"Seed {options.seed}.\n\n| Workload | Rows | Time | Speed against the fastest peer | At 10× | Speed there |"
+        f"Seed {options.seed}.\n\n| Workload | Rows | Time | Speed against the fastest peer | At "
+        "10× | Speed there |"
     )
     print("| --- | ---: | ---: | --- | ---: | --- |")
     with tempfile.TemporaryDirectory() as temporary:

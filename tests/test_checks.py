@@ -90,11 +90,9 @@ def test_dependence_can_follow_a_time_column():
 
 
 def far_point(shift):
-    rng, g, x = (
-        np.random.default_rng(0),
-        np.repeat(np.arange(20), 10),
-        np.tile(np.linspace(-1, 1, 10), 20),
-    )
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(20), 10)
+    x = np.tile(np.linspace(-1, 1, 10), 20)
     x[:10] = [*np.linspace(-0.15, 0.15, 9), 2.1]
     y = rng.normal(rng.normal(1, 0.8, 20)[g] * x, 1)
     y[9] += shift

@@ -156,7 +156,20 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_stops_cleanly():
         "from partialpool.base import work; work.QUIET_SECONDS = 0.3;"
         "from partialpool.command.main import main; sys.exit(main(sys.argv[1:]))"
     )
-    words = ["plan", "means", "--n", "5", "--groups", "500", "--tau", "1", "--sigma", "1", "--simulate", "10000000"]
+    words = [
+        "plan",
+        "means",
+        "--n",
+        "5",
+        "--groups",
+        "500",
+        "--tau",
+        "1",
+        "--sigma",
+        "1",
+        "--simulate",
+        "10000000",
+    ]
     process = subprocess.Popen([sys.executable, "-c", script, *words], stderr=theirs)
     os.close(theirs)
     seen = b""

@@ -176,10 +176,8 @@ def test_predict_finds_a_group_however_its_number_is_written(kind):
 
 def test_inner_ids_may_restart_and_nesting_need_not_be_stated():
     frame = rows().assign(inner=rows()["school"].str[1:].astype(int) // 5)
-    stated, found = (
-        pp.fit("y ~ (1 | district/inner)", frame),
-        pp.fit("y ~ (1 | district) + (1 | school)", frame),
-    )
+    stated = pp.fit("y ~ (1 | district/inner)", frame)
+    found = pp.fit("y ~ (1 | district) + (1 | school)", frame)
     assert stated.n_groups == {"district": 5, "district:inner": 18}
     close(stated.loglik, found.loglik)
     close(np.sort(stated.groups()["estimate"]), np.sort(found.groups()["estimate"]))

@@ -24,10 +24,8 @@ def drawn(fit, name):
 
 
 def test_arrows_run_from_own_to_pooled_in_order_of_precision():
-    ax, table = (
-        drawn(fit_of("slopes"), "shrinkage"),
-        fit_of("slopes").groups().sort_values("borrowed", ascending=False),
-    )
+    ax = drawn(fit_of("slopes"), "shrinkage")
+    table = fit_of("slopes").groups().sort_values("borrowed", ascending=False)
     arrows = ax.collections[0]
     close([arrows.X, arrows.X + arrows.U], table[["own", "estimate"]].T)
     assert [label.get_text() for label in ax.get_yticklabels()] == list(table["school"])
@@ -35,19 +33,15 @@ def test_arrows_run_from_own_to_pooled_in_order_of_precision():
 
 
 def test_lines_have_the_tables_slopes():
-    lines, table = (
-        drawn(fit_of("lines"), "lines").lines[:36],
-        fit_of("lines").groups(term="x").sort_values("estimate"),
-    )
+    lines = drawn(fit_of("lines"), "lines").lines[:36]
+    table = fit_of("lines").groups(term="x").sort_values("estimate")
     slopes = [np.diff(line.get_ydata())[0] / np.diff(line.get_xdata())[0] for line in lines]
     close(np.reshape(slopes, (18, 2)), table[["own", "estimate"]])
 
 
 def test_the_curve_of_tau_is_its_posterior():
-    y, v = (
-        np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
-        np.array([15.0, 10, 16, 11, 9, 11, 10, 18]) ** 2,
-    )
+    y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
+    v = np.array([15.0, 10, 16, 11, 9, 11, 10, 18]) ** 2
     tau, density = (
         drawn(pp.estimates({"y": y, "se": v**0.5}, "y", se="se"), "tau").lines[0].get_data()
     )
@@ -103,7 +97,16 @@ def test_the_table_sorts_and_searches_in_a_browser(tmp_path):
     fit, page = odd_fit(), tmp_path / "page.html"
     fit.report(page)
     page.write_text(page.read_text("utf-8") + steps, "utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--dump-dom"]
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--dump-dom",
+    ]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     done = subprocess.run(
         ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()],

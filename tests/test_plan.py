@@ -8,7 +8,8 @@ from scipy import stats
 from support import close
 
 import partialpool as pp
-from partialpool.plan import simulation
+from partialpool.models import search
+from partialpool.plan import normal_runs
 
 plan = pp.plan
 
@@ -101,11 +102,11 @@ def test_the_batched_estimator_is_the_one_that_fits_use(groups):
     data["y"] = rng.normal(rng.normal(size=groups)[data["g"]])
     by, want = data.groupby("g")["y"], pp.means(data, "y", by="g").groups()
     within = np.array([((data["y"] - by.transform("mean")) ** 2).sum()])
-    model = simulation.normal_likelihood(
+    model = normal_runs.normal_likelihood(
         plan.means(n, 1, 1).assumptions, by.mean().to_numpy()[None], within, False
     )
-    minimum = model.minimise_each()[0]
-    mixture = simulation.integrated(model, minimum.x, minimum.hessian)
+    minimum = search.minimise_each(model)[0]
+    mixture = normal_runs.integrated(model, minimum.x, minimum.hessian)
     close([mixture.moments()[0], mixture.quantile(0.975)], want[["estimate", "upper"]].T, 0, 0.003)
 
 

@@ -38,11 +38,9 @@ def test_eight_schools_as_in_bayesian_data_analysis():
 def test_means_against_a_grid_over_tau_and_sigma(name):
     frame = table(name).set_axis(["y", "g"] if name == "two_peaks" else ["g", "y"], axis=1)
     by = frame.groupby("g")["y"]
-    n, own, within = (
-        by.size().to_numpy(),
-        by.mean().to_numpy(),
-        ((frame["y"] - by.transform("mean")) ** 2).sum(),
-    )
+    n = by.size().to_numpy()
+    own = by.mean().to_numpy()
+    within = ((frame["y"] - by.transform("mean")) ** 2).sum()
     scale = np.sqrt(within / (len(frame) - len(n)))
     t, sigma = (
         a.ravel()[:, None]
@@ -98,15 +96,11 @@ def test_correlated_terms_against_a_grid_over_all_four_parameters():
 
 @pytest.mark.parametrize("call", ["proportions", "rates"])
 def test_counts_against_a_grid_over_the_mean_tau_and_each_group(call):
-    k, n = (
-        np.array([0, 0, 1, 3, 2, 9, 4, 20, 11, 5]),
-        np.array([3, 40, 12, 30, 9, 50, 80, 100, 60, 5]),
-    )
-    eta, mu, tau = (
-        np.linspace(-50, 50, 4001),
-        np.linspace(-12, 10, 111),
-        np.linspace(0.05, 13.95, 140),
-    )
+    k = np.array([0, 0, 1, 3, 2, 9, 4, 20, 11, 5])
+    n = np.array([3, 40, 12, 30, 9, 50, 80, 100, 60, 5])
+    eta = np.linspace(-50, 50, 4001)
+    mu = np.linspace(-12, 10, 111)
+    tau = np.linspace(0.05, 13.95, 140)
     value = special.expit(eta) if call == "proportions" else np.exp(eta)
     likelihood = (
         stats.binom.pmf(k, n, value[:, None])

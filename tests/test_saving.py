@@ -55,10 +55,8 @@ def test_a_saved_fit_holds_no_rows_and_says_what_it_cannot_check(kind, tmp_path)
 
 @pytest.mark.parametrize("name", json.loads((FORMAT_1 / "expected.json").read_text()))
 def test_files_of_format_1_still_open(name):
-    want, found = (
-        json.loads((FORMAT_1 / "expected.json").read_text())[name],
-        pp.load(FORMAT_1 / name),
-    )
+    want = json.loads((FORMAT_1 / "expected.json").read_text())[name]
+    found = pp.load(FORMAT_1 / name)
     fit = pp.fit("y ~ x + arm + (1 | school)", found) if isinstance(found, pp.Summary) else found
     close(fit.groups()["upper"][:3], want["upper"], 1e-5)
     close(fit.predict(want["new"])["estimate"], want["predicted"], 1e-5)

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 Frame = Any  # a Polars frame for Polars input, and otherwise a pandas one
 Path = str | os.PathLike[str]
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def _long(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -56,7 +57,9 @@ class Fit:
         source: Source | None = None,
         results: dict[str, Any] | None = None,
     ) -> None:
-        self._fitted, self._design, self._estimates = fitted, fitted.design, fitted.estimates
+        self._fitted = fitted
+        self._design = fitted.design
+        self._estimates = fitted.estimates
         self._library, self._source = library, source
         self._inputs = [os.path.abspath(path) for path in source.paths()] if source else []
         self._results = results or {}  # those of a saved fit that were computed from its rows
@@ -169,10 +172,7 @@ class Fit:
     @property
     def robust_weights(self) -> Array:
         """Under `robust`: each row's weight, near 1 for most and near 0 for an outlier."""
-        if not self._design.spec.robust:
-            raise PartialPoolError("robust_weights needs a fit with robust=True.")
-        self._fitted.require_sample("robust_weights")
-        return np.asarray(self._fitted.row_weights)  # type: ignore[attr-defined]
+        return self._fitted.robust_weights()
 
     # The population.
 
@@ -301,7 +301,10 @@ class Fit:
         given: str | None = None,
         at: At = None,
     ) -> Frame:
-        """Each group's chance of lying above the threshold. Flag those whose `fdr` is under your rate."""
+        """Each group's chance of lying above the threshold.
+
+        Flag those whose `fdr` is under your rate.
+        """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(decisions.exceeds(self._fitted, quantity, threshold, given))
 
@@ -319,7 +322,10 @@ class Fit:
 
     @_long
     def check(self, time: Any = None) -> Frame:
-        """One row for each finding. `time` orders the rows: a column's name, or one value for each row."""
+        """One row for each finding.
+
+        `time` orders the rows: a column's name, or one value for each row.
+        """
         from partialpool.checks.run import findings_table, run_checks, times_of
 
         fitted = self._with_rows
@@ -338,9 +344,8 @@ class Fit:
         from partialpool.checks.leverage import leverage_table
 
         index = self._design.factor_index(factor)
-        return self._frame(
-            leverage_table(self._with_rows, index, term and self._design.term_index(index, term))
-        )  # type: ignore[arg-type]
+        which = None if term is None else self._design.term_index(index, term)
+        return self._frame(leverage_table(self._with_rows, index, which))
 
     @_long
     def influence(self, factor: str | None = None) -> Frame:
@@ -383,7 +388,9 @@ class Fit:
         *,
         df: str = "satterthwaite",
     ) -> Frame:
-        """Tests a combination of fixed effects, such as `{"a": 1, "b": -1}`, or a list of them jointly."""
+        """Tests a combination of fixed effects, such as `{"a": 1, "b": -1}`, or a list of them
+        jointly.
+        """
         from partialpool.inference.hypotheses import hypothesis
 
         return self._frame(hypothesis(self._for_test(df), weights, equals, df))
@@ -439,7 +446,10 @@ class Fit:
 
     @_long
     def plan(self, design: Any = None, **changes: Any) -> Any:
-        """A plan for the next study, from these estimates. `groups=`, `n=` and `span=` change its size."""
+        """A plan for the next study, from these estimates.
+
+        `groups=`, `n=` and `span=` change its size.
+        """
         from partialpool.plan.pilot import from_pilot
 
         return from_pilot(self._fitted, lambda: self._with_rows, self._library, design, changes)

@@ -1,4 +1,7 @@
-"""A scikit-learn transformer that encodes categories by partial pooling. It needs the extra `sklearn`."""
+"""A scikit-learn transformer that encodes categories by partial pooling.
+
+It needs the extra `sklearn`.
+"""
 
 from typing import Any
 
@@ -28,7 +31,9 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     def __init__(self, target_type: str = "auto", cv: Any = 5, random_state: Any = 0) -> None:
-        self.target_type, self.cv, self.random_state = target_type, cv, random_state
+        self.target_type = target_type
+        self.cv = cv
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> "PoolingEncoder":
         self._fit(X, y)
@@ -96,7 +101,8 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _pooled(self, column: Labels, targets: Array) -> Encoding:
         groups = np.where(column.codes < 0, len(column.levels), column.codes)
         sizes = np.bincount(groups, minlength=len(column.levels) + 2)
-        seen, values = np.flatnonzero(sizes), np.empty((len(sizes), targets.shape[1]))
+        seen = np.flatnonzero(sizes)
+        values = np.empty((len(sizes), targets.shape[1]))
         for line, target in zip(values.T, targets.T, strict=True):
             sums = np.bincount(groups, target)[seen]
             try:
@@ -109,7 +115,8 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 pooled = fit.predict({"g": np.append(seen, -1)}, given="all")["estimate"].to_numpy()
                 line[:], line[seen] = pooled[-1], pooled[:-1]
             except PartialPoolError:
-                # With no noise inside categories there is nothing to pool; otherwise, nothing to learn.
+                # With no noise inside categories there is nothing to pool; otherwise, nothing to
+                # learn.
                 line[:] = target.mean()
                 if len(seen) < len(target) and np.allclose(
                     (sums / sizes[seen])[np.searchsorted(seen, groups)], target, 1e-9, 0

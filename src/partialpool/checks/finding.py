@@ -1,6 +1,7 @@
 """One thing that a check found, and the thresholds that all the checks share."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from partialpool.design.spec import Spec
 
@@ -11,18 +12,24 @@ MOST_LISTED = 10  # findings of one kind; the rest are counted
 
 
 @dataclass(frozen=True)
+class Remedy:
+    option: tuple[str, Any] | None = None  # the keyword that repairs it
+    advice: str = ""  # where no keyword does
+
+    def text(self, spec: Spec) -> str:
+        return self.advice if self.option is None else spec.call(**dict([self.option]))
+
+
+ROBUST = Remedy(("robust", True))
+
+
+@dataclass(frozen=True)
 class Finding:
     check: str
     group: str | None
     statistic: float
     message: str
-    option: tuple[str, object] | None = None  # the keyword that repairs it
-    advice: str = ""  # where no keyword does
-
-    def remedy(self, spec: Spec) -> str:
-        if self.option is None:
-            return self.advice
-        return spec.call(**dict([self.option]))
+    remedy: Remedy
 
 
 def overflow(findings: list[Finding], total: int, what: str) -> list[Finding]:
@@ -32,5 +39,5 @@ def overflow(findings: list[Finding], total: int, what: str) -> list[Finding]:
     last, rest = findings[-1], total - len(findings)
     return [
         *findings,
-        Finding(last.check, None, rest, f"{rest:,} more {what}.", last.option, last.advice),
+        Finding(last.check, None, rest, f"{rest:,} more {what}.", last.remedy),
     ]

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from partialpool.base.arrays import Array
-from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, overflow
+from partialpool.checks.finding import ALPHA, MOST_LISTED, ROBUST, Finding, Remedy, overflow
 from partialpool.design.spec import LOG_SIZE
+from partialpool.models.count_fit import CountFit
 from partialpool.models.fitted import Fitted
 from partialpool.results.population import boundary_factors, user_root
 from partialpool.results.wording import group_name, number
@@ -26,7 +27,9 @@ class Deviations:
 
     @classmethod
     def of(cls, fitted: Fitted, factor: int) -> list["Deviations"]:
-        own, root, found = fitted.own(factor), fitted.estimates.roots[factor], []
+        own = fitted.own(factor)
+        root = fitted.estimates.roots[factor]
+        found = []
         for term, unit in enumerate(np.eye(len(root))):
             is_known = abs(own.projection[:, term] - unit[:, None]).max(axis=0) < 1e-6
             groups = np.flatnonzero(
@@ -50,8 +53,10 @@ class Deviations:
 
 
 def outlying_groups(fitted: Fitted, deviations: Deviations, tests: int) -> list[Finding]:
-    """An exceptional group inflates τ and hides, so each is judged against the spread of the rest."""
-    design, values, errors = fitted.design, deviations.values, deviations.errors
+    """An exceptional group inflates τ and hides, so each is judged against the rest."""
+    design = fitted.design
+    values = deviations.values
+    errors = deviations.errors
     count, rest = len(values), np.ones(len(values), bool)
     df = count - 2 - len(design.factors[deviations.factor].constants)
     if df < 3:
@@ -65,7 +70,8 @@ def outlying_groups(fitted: Fitted, deviations: Deviations, tests: int) -> list[
         centres = weights @ values / weights.sum(axis=1)
         squares = (weights * (values - centres[:, None]) ** 2).sum(axis=1)
         best = min((squares > df - np.sqrt(df) / 2).sum(), len(trials) - 1)
-        spread, centre = trials[best, 0] + 1 / weights[best].sum(), centres[best]
+        spread = trials[best, 0] + 1 / weights[best].sum()
+        centre = centres[best]
     z = (values - centre) / np.sqrt(errors + spread)
     suspects = np.flatnonzero(abs(z) > 3)
     # Only the share of a group's variance that is τ² is estimated.
@@ -75,17 +81,25 @@ def outlying_groups(fitted: Fitted, deviations: Deviations, tests: int) -> list[
     flagged, findings = suspects[2 * tail * count * tests < ALPHA], []
     for i in flagged[np.argsort(-abs(z[flagged]))][:MOST_LISTED]:
         factor, group = design.factors[deviations.factor], deviations.groups[i]
-        name, term = group_name(design, deviations.factor, group), factor.terms[deviations.term]
+        name = group_name(design, deviations.factor, group)
+        term = factor.terms[deviations.term]
         message = (
-            f"The whole of {name} is {number(abs(z[i]), 2)} SDs from the other groups"
-            f"{'' if term == 'Intercept' else f' in its slope on {term}'}. It inflates τ, so the others "
-            "borrow too little, and it may itself be pulled in too far."
+            f"The whole of {name} is {number(abs(z[i]), 2)} SDs from the other "
+            f"groups{'' if term == 'Intercept' else f' in its slope on {term}'}. It inflates τ, "
+            "so the others borrow too little, and it may itself be pulled in too far."
         )
-        option = ("robust", True) if design.spec.se and design.is_scalar else None
         advice = (
             "See fit.influence(). If it differs in kind, add a column that marks it, with toward=."
         )
-        findings.append(Finding("outlier", factor.label(group), z[i], message, option, advice))
+        findings.append(
+            Finding(
+                "outlier",
+                factor.label(group),
+                z[i],
+                message,
+                ROBUST if design.spec.se and design.is_scalar else Remedy(advice=advice),
+            )
+        )
     return overflow(findings, len(flagged), "groups are outliers")
 
 
@@ -93,7 +107,8 @@ def informative_size(fitted: Fitted, deviations: Deviations) -> list[Finding]:
     """The weighted correlation of the groups' deviations with their log size."""
     design, factor = fitted.design, fitted.design.factors[deviations.factor]
     sizes = 1 / deviations.errors if design.spec.se else factor.n[deviations.groups]
-    weights, standardised = 1 / (deviations.errors + deviations.spread), deviations.standardised
+    weights = 1 / (deviations.errors + deviations.spread)
+    standardised = deviations.standardised
     if not design.spec.is_gaussian:
         # Own values leave out the groups with no events, which are the small ones. Modes do not.
         sizes, kept = factor.n[factor.n > 0], factor.n > 0
@@ -122,22 +137,21 @@ def informative_size(fitted: Fitted, deviations: Deviations) -> list[Finding]:
         return []
     larger, smaller = ("More precise", "less precise") if design.spec.se else ("Larger", "small")
     message = (
-        f"{larger} groups of {factor.name} have {'higher' if slope > 0 else 'lower'} values (correlation "
-        f"{correlation:.2f} with log size). So {smaller} groups are pulled toward a value that is too "
-        f"{'high' if slope > 0 else 'low'} for them."
+        f"{larger} groups of {factor.name} have {'higher' if slope > 0 else 'lower'} values "
+        f"(correlation {correlation:.2f} with log size). So {smaller} groups are pulled toward a "
+        f"value that is too {'high' if slope > 0 else 'low'} for them."
     )
-    return [Finding("informative_size", None, correlation, message, ("toward_size", True))]
+    return [Finding("informative_size", None, correlation, message, Remedy(("toward_size", True)))]
 
 
 def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
     """A count's posterior is skewed, so its mode is moved by the skew's leading term, w′/2H²."""
     modes = fitted.modes[deviations.factor][deviations.term]
     variance = fitted.mode_covariance(deviations.factor)[deviations.term, deviations.term]
-    cells = getattr(fitted, "cells", None)
-    if cells is None or not deviations.spread:
+    if not isinstance(fitted, CountFit) or fitted.cells is None:
         return modes
-    x = fitted.estimates.x[None]
-    eta = fitted.likelihood("check()").method.last_predictor(x)  # type: ignore[attr-defined]
+    cells, x = fitted.cells, fitted.estimates.x[None]
+    eta = fitted.likelihood("check()").method.last_predictor(x)
     family = cells.family(x)
     bend = family.weight_slope(
         eta, cells.y, cells.size, family.slopes(eta, cells.y, cells.size)[1]
@@ -151,19 +165,22 @@ def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
 def boundary(fitted: Fitted) -> list[Finding]:
     findings = []
     for f in boundary_factors(fitted):
-        factor, sds = fitted.design.factors[f], np.linalg.norm(user_root(fitted, f), axis=1)
+        factor = fitted.design.factors[f]
+        sds = np.linalg.norm(user_root(fitted, f), axis=1)
         zero = [term for term, sd in zip(factor.terms, sds, strict=True) if not sd]
         if zero:
             which = "" if len(sds) == 1 else f" in {' and '.join(zero)}"
             message = (
-                f"The SD between groups of {factor.name}{which} is estimated at zero. That means that they "
-                "differ no more than noise alone could explain. It does not mean that they are the same: "
-                "the default estimates and intervals allow for every SD that the data leave plausible."
+                f"The SD between groups of {factor.name}{which} is estimated at zero. That means "
+                "that they differ no more than noise alone could explain. It does not mean that "
+                "they are the same: the default estimates and intervals allow for every SD that "
+                "the data leave plausible."
             )
         else:
             message = (
-                f"The terms of {factor.name} are estimated to be perfectly correlated. That means that the "
-                "data cannot separate them, not that they are the same. The default intervals allow for that."
+                f"The terms of {factor.name} are estimated to be perfectly correlated. That means "
+                "that the data cannot separate them, not that they are the same. The default "
+                "intervals allow for that."
             )
         findings.append(
             Finding(
@@ -171,7 +188,7 @@ def boundary(fitted: Fitted) -> list[Finding]:
                 None,
                 0.0,
                 message,
-                advice="fit.confint() shows how large the SDs could be.",
+                Remedy(advice="fit.confint() shows how large the SDs could be."),
             )
         )
     return findings

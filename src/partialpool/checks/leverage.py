@@ -5,7 +5,7 @@ from scipy import special
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
-from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, overflow
+from partialpool.checks.finding import ALPHA, MOST_LISTED, ROBUST, Finding, Remedy, overflow
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
 from partialpool.design.queries import group_quantity
@@ -37,12 +37,11 @@ class Spread:
         self.x = self.groups.centre(self.rows.terms[factor][0, term], weights)[0]
         self.weights = np.ones(len(self.x)) if weights is None else weights
         self.squares = self.weights * self.x**2
-        self.total, largest = self.groups.sum(self.squares), np.zeros(self.groups.size)
+        self.total = self.groups.sum(self.squares)
+        largest = np.zeros(self.groups.size)
         np.maximum.at(largest, self.groups.codes, self.squares)
-        ties, self.top = (
-            np.flatnonzero(self.squares == self.groups.spread(largest)),
-            np.empty(self.groups.size, int),
-        )
+        ties = np.flatnonzero(self.squares == self.groups.spread(largest))
+        self.top = np.empty(self.groups.size, int)
         self.top[self.groups.codes[ties]] = ties
         self.share = largest / np.where(self.total > 0, self.total, np.nan)
         whole = self.groups.sum(self.weights)
@@ -59,11 +58,9 @@ class Spread:
 
 
 def leverage_table(fitted: Fitted, factor: int, term: int | None) -> Table:
-    design, sample, slopes = (
-        fitted.design,
-        fitted.require_sample("leverage()"),
-        slope_terms(fitted, factor),
-    )
+    design = fitted.design
+    sample = fitted.require_sample("leverage()")
+    slopes = slope_terms(fitted, factor)
     if not slopes or term not in (None, *slopes):
         raise PartialPoolError(
             "leverage() is for a slope on a number that varies by group, as in pp.slopes."
@@ -99,7 +96,8 @@ def leverage_table(fitted: Fitted, factor: int, term: int | None) -> Table:
 def leverage_findings(fitted: Fitted, sample: Sample, factor: int, term: int) -> list[Finding]:
     """A point counts if it lies further out than normal scatter in x would put any of the rows."""
     design, spread = fitted.design, Spread(fitted, sample, factor, term)
-    counts, change = spread.groups.counts, spread.borrowed_without - spread.borrowed
+    counts = spread.groups.counts
+    change = spread.borrowed_without - spread.borrowed
     suspects = np.flatnonzero(
         (spread.share > 0.5) & (counts >= 4) & ((change > 0.1) | (spread.borrowed > 0.8))
     )
@@ -108,12 +106,12 @@ def leverage_findings(fitted: Fitted, sample: Sample, factor: int, term: int) ->
     findings = []
     for group in flagged[np.argsort(-change[flagged], kind="stable")][:MOST_LISTED]:
         message = (
-            f"In {group_name(design, factor, group)}, row {sample.observations.position(spread.top[group]):,} alone "
-            f"supplies {spread.share[group]:.0%} of the spread in {design.factors[factor].terms[term]}, so its "
-            f"slope rests on one point. Without it the group would borrow {spread.borrowed_without[group]:.0%}, "
-            f"not {spread.borrowed[group]:.0%}."
+            f"In {group_name(design, factor, group)}, row "
+            f"{sample.observations.position(spread.top[group]):,} alone supplies "
+            f"{spread.share[group]:.0%} of the spread in {design.factors[factor].terms[term]}, so "
+            "its slope rests on one point. Without it the group would borrow "
+            f"{spread.borrowed_without[group]:.0%}, not {spread.borrowed[group]:.0%}."
         )
-        option = ("robust", True) if design.spec.is_gaussian else None
         advice = "fit.leverage() gives each slope without that point."
         findings.append(
             Finding(
@@ -121,8 +119,7 @@ def leverage_findings(fitted: Fitted, sample: Sample, factor: int, term: int) ->
                 design.factors[factor].label(group),
                 spread.share[group],
                 message,
-                option,
-                advice,
+                ROBUST if design.spec.is_gaussian else Remedy(advice=advice),
             )
         )
     return overflow(findings, len(flagged), "groups' slopes rest on one point")

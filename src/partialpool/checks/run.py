@@ -1,13 +1,14 @@
 """All the checks that apply to a fit."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks import groups, leverage, residuals
-from partialpool.checks.finding import Finding
+from partialpool.checks.finding import Finding, Remedy
 from partialpool.data.columns import column_of
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
@@ -35,7 +36,9 @@ def run_checks(
 def _on_rows(
     fitted: Fitted, sample: Sample, time: Array | None, time_name: str | None
 ) -> list[Finding]:
-    spec, left, findings = fitted.design.spec, residuals.Residuals.of(fitted, sample), []
+    spec = fitted.design.spec
+    left = residuals.Residuals.of(fitted, sample)
+    findings = []
     if not spec.robust:
         findings += residuals.outlying_rows(left)
         for factor in range(len(fitted.design.factors)):
@@ -56,22 +59,20 @@ def _on_rows(
 
 def _feasible(spec: Spec, finding: Finding) -> Finding:
     """A keyword that this model cannot take becomes advice."""
-    if finding.option is None or finding.option[0] not in ("robust", "variance_by", "ar1"):
-        return finding
-    name, value = finding.option
+    name, value = finding.remedy.option or ("", None)
     try:
-        replace(spec, **{name: value})  # type: ignore[arg-type]
+        if name in ("robust", "variance_by", "ar1"):
+            changes: dict[str, Any] = {name: value}
+            replace(spec, **changes)
     except PartialPoolError as error:
-        return replace(finding, option=None, advice=f"Fit again with {name}={value!r}. {error}")
+        return replace(finding, remedy=Remedy(advice=f"Fit again with {name}={value!r}. {error}"))
     return finding
 
 
 def times_of(fitted: Fitted, values: object) -> Array:
     """Times for the rows that were used, from one for each of those or for each row of the data."""
-    positions, times = (
-        fitted.require_sample("check(time=)").observations.positions,
-        column_of(values).numbers(),
-    )
+    positions = fitted.require_sample("check(time=)").observations.positions
+    times = column_of(values).numbers()
     if positions is not None and len(times) > positions[-1]:
         times = times[positions]
     if len(times) != fitted.design.n_obs or np.isnan(times).any():
@@ -82,7 +83,7 @@ def times_of(fitted: Fitted, values: object) -> Array:
 
 
 def findings_table(spec: Spec, findings: list[Finding]) -> Table:
-    rows = [(f.check, f.group, f.statistic, f.message, f.remedy(spec)) for f in findings]
+    rows = [(f.check, f.group, f.statistic, f.message, f.remedy.text(spec)) for f in findings]
     return Table.of_rows(
         {"check": str, "group": str, "statistic": float, "message": str, "remedy": str}, rows
     )

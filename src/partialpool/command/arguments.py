@@ -85,7 +85,7 @@ def parser() -> argparse.ArgumentParser:
         model = command.add_argument_group("the model")
         for option in options.split():
             text, settings = _OPTIONS[option]
-            required = {"required": name != "estimates"} if option == "by" else {}
+            required: dict[str, Any] = {"required": name != "estimates"} if option == "by" else {}
             model.add_argument(flag(option), help=text, **settings, **required)
         _add_results(command)
         _add_reading(command)
@@ -166,7 +166,11 @@ def _add_plans(command: argparse.ArgumentParser) -> None:
                 "--span", help="largest x less smallest, in every group or in each", **_LIST
             )
             plan.add_argument(
-                "--x", **_LIST | {"action": "append"}, help="one group's values; repeat for each"
+                "--x",
+                type=_numbers,
+                action="append",
+                metavar="A,B,...",
+                help="one group's values; repeat for each",
             )
         plan.add_argument("--groups", help="how many groups", **_COUNT)
         plan.add_argument("--tau", required=True, help="the SD between groups", **_NUMBER)

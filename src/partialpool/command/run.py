@@ -17,7 +17,7 @@ from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
 from partialpool.base.terminal import printable
 from partialpool.base.writing import replacing, require_writable
-from partialpool.checks.finding import Finding
+from partialpool.checks.finding import Remedy
 from partialpool.command.arguments import MODELS, flag
 from partialpool.data.source import read, source_of
 from partialpool.data.table import Table
@@ -82,7 +82,8 @@ def _loaded(path: str, kind: type) -> Any:
     found = load(path)
     if not isinstance(found, kind):
         raise PartialPoolError(
-            f"{path!r} holds a {type(found).__name__.lower()}, and a {kind.__name__.lower()} is needed."
+            f"{path!r} holds a {type(found).__name__.lower()}, and a {kind.__name__.lower()} is "
+            "needed."
         )
     return found
 
@@ -117,10 +118,8 @@ def _listed(table: Table) -> str:
 
 def _pool(arguments: Namespace) -> None:
     options = {name: getattr(arguments, name) for name in MODELS[arguments.command][1].split()}
-    options, data = (
-        {name: value for name, value in options.items() if value is not None},
-        _data(arguments),
-    )
+    options = {name: value for name, value in options.items() if value is not None}
+    data = _data(arguments)
     if "by" in options:
         options["by"] = _group_columns(options["by"], data, arguments.column)
     first = (arguments.formula, data) if arguments.command == "fit" else (data, arguments.column)
@@ -136,10 +135,10 @@ def _pool(arguments: Namespace) -> None:
                 arguments.given,
             ),
         )
-        table, asides = (
-            view.groups,
-            [text.paragraph(explain(fitted, view.quantity, group)) for group in arguments.explain],
-        )
+        table = view.groups
+        asides = [
+            text.paragraph(explain(fitted, view.quantity, group)) for group in arguments.explain
+        ]
         if arguments.anova:
             from partialpool.inference.hypotheses import anova
 
@@ -183,15 +182,16 @@ def _with_decisions(arguments: Namespace, view: Overview) -> Overview:
     return replace(view, groups=Table(columns))
 
 
-def _remedy(finding: Finding) -> str:
-    if finding.option is None:
-        return finding.advice
-    name, value = finding.option
+def _remedy(remedy: Remedy) -> str:
+    if remedy.option is None:
+        return remedy.advice
+    name, value = remedy.option
     return f"add {flag(name)}" + ("" if value is True else f" {shlex.quote(str(value))}")
 
 
 def _predict(arguments: Namespace) -> None:
-    fitted, source = _loaded(arguments.saved, Fit)._fitted, source_of(_data(arguments))
+    fitted = _loaded(arguments.saved, Fit)._fitted
+    source = source_of(_data(arguments))
     with work.working("Predicting"):
         table, keys = predict.predict(
             fitted, source, arguments.interval, arguments.level, arguments.given
@@ -241,7 +241,8 @@ def _plan(arguments: Namespace) -> None:
             else ""
         )
         asides.append(
-            f"For an effect of {arguments.effect:g}, {now}{needed:,} groups give {arguments.power:.0%} power."
+            f"For an effect of {arguments.effect:g}, {now}{needed:,} groups give "
+            f"{arguments.power:.0%} power."
         )
     for name in ("own_se", "borrowed"):
         if (value := getattr(arguments, name)) is not None:

@@ -105,10 +105,10 @@ class PolarsColumn:
             len(series) < 1000 and dtype != pl.Enum
         ):  # Polars takes longer than this to start a query
             values = series.to_list()
-            rank = {level: i for i, level in enumerate(sorted(set(values) - {None}))}
+            position = {level: i for i, level in enumerate(sorted(set(values) - {None}))}
             return Labels(
-                np.array([rank.get(v, -1) for v in values], np.intp),
-                np.array(list(rank), object),
+                np.array([position.get(v, -1) for v in values], np.intp),
+                np.array(list(position), object),
                 dtype,
             )
         present = series.drop_nulls() if series.has_nulls() else series

@@ -84,7 +84,8 @@ def cells(text: str, header: Header) -> Any:
     above = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.separator != " ")
     for _ in range(header.position + 1):
         next(above)
-    body, names = text[lines.tell() :], [f"c{i}" for i in range(len(header.names))]
+    body = text[lines.tell() :]
+    names = [f"c{i}" for i in range(len(header.names))]
     has_quotes = '"' in body
     if not (has_quotes and header.separator + ' "' in body):
         try:

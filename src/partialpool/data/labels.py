@@ -1,8 +1,9 @@
 """Columns of ids and categories, as integer codes into their sorted levels."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -87,3 +88,11 @@ def _loose(text: str) -> str:
     if text.endswith("0") and (whole := _WHOLE_WITH_POINT.fullmatch(text)):
         return whole[1]
     return text.lower() if text.lower() in ("true", "false") else text.removesuffix(" 00:00:00")
+
+
+def combined(columns: Sequence[Labels]) -> Grouping:
+    """The rows grouped by all of the columns, in their sorted order.
+
+    None may have unused levels.
+    """
+    return reduce(lambda a, b: a.crossed_with(b)[0], (column.grouping for column in columns))

@@ -15,7 +15,8 @@ _BYTES_PER_CELL = 40  # as read, as arrays and in the design
 class LazySource:
     def __init__(self, origin: Any) -> None:
         """`origin` is a `File` or a lazy frame."""
-        self._origin, self._file = origin, origin if isinstance(origin, files.File) else None
+        self._origin = origin
+        self._file = origin if isinstance(origin, files.File) else None
         self._opened: files.Opened | None = None
         self._selections: dict[tuple[Request, ...], Selection] = {}
         self.library = "polars" if type(origin).__module__.startswith("polars") else "pandas"
@@ -95,5 +96,6 @@ def _require_room(selection: Selection, width: int) -> None:
     memory.require(
         rows * (width + 2) * _BYTES_PER_CELL,
         f"This needs the rows themselves, and {rows:,} rows",
-        "Use a sample of the groups. One-factor and nested Gaussian models are fitted from sums, at any size.",
+        "Use a sample of the groups. One-factor and nested Gaussian models are fitted from sums, "
+        "at any size.",
     )

@@ -17,7 +17,10 @@ class Selection:
     library: str
 
     def collect(self, native: Any) -> Any:
-        """Runs a query on this frame. Gives a Polars frame for Polars, and otherwise an Arrow table."""
+        """Runs a query on this frame.
+
+        Gives a Polars frame for Polars, and otherwise an Arrow table.
+        """
         if type(native).__module__.startswith("polars"):
             return native.collect(engine="streaming")
         if type(native).__module__.startswith("pyspark"):

@@ -76,7 +76,9 @@ class Speller:
     def __init__(
         self, connection: Any, relation: Any, given: Conventions, *, usually_point: bool
     ) -> None:
-        self._connection, self._relation, self._given = connection, relation, given
+        self._connection = connection
+        self._relation = relation
+        self._given = given
         self._usually_point = usually_point and given.decimal != ","
 
     def _tally(self, column: str) -> Any:
@@ -99,10 +101,8 @@ class Speller:
 
     def _labels(self, tally: Any, text: str, name: str) -> Typed:
         """Labels stay as written. Words that differ only as typing errors do are not guessed at."""
-        text, alike = (
-            f"nfc_normalize(replace({text}, chr(160), ' '))",
-            r"regexp_replace(rtrim(lower(label), '. '), '\s+', ' ', 'g')",
-        )
+        text = f"nfc_normalize(replace({text}, chr(160), ' '))"
+        alike = r"regexp_replace(rtrim(lower(label), '. '), '\s+', ' ', 'g')"
         labels = tally.aggregate(f"{text} as label, sum(n) as n", text)
         has_na, total = _ask(
             labels,
@@ -132,8 +132,9 @@ class Speller:
             return Typed(text, note)
         if self._given.labels is None:
             raise PartialPoolError(
-                f"Column {name!r} has {listing(twins[0][0])}, which differ only in case, spaces or a "
-                f"full stop. Say whether they are one: --labels merge or --labels exact {option}."
+                f"Column {name!r} has {listing(twins[0][0])}, which differ only in case, spaces "
+                "or a full stop. Say whether they are one: --labels merge or --labels exact "
+                f"{option}."
             )
         cases = " ".join(
             f"when {literal(rare)} then {literal(same[0])}"

@@ -59,7 +59,7 @@ class Table:
             series = series.cast(pl.String) if series.dtype == pl.Null else series
         else:
             series = pl.Series(name, values, nan_to_null=True)
-        dtype = getattr(column, "dtype", None) if isinstance(column, Labels) else None
+        dtype = column.dtype if isinstance(column, Labels) else None
         return series if dtype is None else series.cast(dtype)
 
     def _pandas(self, name: str) -> Any:

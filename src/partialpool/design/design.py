@@ -42,7 +42,8 @@ class Factor:
 
     def locate(self, keys: list[Labels]) -> Array:
         """The group of each row with these keys, or −1."""
-        mine, theirs = np.zeros(self.size, np.intp), np.zeros(len(keys[0]), np.intp)
+        mine = np.zeros(self.size, np.intp)
+        theirs = np.zeros(len(keys[0]), np.intp)
         for known, key in zip(self.keys.values(), keys, strict=True):
             codes, span = key.recoded(known), len(known.levels)
             distinct, mine = np.unique(mine * span + known.codes, return_inverse=True)

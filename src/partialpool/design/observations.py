@@ -1,4 +1,4 @@
-"""Reading the columns that a model needs, dropping incomplete rows and refusing bad values."""
+"""A model's rows, with its formula evaluated on them."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import PartialPoolError, counted, listing, unknown
-from partialpool.data.labels import Labels, text_of
-from partialpool.data.request import Loaded, Request, Role
-from partialpool.design.spec import LOG_SIZE, Spec
-from partialpool.formula.evaluate import Memory, Values, evaluate
-from partialpool.formula.expression import Part
-
-_ROUNDING = 1e-6  # how far a count that was computed may lie from a whole number
+from partialpool.base.errors import PartialPoolError
+from partialpool.data.labels import Labels
+from partialpool.data.request import Loaded, Role
+from partialpool.design.cleaning import Cleaner, complete_rows
+from partialpool.design.outcomes import events_of, successes_of, whole_counts
+from partialpool.design.spec import Spec
+from partialpool.formula.evaluate import Memory, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,87 +82,8 @@ class Observations:
         return int(row if self.positions is None else self.positions[row]) + 1
 
 
-class Cleaner:
-    """Columns from which rows are being dropped. Refusals name the row in the user's data."""
-
-    def __init__(self, loaded: Loaded) -> None:
-        self.columns: dict[Request, Values] = dict(loaded.columns)
-        self.positions: Array | None = None
-        self.notes, self.frequency = list(loaded.notes), loaded.frequency
-        self.memory: Memory = {}
-
-    def number(self, name: str) -> Array:
-        return np.asarray(self.columns[name, Role.NUMBER])
-
-    def refuse(self, bad: Array, name: str, values: Array, rule: str) -> None:
-        if bad.any():
-            row = int(bad.argmax())
-            position = row if self.positions is None else self.positions[row]
-            where = f"row {position + 1:,}" if self.frequency is None else "some rows"
-            raise PartialPoolError(f"{name!r} is {text_of(values[row])} in {where}, but {rule}.")
-
-    def count(self, rows: Array | None = None) -> int:
-        """The rows of the data that these, or all, stand for."""
-        if self.frequency is not None:
-            return int(self.frequency.sum() if rows is None else self.frequency @ rows)
-        return len(next(iter(self.columns.values()))) if rows is None else int(rows.sum())
-
-    def drop(self, dropped: Array) -> None:
-        kept = np.flatnonzero(~dropped)
-        self.positions = kept if self.positions is None else self.positions[kept]
-        self.frequency = None if self.frequency is None else self.frequency[kept]
-        self.columns = {request: column[kept] for request, column in self.columns.items()}
-
-    def missing(self) -> dict[str, Array]:
-        """The missing cells of each column that has any. Infinities are refused."""
-        found = {}
-        for (name, _), column in self.columns.items():
-            if isinstance(column, Labels):
-                if column.codes.min(initial=0) < 0:
-                    found[name] = column.codes < 0
-            elif column.dtype.kind == "f" and not np.isfinite(column).all():
-                rule = "it must be finite. Correct it, or leave the cell empty"
-                self.refuse(np.isinf(column), name, column, rule)
-                found[name] = np.isnan(column)
-        return found
-
-    def evaluate(self, part: Part, role: Role, zero_exposure: bool = False) -> Values:
-        values = evaluate(part, self.columns, self.memory, role)
-        if part.is_column or isinstance(values, Labels):
-            return values
-        bad = ~(np.isfinite(values) | (zero_exposure & (values == -np.inf)))
-        request = next((r for r in part.requests() if r[1] is Role.NUMBER), None)
-        if request:
-            rule = f"{part.name} has no finite value there"
-            self.refuse(np.atleast_2d(bad).any(axis=0), request[0], self.number(request[0]), rule)
-        return values
-
-    def predictors(self, spec: Spec) -> tuple[dict[str, Values], Array | None]:
-        """The parts, and the sum of the offsets."""
-        parts = {
-            part.name: self.evaluate(part, spec.role_of(part))
-            for part in spec.formula.predictors
-            if part != LOG_SIZE
-        }
-        offsets = [self.evaluate(p, Role.NUMBER, spec.link == "log") for p in spec.formula.offsets]
-        return parts, np.sum(np.array(offsets, float), axis=0) if offsets else None
-
-
-def missing_note(dropped: int, total: int, by_column: dict[str, int]) -> str:
-    causes = ", ".join(f"{name}: {count:,}" for name, count in by_column.items())
-    if dropped == total:
-        raise PartialPoolError(f"No rows are left: all {total:,} have a missing value ({causes}).")
-    return f"Dropped {counted(dropped, 'row')} of {total:,} with missing values ({causes})."
-
-
-def weightless_note(dropped: int, total: int, name: str) -> str:
-    if dropped == total:
-        raise PartialPoolError(f"No rows are left: {name!r} is 0 in all of them.")
-    return f"Dropped {counted(dropped, 'row')} where {name} is 0."
-
-
 def observe(spec: Spec, loaded: Loaded) -> Observations:
-    cleaner = _complete_rows(spec, loaded)
+    cleaner = complete_rows(spec, loaded)
     count = cleaner.count()
     parts, offset = cleaner.predictors(spec)
     parts = {name: v.compacted() if isinstance(v, Labels) else v for name, v in parts.items()}
@@ -189,9 +109,9 @@ def observe(spec: Spec, loaded: Loaded) -> Observations:
         if response.ndim != 1:
             raise PartialPoolError(f"The response {spec.response_name} must be one column.")
     elif spec.family == "binomial":
-        response, size, weights = _successes(spec, cleaner, weights)
+        response, size, weights = successes_of(spec, cleaner, weights)
     else:
-        response, size, offset = _events(spec, cleaner, offset)
+        response, size, offset = events_of(spec, cleaner, offset)
     if cleaner.frequency is not None:
         weights = cleaner.frequency * (1.0 if weights is None else weights)
     observations = Observations(
@@ -215,108 +135,11 @@ def observe(spec: Spec, loaded: Loaded) -> Observations:
     return _from_summaries(spec, cleaner, observations) if spec.n else observations
 
 
-def _complete_rows(spec: Spec, loaded: Loaded) -> Cleaner:
-    cleaner = Cleaner(loaded)
-    total = cleaner.count()
-    if not total:
-        raise PartialPoolError("The data has no rows.")
-    if spec.n and spec.sd:
-        spread = np.where(cleaner.number(spec.n) <= 1, 0, cleaner.number(spec.sd))
-        cleaner.columns[spec.sd, Role.NUMBER] = spread
-    if missing := cleaner.missing():
-        dropped = np.any(list(missing.values()), axis=0)
-        counts = {name: cleaner.count(cells) for name, cells in missing.items()}
-        cleaner.notes.append(missing_note(cleaner.count(dropped), total, counts))
-        cleaner.drop(dropped)
-    if name := spec.weights or spec.n:
-        weights = cleaner.number(name)
-        rule = "a weight cannot be negative" if spec.weights else "a count cannot be negative"
-        cleaner.refuse(weights < 0, name, weights, rule)
-        if not weights.all():
-            cleaner.notes.append(
-                weightless_note(cleaner.count(weights == 0), cleaner.count(), name)
-            )
-            cleaner.drop(weights == 0)
-    return cleaner
-
-
-def _counts(cleaner: Cleaner, name: str, values: Values) -> Array:
-    values = np.asarray(values)
-    cleaner.refuse(values < 0, name, values, "a count cannot be negative")
-    if values.dtype.kind == "f":
-        whole = np.rint(values)
-        cleaner.refuse(abs(values - whole) > _ROUNDING, name, values, "a count must be whole")
-        values = whole
-    return np.asarray(values, float)
-
-
-def _successes(
-    spec: Spec, cleaner: Cleaner, weights: Array | None
-) -> tuple[Array, Array, Array | None]:
-    part, *rest = spec.formula.response
-    name, values = part.name, cleaner.evaluate(part, spec.response_role)
-    if isinstance(values, Labels) or spec.success is not None:
-        labels = values.compacted() if isinstance(values, Labels) else Labels.of(values)
-        values = _two_labels(spec, cleaner, labels)
-    trials = np.ones(len(values))
-    if weights is not None and not (rest or spec.out_of) and (values % 1).any():
-        # As in R: a proportion, with its trials as the weight.
-        trials, name = _counts(cleaner, str(spec.weights), weights), f"{name} × {spec.weights}"
-        values, weights = values * trials, None
-    successes = _counts(cleaner, name, values)
-    rule = "there cannot be more successes than trials"
-    if rest:
-        failures = np.asarray(cleaner.evaluate(rest[0], Role.NUMBER))
-        cleaner.refuse(failures < 0, rest[0].name, failures, f"failures cannot be negative: {rule}")
-        return successes, successes + _counts(cleaner, rest[0].name, failures), weights
-    if spec.out_of:
-        trials = _counts(cleaner, spec.out_of, cleaner.number(spec.out_of))
-        rule += f" ({spec.out_of})"
-    else:
-        rule += ". Give the trials, with out_of= or cbind(), or name the event with success="
-    cleaner.refuse(successes > trials, name, successes, rule)
-    return successes, trials, weights
-
-
-def _two_labels(spec: Spec, cleaner: Cleaner, labels: Labels) -> Array:
-    name, texts = spec.response_name, labels.texts
-    if len(texts) != 2:
-        raise PartialPoolError(
-            f"A yes-or-no outcome needs two labels, but {name!r} has {listing(texts)}."
-        )
-    success = 1
-    if spec.success is not None:
-        success = int(Labels(np.zeros(1, int), np.array([spec.success], object)).recoded(labels)[0])
-        if success < 0:
-            raise unknown(f"label of {name}", spec.success, texts)
-    cleaner.notes.append(
-        f"In {name}, {texts[success]!r} counts as a success and {texts[1 - success]!r} as a failure."
-    )
-    return np.asarray(labels.codes == success, float)
-
-
-def _events(
-    spec: Spec, cleaner: Cleaner, offset: Array | None
-) -> tuple[Array, Array, Array | None]:
-    """The counts, the exposure, and the offset with zero exposure taken out of it."""
-    name = spec.response_name
-    events = _counts(cleaner, name, cleaner.evaluate(spec.formula.response[0], Role.NUMBER))
-    exposure, source = np.ones(len(events)), spec.exposure
-    if source:
-        exposure = cleaner.number(source).astype(float)
-        cleaner.refuse(exposure < 0, source, exposure, "an exposure cannot be negative")
-    if offset is not None and np.isinf(offset).any():
-        source = spec.formula.offsets[0].name
-        exposure, offset = exposure * np.isfinite(offset), np.nan_to_num(offset, neginf=0)
-    rule = f"there can be no events where the exposure ({source}) is 0"
-    cleaner.refuse((events > 0) & (exposure == 0), name, events, rule)
-    return events, exposure, offset
-
-
 def _from_summaries(spec: Spec, cleaner: Cleaner, summaries: Observations) -> Observations:
     """Two weighted rows that have each summary's count, mean and sum of squares."""
     assert spec.n and spec.sd
-    sizes, spread = _counts(cleaner, spec.n, cleaner.number(spec.n)), cleaner.number(spec.sd)
+    sizes = whole_counts(cleaner, spec.n, cleaner.number(spec.n))
+    spread = cleaner.number(spec.sd)
     cleaner.refuse(spread < 0, spec.sd, spread, "an SD cannot be negative")
     twice = np.arange(len(sizes)).repeat(2)
     step = np.outer(spread * np.sqrt(1 - 1 / sizes), [-1, 1]).ravel()

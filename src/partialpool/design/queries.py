@@ -1,4 +1,4 @@
-"""Questions about groups and new rows, as linear combinations of the effects."""
+"""Questions about groups, as linear combinations of the effects."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -11,11 +11,10 @@ from partialpool.base.errors import PartialPoolError, listing, unknown
 from partialpool.data.labels import Labels
 from partialpool.data.memory_source import MemorySource
 from partialpool.data.request import Loaded, Role
+from partialpool.design.cleaning import Cleaner
 from partialpool.design.design import Design
-from partialpool.design.observations import Cleaner
-from partialpool.design.spec import LOG_SIZE
 from partialpool.engine.covariance import Loading
-from partialpool.formula.coding import Column, column_values, piece_values
+from partialpool.formula.coding import Column, piece_values
 from partialpool.formula.evaluate import Values
 from partialpool.posterior.query import Query
 
@@ -114,20 +113,21 @@ def parts_at(design: Design, at: Mapping[str, Any]) -> dict[str, Values]:
     names = {name for name, _ in spec.predictor_requests()}
     for name in at.keys() - names:
         raise unknown("predictor", name, sorted(names))
-    source, parts = MemorySource({name: [value] for name, value in at.items()}), {}
+    source = MemorySource({name: [value] for name, value in at.items()})
+    parts = {}
     for part in spec.formula.predictors:
-        requests = [_as_fitted(design, request) for request in part.requests(spec.role_of(part))]
+        requests = [as_fitted(design, request) for request in part.requests(spec.role_of(part))]
         if all(name in at for name, _ in requests):
-            cleaner = _cleaner(design, source.load(requests))
+            cleaner = cleaner_for(design, source.load(requests))
             if cleaner.missing():
                 raise PartialPoolError(f"at= has a missing value for {part.name!r}.")
-            parts[part.name] = _known_levels(
+            parts[part.name] = known_levels(
                 design, part.name, cleaner.evaluate(part, spec.role_of(part))
             )
     return parts
 
 
-def _as_fitted(design: Design, request: tuple[str, Role]) -> tuple[str, Role]:
+def as_fitted(design: Design, request: tuple[str, Role]) -> tuple[str, Role]:
     """A column that could be either must now be what it was in the fit."""
     name, role = request
     if role is Role.EITHER:
@@ -135,16 +135,16 @@ def _as_fitted(design: Design, request: tuple[str, Role]) -> tuple[str, Role]:
     return request
 
 
-def _cleaner(design: Design, loaded: Loaded) -> Cleaner:
+def cleaner_for(design: Design, loaded: Loaded) -> Cleaner:
     cleaner = Cleaner(loaded)
     cleaner.memory = design.memory
     for request in design.spec.predictor_requests():
-        if _as_fitted(design, request) in loaded.columns:
-            cleaner.columns[request] = loaded.columns[_as_fitted(design, request)]
+        if as_fitted(design, request) in loaded.columns:
+            cleaner.columns[request] = loaded.columns[as_fitted(design, request)]
     return cleaner
 
 
-def _known_levels(design: Design, name: str, values: Values) -> Values:
+def known_levels(design: Design, name: str, values: Values) -> Values:
     if not isinstance(values, Labels):
         return values
     known = design.levels[name]
@@ -155,44 +155,3 @@ def _known_levels(design: Design, name: str, values: Values) -> Values:
             f"fit never saw. It knows {listing(known.texts)}."
         )
     return replace(known, codes=codes)
-
-
-@dataclass(frozen=True)
-class NewRows:
-    query: Query  # for the complete rows
-    complete: Array  # which rows have every predictor
-    groups: list[Array]  # for each factor and every row; −1 where the group is new
-
-
-def prediction_requests(design: Design) -> list[tuple[str, Role]]:
-    return list(dict.fromkeys(_as_fitted(design, r) for r in design.spec.predictor_requests()))
-
-
-def new_rows(design: Design, predictors: Loaded, keys: dict[str, Labels], size: int) -> NewRows:
-    cleaner, complete = _cleaner(design, predictors), np.ones(size, bool)
-    if missing := cleaner.missing():
-        complete = ~np.any(list(missing.values()), axis=0)
-        cleaner.drop(~complete)
-    parts, offset = cleaner.predictors(design.spec)
-    parts = {name: _known_levels(design, name, values) for name, values in parts.items()}
-    groups = [factor.locate([keys[name] for name in factor.keys]) for factor in design.factors]
-    found = [codes[complete] for codes in groups]
-    finest = design.finest
-    if LOG_SIZE.name in design.part_means:
-        sizes = np.asarray(design.factors[finest].constants[LOG_SIZE.name])
-        parts[LOG_SIZE.name] = np.append(sizes, sizes.mean())[found[finest]]
-
-    def matrix(columns: tuple[Column, ...], spare: int = 0) -> Array:
-        lines = [column_values(column, parts, {}) for column in columns] + [0.0] * spare
-        return np.array([np.broadcast_to(line, len(found[0])) for line in lines], float)
-
-    raw, terms = matrix(design.columns, spare=1), [matrix(f.columns) for f in design.factors]
-    if design.group_means is not None:
-        # A line passes through its group's means. A new group's are those of a typical group.
-        means = np.column_stack([design.group_means, design.group_means.mean(axis=1)])
-        raw -= means[:, found[finest]]
-        terms = [raw[1:2]] * len(terms)
-    random = list(zip(range(len(terms)), found, terms, strict=True))
-    return NewRows(
-        make_query(design, raw, random, 0.0 if offset is None else offset), complete, groups
-    )

@@ -24,7 +24,9 @@ def short_spec(kind: str, response: str, options: dict[str, Any]) -> Spec:
     """`options` holds the call's arguments, and `response` names the one that is the response."""
     y = options.pop(response)
     call = _arguments(["data", repr(y)], options)
-    by, x, tau = options.pop("by"), options.pop("x", None), options.pop("tau")
+    by = options.pop("by")
+    x = options.pop("x", None)
+    tau = options.pop("tau")
     keys = ["row"] if by is None and kind == "estimates" else [by] if isinstance(by, str) else by
     if not keys or not all(isinstance(name, str) for name in (y, *keys, x or "")):
         raise PartialPoolError("The response and by= must name columns, as in by='school'.")

@@ -54,7 +54,8 @@ class Coupling:
         links = self.links
         if effects is links.effects:
             return np.arange(len(effects)), np.ones(len(effects), bool)
-        keys, wanted = links.groups.codes * self.size + links.effects, groups * self.size + effects
+        keys = links.groups.codes * self.size + links.effects
+        wanted = groups * self.size + effects
         found = np.searchsorted(keys, wanted) % len(keys)
         return found, keys[found] == wanted
 

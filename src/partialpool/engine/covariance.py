@@ -120,7 +120,8 @@ class Covariance:
         mixed = self._with_ancestors[depth].take(groups, axis=3)
         total, start = np.zeros(1), 0
         for parent, factor in zip(layout.parents[depth:], layout.chain[depth + 1 :], strict=True):
-            groups, terms = parent.codes[groups], slice(start, start + layout.widths[factor])
+            groups = parent.codes[groups]
+            terms = slice(start, start + layout.widths[factor])
             start = terms.stop
             if factor in seen:
                 # A group that is asked about under another parent shares nothing with it.

@@ -18,7 +18,7 @@ class DenseBlock:
         self, size: int, rows: Array, columns: Array, values: Array, couplings: list[Coupling]
     ) -> None:
         """`values` is `[K, entries]`: the lower triangle of ΛᵀZᵀWZΛ."""
-        schur = np.zeros((len(values), size, size))
+        schur: Array = np.zeros((len(values), size, size))
         schur[:, rows, columns] = values
         schur[:, np.arange(size), np.arange(size)] += 1
         for coupling in couplings:

@@ -77,7 +77,8 @@ class Grouping:
         """Whether `[..., items]` values are the same throughout each group."""
         typical = values.take(self.member, axis=-1)
         for part in (slice(1000), slice(None)):  # most columns fail at once
-            expected, found = typical.take(self.codes[part], axis=-1), values[..., part]
+            expected = typical.take(self.codes[part], axis=-1)
+            found = values[..., part]
             if not (abs(expected - found) <= rounding if rounding else expected == found).all():
                 return False
         return True

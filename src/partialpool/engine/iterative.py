@@ -56,9 +56,14 @@ class _System:
         return np.asarray(product)
 
     def solve(self, targets: Array, tolerance: float) -> tuple[Array, Array, Array]:
-        """A⁻¹ times the targets, and each step's length and turn, which are the Lanczos coefficients."""
+        """A⁻¹ times the targets, and each step's length and turn, which are the Lanczos
+        coefficients.
+        """
         left = np.array(targets, order="C")
-        solution, direction, lengths, turns = np.zeros_like(left), left.copy(), [], []
+        solution = np.zeros_like(left)
+        direction = left.copy()
+        lengths = []
+        turns = []
         squares = first = np.einsum("nc,nc->c", left, left)
         for _ in range(_MOST_STEPS):
             moved = self.times(direction)
@@ -150,7 +155,7 @@ class IterativeBlock:
         return np.array([s.probed[1].mean() - 2 * np.log(s.scale).sum() for s in self._systems])
 
     def errors(self) -> tuple[float, float]:
-        """Standard errors: of the log-likelihood, and of a typical crossed effect's SD, relatively."""
+        """The log-likelihood's error, and the relative error of a typical crossed effect's SD."""
         system = self._systems[0]
         spreads = system.probed[1].std(ddof=1), np.median(system.diagonal_terms.std(axis=1, ddof=1))
         return spreads[0] / np.sqrt(PROBES) / 2, float(spreads[1]) / np.sqrt(PROBES) / 2

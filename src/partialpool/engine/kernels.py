@@ -1,7 +1,7 @@
 """Compiled loops for large crossed models. Importing this module imports Numba.
 
-The two dense loops take their work in the order of the crossed effects, so that one row of the dense
-matrix stays in cache, and so that threads never write to the same row.
+The two dense loops take their work in the order of the crossed effects, so that one row of the
+dense matrix stays in cache, and so that threads never write to the same row.
 """
 
 from collections.abc import Callable
@@ -39,7 +39,9 @@ def _sample(
     bounds: Array, pull: Array,
 ) -> None:  # fmt: skip
     for pair in order:
-        row, start, stop = inverse[wanted[pair]], bounds[groups[pair]], bounds[groups[pair] + 1]
+        row = inverse[wanted[pair]]
+        start = bounds[groups[pair]]
+        stop = bounds[groups[pair] + 1]
         columns = effects[start:stop]
         for term in range(len(pull)):
             total, pulls = 0.0, pull[term, start:stop]
@@ -100,14 +102,16 @@ def _multiply(
     for row in range(first, last):
         total = found[row]
         for entry in range(bounds[row], bounds[row + 1]):
-            value, line = values[np.uint64(entry)], vectors[np.uint64(columns[np.uint64(entry)])]
+            value = values[np.uint64(entry)]
+            line = vectors[np.uint64(columns[np.uint64(entry)])]
             for i in range(len(total)):
                 total[i] += value * line[i]
 
 
 def sparse_times(matrix: Any, vectors: Array) -> Array:
     """A CSR matrix times `[size, columns]`, on several threads, which SciPy does not use."""
-    found, threads = np.zeros((matrix.shape[0], vectors.shape[1])), work.thread_count()
+    found = np.zeros((matrix.shape[0], vectors.shape[1]))
+    threads = work.thread_count()
     cuts = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, threads + 1))
     arrays = matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(vectors)
     with ThreadPoolExecutor(threads) as pool:

@@ -160,7 +160,10 @@ def nesting(factors: Sequence[Grouping]) -> dict[tuple[int, int], Grouping]:
 def widest_chain(
     counts: Sequence[int], nested: dict[tuple[int, int], Grouping], top: int | None = None
 ) -> tuple[int, ...]:
-    """The nested run with the most effects, innermost first. With `top`, the one that ends there."""
+    """The nested run with the most effects, innermost first.
+
+    With `top`, the one that ends there.
+    """
 
     def effects(chain: tuple[int, ...]) -> int:
         return sum(counts[f] for f in chain)

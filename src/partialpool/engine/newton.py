@@ -124,7 +124,8 @@ def _slack(tolerance: float) -> float:
 def _step(gradient: Array, hessian: Array, radii: Array) -> tuple[Array, Array, Array]:
     """The step, the gain that it promises, and the gain that the gradient alone leaves."""
     if not np.isfinite(hessian).all():
-        gradient, hessian = np.nan_to_num(gradient, posinf=0, neginf=0), np.nan_to_num(hessian)
+        gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
+        hessian = np.nan_to_num(hessian)
     curvature, axes = np.linalg.eigh(hessian)
     slope = np.vecmat(gradient, axes)
     steep = np.abs(slope)

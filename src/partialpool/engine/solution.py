@@ -78,7 +78,10 @@ class Solution:
         return gradients
 
     def gram_slopes(self, directions: list[Array]) -> Array:
-        """∂(BᵀV⁻¹B) for `[d, q, q]` moves of each factor's Ψ, as `[d, columns, columns]`. K is 1."""
+        """∂(BᵀV⁻¹B) for `[d, q, q]` moves of each factor's Ψ, as `[d, columns, columns]`.
+
+        K is 1.
+        """
         slopes = []
         inverses = self.elimination.inverse_roots
         for inverse, move, u in zip(inverses, directions, self.columns, strict=True):
@@ -87,6 +90,9 @@ class Solution:
             sums = (flat @ flat.T).reshape(q, width, q, width)
             slopes.append(np.einsum("dab,aibj->dij", inverse @ move @ inverse.mT, sums))
         return -sum(slopes[1:], slopes[0])
+
+    def rss_slopes(self, gram_slopes: Array) -> Array:
+        return gram_slopes @ self.contrast[0] @ self.contrast[0]
 
     def average_information(self, directions: list[Array], restricted: bool) -> Array:
         """yᵀP V_i P V_j P y for `[d, q, q]` moves of each factor's Ψ, as `[d, d]`. K is 1.

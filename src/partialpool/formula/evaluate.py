@@ -62,7 +62,7 @@ def _learned(name: str, values: Array, node: ast.Call, state: dict[str, Any]) ->
 
     if any(key.startswith("_") for key in keywords):
         raise ValueError(f"{name}() has no such option.")
-    basis = TRANSFORMS[name](values, *arguments, **keywords, _state=state)  # type: ignore[operator]
+    basis = TRANSFORMS[name](values, *arguments, **keywords, _state=state)
     basis = getattr(basis, "__wrapped__", basis)
     if isinstance(basis, dict):
         first = int(name == "bs" and not keywords.get("include_intercept"))

@@ -116,7 +116,7 @@ def _terms(text: str) -> tuple[Term, ...]:
     except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
         raise _malformed(text, str(error).splitlines()[0].rstrip(".")) from None
     terms = []
-    for term in parsed:  # type: ignore[attr-defined]
+    for term in parsed:
         factors = [factor for factor in term.factors if factor.expr != "1"]
         terms.append(tuple(_checked(f.expr, f.eval_method.value == "lookup") for f in factors))
     return tuple(terms)

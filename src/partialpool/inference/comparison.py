@@ -9,6 +9,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.design.design import Design
 from partialpool.inference.joint import gaussian_likelihood
+from partialpool.models import search
 from partialpool.models.count_fit import CountFit
 from partialpool.models.counts import count_optimum
 from partialpool.models.fitted import Fitted
@@ -20,7 +21,10 @@ _COLUMNS = {"model": str, "method": str, "parameters": int} | dict.fromkeys(
 
 
 def compare(fits: list[Fitted]) -> Table:
-    """Sorted by the number of parameters. Each is tested against the one before, if nested in it."""
+    """Sorted by the number of parameters.
+
+    Each is tested against the one before, if nested in it.
+    """
     designs = [fit.design for fit in fits]
     for design in designs[1:]:
         _require_comparable(designs[0], design)
@@ -33,7 +37,8 @@ def compare(fits: list[Fitted]) -> Table:
     is_laplace = any(fit.estimates.quadrature == 1 for fit in fits)
     rows, last = [], None
     for fit in sorted(fits, key=lambda fit: fit.estimates.parameter_count):
-        loglik, count = _loglik(fit, is_restricted, is_laplace), fit.estimates.parameter_count
+        loglik = _loglik(fit, is_restricted, is_laplace)
+        count = fit.estimates.parameter_count
         shared, test = replace(fit.estimates, loglik=loglik), (np.nan,) * 3
         if (
             last
@@ -67,8 +72,9 @@ def _require_comparable(first: Design, other: Design) -> None:
         first.fingerprint, other.fingerprint, 1e-11, 1e-8 * first.fingerprint[1]
     ):
         raise PartialPoolError(
-            f"The fits are on different rows or responses ({first.n_obs:,} rows of {first.spec.response_name!r} and "
-            f"{other.n_obs:,} of {other.spec.response_name!r}). Drop incomplete rows first, and fit both again."
+            f"The fits are on different rows or responses ({first.n_obs:,} rows of "
+            f"{first.spec.response_name!r} and {other.n_obs:,} of {other.spec.response_name!r}). "
+            "Drop incomplete rows first, and fit both again."
         )
     if (first.spec.is_gaussian, first.spec.absorbs) != (other.spec.is_gaussian, other.spec.absorbs):
         raise PartialPoolError(
@@ -113,7 +119,7 @@ def _loglik(fit: Fitted, is_restricted: bool, is_laplace: bool) -> float:
     if is_restricted or design.spec.method == "ml":
         return estimates.loglik
     model = replace(gaussian_likelihood(fit, "compare"), restricted=False)
-    return user_loglik(design, model, float(model.minimise()[0].value[0]))
+    return user_loglik(design, model, float(search.minimise(model)[0].value[0]))
 
 
 def _mixture_p(statistic: float, df: int, boundaries: int) -> float:

@@ -57,7 +57,9 @@ class Tester:
         independent = _independent_rows(
             contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
         )
-        contrasts, target, unit = contrasts[independent], target[independent], unit[independent]
+        contrasts = contrasts[independent]
+        target = target[independent]
+        unit = unit[independent]
         variance, rank = variance[independent][:, independent], len(independent)
         if np.linalg.cond(variance / np.outer(unit, unit)) > 1e13:
             raise PartialPoolError(

@@ -5,13 +5,15 @@ solved again. Otherwise one Newton step removes the group's share of the score, 
 first order in 1 / groups.
 """
 
+from functools import partial
+
 import numpy as np
 
 from partialpool.base import work
+from partialpool.base.arrays import Array
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
 from partialpool.engine import newton, stacks
-from partialpool.engine.products import row_effects
 from partialpool.inference.parameters import named_parameters
 from partialpool.inference.refit import (
     LEFT_OUT,
@@ -21,8 +23,10 @@ from partialpool.inference.refit import (
     is_batched,
     refit_rows,
 )
+from partialpool.models import search
 from partialpool.models.fitted import Fitted
 from partialpool.models.gaussian import GaussianFit
+from partialpool.models.leverage import residuals_of
 
 _EXACT_UP_TO = 2e7  # groups times rows
 _ALWAYS_EXACT = 30  # groups
@@ -30,7 +34,8 @@ _ALWAYS_EXACT = 30  # groups
 
 def influence(fitted: Fitted, factor: int) -> Table:
     """Each parameter's value without the group, and Cook's distance for the fixed effects."""
-    design, sample = fitted.design, fitted.require_sample("influence()", real_rows=False)
+    design = fitted.design
+    sample = fitted.require_sample("influence()", real_rows=False)
     groups, estimates = sample.rowmap.factors[factor], fitted.estimates
     cost = groups.size * len(groups.codes) * (1 if is_batched(design) else 50)
     is_exact = (
@@ -63,7 +68,7 @@ def _solved_again(fitted: Fitted, sample: Sample, factor: int) -> Refits:
         is_out = groups.codes == np.arange(part.start, part.stop)[:, None]
         if is_batched(design):
             model = batch_likelihood(design, sample, shares=np.where(is_out, LEFT_OUT, 1.0))
-            minimum, at = model.minimise_each(fitted.estimates.x)
+            minimum, at = search.minimise_each(model, fitted.estimates.x)
             parts.append(batch_refits(design, at, minimum.converged))
         else:
             parts.append(refit_rows(fitted, sample, np.flatnonzero(~is_out[0])))
@@ -71,69 +76,63 @@ def _solved_again(fitted: Fitted, sample: Sample, factor: int) -> Refits:
 
 
 def _one_step(fitted: Fitted, sample: Sample, factor: int) -> Refits:
-    design, estimates, solution = fitted.design, fitted.estimates, fitted.point.solution
-    parameters, groups, rows = (
-        design.parameters,
-        sample.rowmap.factors[factor],
-        fitted.independent_rows(sample),
-    )
-    residuals = (
-        np.append(-estimates.beta, 1) @ rows.columns[0]
-        - row_effects(sample.rowmap, rows.terms, solution.effects)[0]
-    )
+    design = fitted.design
+    estimates = fitted.estimates
+    solution = fitted.point.solution
+    groups = sample.rowmap.factors[factor]
+    rows = fitted.independent_rows(sample)
+    residuals = residuals_of(solution, sample.rowmap, rows)
     weighted = rows.weighted(residuals[None, None])
-    beta = (
-        estimates.beta
-        - groups.cross(rows.columns[:, :-1], weighted)[0, :, 0].T @ solution.beta_covariance[0]
-    )
+    scores = groups.cross(rows.columns[:, :-1], weighted)[0, :, 0].T
+    beta = estimates.beta - scores @ solution.beta_covariance[0]
 
-    # The group takes with it its own effects and those of the groups nested in it.
-    squares, variance = groups.sum(weighted[0, 0] * residuals), fitted.point.variance[0]
-    by_logdet, by_rss = [], []
-    for f, u in enumerate(solution.spherical):
-        inverse, size = solution.elimination.inverse_roots[f], u.shape[1]
-        owner = design.nested.get((f, factor))
-        unused = np.eye(size)[:, :, None] - solution.covariance.own[f]
-        parts = [
-            stacks.sandwiched(inverse, s, inverse)[0] for s in (unused, -u * stacks.transposed(u))
-        ]
-        parts.append((u**2).sum(axis=(0, 1, 2)))
-        if f != factor:
-            parts = [
-                owner.sum(s) if owner else np.zeros((*s.shape[:-1], groups.size)) for s in parts
-            ]
-        by_logdet.append(np.moveaxis(parts[0], 2, 0)), by_rss.append(np.moveaxis(parts[1], 2, 0))  # type: ignore[func-returns-value]
-        squares = squares + parts[2]
-    x, size = estimates.x[None], parameters.size
-    logdet, rss = (
-        parameters.chained(x, fitted.point.roots, slopes) for slopes in (by_logdet, by_rss)
-    )
-    variances, whole = np.full(groups.size, variance), np.zeros(size)
-    if is_profiled := isinstance(fitted, GaussianFit) and fitted.likelihood.is_profiled:
-        counts = design.factors[factor].n - design.spec.absorbs * (
-            design.nested[design.finest, factor].counts
-            if factor != design.finest and design.spec.absorbs
-            else 1
-        )
-        df = fitted.likelihood.df - counts  # type: ignore[attr-defined]
-        variances = (solution.rss - squares) / df
-        whole = parameters.chained(
-            x,
-            fitted.point.roots,
-            [-stacks.outer(s, s) for s in solution.elimination.scores(solution.spherical)],
-        )[0]
-    own = logdet + rss / variance
-    gradient = own.mean(axis=0) - own + np.outer(1 / variances - 1 / variance, whole)
-    step = (
-        -gradient @ newton.covariance_of(estimates.hessian)[:size, :size] / 2 if size else gradient
-    )
-    if is_profiled:
-        variances = variances + step @ whole / df
+    by_logdet, by_rss, penalty = _shares_of_gradient(fitted, factor)
+    variance, size = fitted.point.variance[0], design.parameters.size
+    own = by_logdet + by_rss / variance
+    inverse_hessian = newton.covariance_of(estimates.hessian)[:size, :size] / 2
+    step = (own - own.mean(axis=0)) @ inverse_hessian
+    variances = np.full(groups.size, variance)
+    if isinstance(fitted, GaussianFit) and fitted.likelihood.is_profiled:  # σ moves too
+        intercepts = np.bincount(groups.codes[sample.innermost.member]) * design.spec.absorbs
+        df = fitted.likelihood.df - design.factors[factor].n + intercepts
+        variances = (solution.rss - groups.sum(weighted[0, 0] * residuals) - penalty) / df
+        directions = design.parameters.directions(estimates.x[None], fitted.point.roots)
+        rss_slope = solution.rss_slopes(solution.gram_slopes(directions))
+        step -= np.outer(1 / variances - 1 / variance, rss_slope) @ inverse_hessian
+        variances += step @ rss_slope / df
     sigma = np.sqrt(variances)
-    roots = [sigma[:, None, None] * root for root in parameters.roots(x[:, :size] + step, sigma)]
+    roots = design.parameters.roots(estimates.x[:size] + step, sigma)
     others = {
-        name: value * sigma / np.sqrt(variance)
-        for name, value in Refits.of(fitted).others.items()
-        if name == "sigma"
+        n: v * sigma / np.sqrt(variance)
+        for n, v in Refits.of(fitted).others.items()
+        if n == "sigma"
     }
-    return Refits(roots, beta, others)
+    return Refits([sigma[:, None, None] * root for root in roots], beta, others)
+
+
+def _shares_of_gradient(fitted: Fitted, factor: int) -> tuple[Array, Array, Array]:
+    """What each group, with those nested in it, adds to ∂log|H|, to ∂rss and to ûᵀû."""
+    design, solution = fitted.design, fitted.point.solution
+    count = design.factors[factor].size
+    by_logdet = []
+    by_rss = []
+    penalty = np.zeros(count)
+
+    def by_group(values: Array, source: int) -> Array:
+        if (source, factor) in design.nested:
+            return np.moveaxis(design.nested[source, factor].sum(values[0]), -1, 0)
+        return (
+            np.moveaxis(values[0], -1, 0)
+            if source == factor
+            else np.zeros((count, *values.shape[1:-1]))
+        )
+
+    for f, (u, inverse) in enumerate(
+        zip(solution.spherical, solution.elimination.inverse_roots, strict=True)
+    ):
+        unused = stacks.plus_identity(-solution.covariance.own[f])
+        by_logdet.append(by_group(stacks.sandwiched(inverse, unused, inverse), f))
+        by_rss.append(by_group(stacks.sandwiched(inverse, -u * stacks.transposed(u), inverse), f))
+        penalty += by_group((u**2).sum(axis=(1, 2)), f)
+    chained = partial(design.parameters.chained, fitted.estimates.x[None], fitted.point.roots)
+    return chained(by_logdet), chained(by_rss), np.asarray(penalty)

@@ -8,6 +8,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.engine import newton
+from partialpool.models import search
 from partialpool.models.count_fit import CountFit
 from partialpool.models.fitted import Fitted
 from partialpool.models.gaussian import GaussianFit
@@ -25,7 +26,10 @@ class Joint:
     def minimise(
         self, objective: newton.Objective, start: Array, guide: Callable[[Array, Array], Array]
     ) -> newton.Minimum:
-        """Minimises a relative of the deviance. `guide` gives rough Hessians, for when exact ones cost much."""
+        """Minimises a relative of the deviance.
+
+        `guide` gives rough Hessians, for when exact ones cost much.
+        """
         if start.size * start.shape[1] * self.cost < 3e6:
             return newton.minimise(newton.differenced(objective), start, tolerance=1e-7, radius=0.5)
 
@@ -48,15 +52,16 @@ def joint_of(fitted: Fitted, what: str) -> Joint:
         fitted.design.spec.absorbs and len(fitted.design.factors[fitted.design.finest].n)
     ):
         raise PartialPoolError(f"{what} has nothing to work on: every parameter is known.")
+    objective: newton.Objective
     if isinstance(fitted, CountFit):
         counts = fitted.likelihood(what)
-        objective, start, cost = counts.objective, estimates.x[None], float(counts.method.cost)
+        objective = counts.objective
+        start = estimates.x[None]
+        cost = float(counts.method.cost)
     elif isinstance(fitted, HeavyFit):
-        objective, start, cost = (
-            fitted.groups.objective,
-            estimates.x[None],
-            30.0 * fitted.design.n_obs,
-        )
+        objective = fitted.groups.objective
+        start = estimates.x[None]
+        cost = 30.0 * fitted.design.n_obs
     else:
         return _gaussian(replace(gaussian_likelihood(fitted, what), restricted=False), estimates.x)
     minimum = newton.minimise(newton.differenced(objective), start, tolerance=1e-7).best()
@@ -65,7 +70,7 @@ def joint_of(fitted: Fitted, what: str) -> Joint:
 
 def _gaussian(profiled: Likelihood, start: Array) -> Joint:
     size, fixed = profiled.parameters.size, profiled.fixed_count
-    minimum, at = profiled.minimise(None if profiled.cost < 1e5 else start)
+    minimum, at = search.minimise(profiled, None if profiled.cost < 1e5 else start)
     model = replace(profiled, is_sigma_free=True)
     x = (
         np.insert(minimum.x, size, np.log(at.variance) / 2, axis=1)

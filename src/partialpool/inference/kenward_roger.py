@@ -33,17 +33,16 @@ class KenwardRoger:
             contrasts @ self.plain @ contrasts.T, contrasts @ self.slopes @ contrasts.T
         )
         traces = np.trace(moved, axis1=1, axis2=2)
-        a1, a2 = (
-            traces @ self.weights @ traces,
-            np.einsum("ij,iab,jba->", self.weights, moved, moved),
-        )
+        a1 = traces @ self.weights @ traces
+        a2 = np.einsum("ij,iab,jba->", self.weights, moved, moved)
         if a2 < 1e-12:
             return np.inf, 1.0
         if (
             abs(a1 - rank * a2) < 1e-4 * a1
         ):  # the exact F, which the general formula only approaches
             return float(2 * rank / a2), 1.0
-        b, g = (a1 + 6 * a2) / (2 * rank), ((rank + 1) * a1 - (rank + 4) * a2) / ((rank + 2) * a2)
+        b = (a1 + 6 * a2) / (2 * rank)
+        g = ((rank + 1) * a1 - (rank + 4) * a2) / ((rank + 2) * a2)
         c1, c2, c3 = np.array([g, rank - g, rank + 2 - g]) / (3 * rank + 2 * (1 - g))
         ratio = (1 + c1 * b) * (1 - a2 / rank) ** 2 / (rank * (1 - c2 * b) ** 2 * (1 - c3 * b))
         df = 4 + (rank + 2) / (rank * ratio - 1)
@@ -63,40 +62,15 @@ def kenward_roger(fitted: Fitted) -> KenwardRoger:
             "Kenward-Roger is for Gaussian REML fits with plain residuals. Use the default test."
         )
     model, variance = fitted.likelihood, fitted.point.variance[0]
-    owners, axes, steps, is_free = [], [], [], []
-    base = [root[0] @ root[0].T for root in fitted.point.roots]
-    for factor, shape in enumerate(model.parameters.shapes):
-        floor = 1 / model.products.information(factor).mean()
-        # A step inside the boundary, where the derivatives keep their digits.
-        base[factor] = base[factor] + _STEP * floor * shape.basis @ shape.basis.T
-        for a, b in zip(*(shape.free if shape.known_sd is None else ([0], [0])), strict=True):
-            axis = shape.basis[:, a] + shape.basis[:, b] * (
-                a != b
-            )  # its square is a valid covariance
-            (
-                owners.append(factor),
-                axes.append(np.outer(axis, axis)),
-                is_free.append(shape.known_sd is None),
-            )  # type: ignore[func-returns-value]
-            steps.append(
-                _STEP / (axis @ np.linalg.solve(base[factor] + floor * np.eye(len(axis)), axis))
-            )
-    directions = [
-        np.array(
-            [axis if owner == f else 0 * psi for owner, axis in zip(owners, axes, strict=True)]
-        )
-        for f, psi in enumerate(base)
-    ]
+    base, directions, steps, is_free = _directions(fitted)
     flat = np.hstack([d.reshape(len(d), -1) for d in directions])
     psi = np.linalg.lstsq(flat.T, np.concatenate(base, axis=None))[0]
 
     def first_derivatives(change: Array) -> tuple[Array, Array]:
         moved = [b + np.tensordot(change, d, 1) for b, d in zip(base, directions, strict=True)]
         solution = Solution(model.products, [np.linalg.cholesky(m)[None] for m in moved])
-        covariance, grams = (
-            solution.beta_covariance[0],
-            solution.gram_slopes(directions)[:, :-1, :-1],
-        )
+        covariance = solution.beta_covariance[0]
+        grams = solution.gram_slopes(directions)[:, :-1, :-1]
         gradient = np.concatenate(solution.gradient(np.zeros(1), restricted=True), axis=None)
         return flat @ gradient, -covariance @ grams @ covariance
 
@@ -110,7 +84,8 @@ def kenward_roger(fitted: Fitted) -> KenwardRoger:
     curvature[-1] -= lift @ logdet
     curvature[:, -1] -= lift @ logdet
     curvature[-1, -1] -= model.df
-    plain, slopes = fitted.point.solution.beta_covariance[0], np.tensordot(lift, slopes, 1)
+    plain = fitted.point.solution.beta_covariance[0]
+    slopes = np.tensordot(lift, slopes, 1)
     slopes[-1] += plain
     free = np.array([*is_free, model.sigma is None])
     unit = np.sqrt(abs(np.diag(curvature)[free]))
@@ -119,3 +94,28 @@ def kenward_roger(fitted: Fitted) -> KenwardRoger:
     )
     adjusted = plain - np.tensordot(lift[free].T @ weights @ lift[free], bends, 2)
     return KenwardRoger(variance * plain, variance * adjusted, variance * slopes[free], weights)
+
+
+def _directions(fitted: GaussianFit) -> tuple[list[Array], list[Array], list[float], list[bool]]:
+    """Each factor's Ψ and its `[d, q, q]` directions, with each direction's step and freedom.
+
+    Every direction is a square, so that a step along it leaves a valid covariance. Ψ is moved a
+    little inside the boundary, where the derivatives keep their digits.
+    """
+    model, base, moves, steps, is_free = fitted.likelihood, [], [], [], []
+    for factor, (shape, root) in enumerate(
+        zip(model.parameters.shapes, fitted.point.roots, strict=True)
+    ):
+        floor = 1 / model.products.information(factor).mean()
+        base.append(root[0] @ root[0].T + _STEP * floor * shape.basis @ shape.basis.T)
+        noisy = base[-1] + floor * np.eye(len(shape.basis))
+        for a, b in zip(*shape.free, strict=True) if shape.known_sd is None else [(0, 0)]:
+            axis = shape.basis[:, a] + shape.basis[:, b] * (a != b)
+            moves.append((factor, np.outer(axis, axis)))
+            steps.append(_STEP / (axis @ np.linalg.solve(noisy, axis)))
+            is_free.append(shape.known_sd is None)
+    directions = [
+        np.array([move if owner == f else 0 * psi for owner, move in moves])
+        for f, psi in enumerate(base)
+    ]
+    return base, directions, steps, is_free

@@ -83,7 +83,8 @@ def marginal_means(
     fitted: Fitted, by: str | Sequence[str], at: Mapping[str, Any] | None, method: str, level: float
 ) -> Table:
     keys, query = _cells(fitted, by, at)
-    columns, units = _estimated(fitted, query, method, level), Units.of(fitted.design)
+    columns = _estimated(fitted, query, method, level)
+    units = Units.of(fitted.design)
     del columns["p"]
     columns["se"] = columns["se"] * units.slope(columns["estimate"])
     return Table.keyed(

@@ -21,13 +21,17 @@ class Parameter:
 def named_parameters(
     design: Design, roots: list[Array], beta: Array, others: dict[str, Array]
 ) -> list[Parameter]:
-    """`roots` are `[K, q, q]` square roots of the standard covariances. `others` are in user units."""
+    """`roots` are `[K, q, q]` square roots of the standard covariances.
+
+    `others` are in user units.
+    """
     found = []
     for f, (factor, root) in enumerate(zip(design.factors, roots, strict=True)):
         if factor.shape.known_sd is not None:
             continue
         root, blocks = design.effect_map(f) @ root, factor.shape.blocks
-        sds, block = np.linalg.norm(root, axis=2), np.repeat(np.arange(len(blocks)), blocks)
+        sds = np.linalg.norm(root, axis=2)
+        block = np.repeat(np.arange(len(blocks)), blocks)
         names = [f"sd:{factor.name}:{term}" for term in factor.terms]
         found += [Parameter(name, sd, 0) for name, sd in zip(names, sds.T, strict=True)]
         for a, b in combinations(range(len(block)), 2):

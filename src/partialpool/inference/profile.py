@@ -18,7 +18,7 @@ from partialpool.inference.joint import Joint, joint_of
 from partialpool.inference.parameters import Parameter, named_parameters
 from partialpool.models.count_fit import CountFit
 from partialpool.models.fitted import Fitted
-from partialpool.models.repairs import RepairedFit
+from partialpool.models.repaired import RepairedFit
 
 _STIFFNESS = 30.0
 _NUDGE = 1e-6
@@ -59,7 +59,7 @@ class _Followed:
     def held_near(
         self, x: Array, which: Array, target: Array, weight: Array
     ) -> tuple[Array, Array, Array]:
-        """Points on the profiles, the values followed there, and the signed roots of the deviance."""
+        """Points on the profiles, the values there, and the roots of the rises in deviance."""
         joint = self.joint
 
         def objective(points: Array, problems: Array) -> tuple[Array, Array]:
@@ -104,7 +104,8 @@ def _first_guesses(
     followed: _Followed, which: Array, side: Array, wanted: float
 ) -> tuple[Array, Array]:
     """Where the quadratic approximation puts each limit, and its distance from the estimate."""
-    centre, hessian = followed.joint.minimum.x, followed.joint.minimum.hessian[0]
+    centre = followed.joint.minimum.x
+    hessian = followed.joint.minimum.hessian[0]
     curvature, axes = np.linalg.eigh(hessian)
     steps = (axes * np.sqrt(2 / np.maximum(curvature, 8))).T
     up, down = ((followed(centre + s) - followed(centre)).T[which] for s in (steps, -steps))
@@ -117,12 +118,15 @@ def _first_guesses(
 
 def _limits(followed: _Followed, bounds: Array, wanted: float) -> Array:
     """Each limit is sought as a distance from the estimate, along its own side."""
-    which, side = np.arange(len(bounds)).repeat(2), np.tile([-1.0, 1.0], len(bounds))
+    which = np.arange(len(bounds)).repeat(2)
+    side = np.tile([-1.0, 1.0], len(bounds))
     best = followed(followed.joint.minimum.x)[0, which]
     x, guess = _first_guesses(followed, which, side, wanted)
     room = np.maximum(side * (bounds.ravel() - best), 0)
     aim, pull = np.minimum(guess, 0.7 * room), 2 * wanted**2 / guess
-    inside, outside, distances = np.zeros(len(which)), np.full(len(which), np.inf), room.copy()
+    inside = np.zeros(len(which))
+    outside = np.full(len(which), np.inf)
+    distances = room.copy()
     active = np.flatnonzero(room > 1e-5 * guess)
     for _ in range(60):
         if not len(active):

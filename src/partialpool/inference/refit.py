@@ -106,7 +106,9 @@ def with_response(design: Design, sample: Sample, response: Array) -> Sample:
 
 def refit_rows(fitted: Fitted, sample: Sample, kept: Array) -> Refits:
     """On some of the rows, in the same basis."""
-    design, rows, seen = fitted.design, sample.rows, sample.observations.take(kept)
+    design = fitted.design
+    rows = sample.rows
+    seen = sample.observations.take(kept)
     groupings, present = zip(
         *(Grouping.of_keys(g.codes[kept], g.size) for g in sample.rowmap.factors), strict=True
     )

@@ -24,7 +24,8 @@ class Sandwich:
     overlaps: Array  # [clusters, p, p]: M^½ Xᵀg
 
     def df(self, contrast: Array) -> float:
-        own, shared = self.spreads @ contrast @ contrast, self.overlaps @ contrast
+        own = self.spreads @ contrast @ contrast
+        shared = self.overlaps @ contrast
         lengths = (shared**2).sum(axis=1)
         squares = own @ own - 2 * own @ lengths + ((shared.T @ shared) ** 2).sum()
         return float((own - lengths).sum() ** 2 / squares)
@@ -40,10 +41,12 @@ def sandwich(fitted: Fitted) -> Sandwich:
         raise PartialPoolError(
             f"CR2 needs independent clusters, and {cause}. Use the default test."
         )
-    rows, clusters = fitted.independent_rows(sample), factors[layout.chain[-1]]
+    rows = fitted.independent_rows(sample)
+    clusters = factors[layout.chain[-1]]
     scale = 1.0 if rows.weights is None else np.sqrt(rows.weights[0])
     columns = rows.columns[0] * scale
-    fixed, residuals = columns[:-1].T, np.append(-fitted.estimates.beta, 1) @ columns
+    fixed = columns[:-1].T
+    residuals = np.append(-fitted.estimates.beta, 1) @ columns
     effects = [
         (root[0].T @ z[0] * scale).T for root, z in zip(fitted.point.roots, rows.terms, strict=True)
     ]
@@ -66,7 +69,10 @@ def sandwich(fitted: Fitted) -> Sandwich:
         x, z, e = np.split(triangle, [fixed.shape[1], -1], axis=1)
         reduced.append((x, np.eye(len(z)) + z @ z.T, e[:, 0]))
     bread = np.linalg.inv(sum(x.T @ np.linalg.solve(working, x) for x, working, _ in reduced))
-    half, scores, spreads, overlaps = np.linalg.cholesky(bread).T, [], [], []
+    half = np.linalg.cholesky(bread).T
+    scores = []
+    spreads = []
+    overlaps = []
     for x, working, e in reduced:
         root = _power(working, 0.5)
         adjustment = root @ _power(root @ (working - x @ bread @ x.T) @ root, -0.5) @ root

@@ -20,9 +20,10 @@ from partialpool.inference.refit import (
     single_refit,
     with_response,
 )
+from partialpool.models import search
 from partialpool.models.families import family_for
 from partialpool.models.fitted import Fitted
-from partialpool.models.repairs import T_DF
+from partialpool.models.student import T_DF
 from partialpool.models.whitening import Series
 
 
@@ -38,20 +39,13 @@ class Truth:
 
     @classmethod
     def of(cls, fitted: Fitted, sample: Sample) -> "Truth":
-        estimates, strata, whitening = (
-            fitted.estimates,
-            sample.observations.strata,
-            getattr(fitted, "whitening", None),
-        )
+        estimates, strata = fitted.estimates, sample.observations.strata
         sigma: Array | float = estimates.sigma or 1.0
         if strata is not None and estimates.sigma_ratios is not None:
             sigma = sigma * estimates.sigma_ratios[strata.codes]
-        series = (
-            (whitening.series, float(whitening.series.rho(estimates.x[-1])))
-            if whitening and whitening.series
-            else None
+        return cls(
+            estimates.beta, estimates.roots, sigma, estimates.dispersion, fitted.autocorrelation
         )
-        return cls(estimates.beta, estimates.roots, sigma, estimates.dispersion, series)
 
 
 def draw_responses(
@@ -88,11 +82,9 @@ def draw_responses(
 
 
 def simulate(fitted: Fitted, count: int, seed: int) -> Array:
-    design, sample, count = (
-        fitted.design,
-        fitted.require_sample("simulate()"),
-        require_count("n", count),
-    )
+    design = fitted.design
+    sample = fitted.require_sample("simulate()")
+    count = require_count("n", count)
     memory.require(
         32 * count * design.n_obs, f"{count:,} simulated responses", "Ask for fewer at a time."
     )
@@ -106,18 +98,18 @@ def simulate(fitted: Fitted, count: int, seed: int) -> Array:
 
 def bootstrap(fitted: Fitted, level: float, runs: int, seed: int) -> Table:
     """Percentile intervals."""
-    design, sample, runs = (
-        fitted.design,
-        fitted.require_sample("The bootstrap"),
-        require_count("runs", runs, 20),
-    )
-    rng, truth, parts = np.random.default_rng(seed), Truth.of(fitted, sample), []
+    design = fitted.design
+    sample = fitted.require_sample("The bootstrap")
+    runs = require_count("runs", runs, 20)
+    rng = np.random.default_rng(seed)
+    truth = Truth.of(fitted, sample)
+    parts = []
     for part in chunks(runs, max(design.n_obs, fitted.point.products.cost * 4) / 4):
         work.report(f"refit {part.start + 1:,} of {runs:,}")
         responses = draw_responses(design, sample, truth, part.stop - part.start, rng)[0]
         if is_batched(design):
-            minimum, at = batch_likelihood(design, sample, responses).minimise_each(
-                fitted.estimates.x
+            minimum, at = search.minimise_each(
+                batch_likelihood(design, sample, responses), fitted.estimates.x
             )
             parts.append(batch_refits(design, at, minimum.converged))
             continue
@@ -128,8 +120,8 @@ def bootstrap(fitted: Fitted, level: float, runs: int, seed: int) -> Table:
     failed = np.isnan(refits.roots[0]).any(axis=(1, 2))
     if failed.mean() > (1 - level) / 2:
         raise PartialPoolError(
-            f"{failed.sum():,} of {runs:,} simulated data sets had no finite fit, which is too many "
-            "to leave out. Use the profile intervals."
+            f"{failed.sum():,} of {runs:,} simulated data sets had no finite fit, which is too "
+            "many to leave out. Use the profile intervals."
         )
     parameters = named_parameters(design, refits.roots, refits.beta, refits.others)
     rows = [

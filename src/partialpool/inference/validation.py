@@ -18,6 +18,7 @@ from partialpool.engine.parameters import Parameters
 from partialpool.engine.products import row_effects
 from partialpool.engine.solution import Solution
 from partialpool.inference.refit import LEFT_OUT, batch_likelihood
+from partialpool.models import search
 from partialpool.models.cells import cells_of, plain_regression
 from partialpool.models.counts import count_optimum
 from partialpool.models.fitted import Fitted
@@ -32,14 +33,16 @@ Fold = tuple[Array, Array]  # `[estimators, rows]` squared errors, and each row'
 
 
 def cross_validate(fitted: Fitted, folds: int, seed: int) -> Table:
-    """`se` is that of the difference from partial pooling, with the innermost groups as clusters."""
-    sample, rng = fitted.require_sample("cross_validate()"), np.random.default_rng(seed)
+    """`se` is that of the difference from partial pooling, clustered by innermost group."""
+    sample = fitted.require_sample("cross_validate()")
+    rng = np.random.default_rng(seed)
     folds, groups = require_count("folds", folds, 2), sample.innermost
     errors, weights = np.zeros((3, groups.size)), np.zeros(groups.size)
     each = _gaussian_folds if fitted.design.spec.is_gaussian else _count_folds
     for fold, (squares, weight) in enumerate(each(fitted, sample, folds, rng)):
         work.report(f"fold {fold + 1} of {folds}")
-        errors, weights = errors + groups.sum(squares * weight), weights + groups.sum(weight)
+        errors = errors + groups.sum(squares * weight)
+        weights = weights + groups.sum(weight)
     if not weights.any():
         raise PartialPoolError(
             "cross_validate() needs groups with two or more rows to hold some out."
@@ -70,16 +73,13 @@ def _gaussian_folds(
     fitted: Fitted, sample: Sample, folds: int, rng: np.random.Generator
 ) -> Iterator[Fold]:
     """Fitted residual weights are kept. Autocorrelation is not used to predict."""
-    design, rows, whitening = fitted.design, sample.rows, getattr(fitted, "whitening", None)
+    design, rows = fitted.design, sample.rows
     weights = np.ones(design.n_obs) if rows.weights is None else rows.weights[0]
-    fitted_weights = (
-        whitening.whitened(fitted.residual_x).precision[0] ** 2 / weights if whitening else 1.0
-    )  # type: ignore[attr-defined]
+    fitted_weights = fitted.precisions(sample) / weights
     for is_held in filter(np.any, _held_out(sample, folds, rng)):
         shares = np.where(is_held, LEFT_OUT, fitted_weights)
-        model = batch_likelihood(design, sample, shares=shares[None])
-        model = replace(model, count=model.count - is_held.sum(), left_out=None)
-        partial, squares = model.minimise()[1], []
+        model = batch_likelihood(design, sample, shares=shares[None]).alone()
+        partial, squares = search.minimise(model)[1], []
         apart = [_UNPOOLED * np.eye(root.shape[1])[None] for root in partial.roots]
         for solution in (
             Solution(model.products, apart),
@@ -119,8 +119,13 @@ def _thinned(
 def _count_folds(
     fitted: Fitted, sample: Sample, folds: int, rng: np.random.Generator
 ) -> Iterator[Fold]:
-    """The error is the Brier score for each trial, or the rate's squared error for each unit of exposure."""
-    design, seen, rows, family = fitted.design, sample.observations, sample.rows, family_of(fitted)
+    """The error is the Brier score for each trial, or the rate's squared error for each unit of
+    exposure.
+    """
+    design = fitted.design
+    seen = sample.observations
+    rows = sample.rows
+    family = family_of(fitted)
     free = Parameters(
         tuple(
             replace(shape, known_sd=_UNPOOLED_LINK, basis=np.eye(len(shape.basis)))

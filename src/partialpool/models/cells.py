@@ -7,6 +7,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
+from partialpool.data.labels import Labels
 from partialpool.design.design import Design, Sample
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import RowMap, arrange
@@ -36,7 +37,10 @@ class Cells:
         return self.family_name == "negative_binomial"
 
     def dispersion(self, x: Array) -> Array:
-        """θ, as `[K, 1]`. Its parameter is asinh(1/√θ), so the Poisson limit is an ordinary point."""
+        """θ, as `[K, 1]`.
+
+        Its parameter is asinh(1/√θ), so the Poisson limit is an ordinary point.
+        """
         return 1 / (np.sinh(x[:, -len(self.fixed) - 1, None]) ** 2 + 1 / _STIFFEST)
 
     def family(self, x: Array) -> Family:
@@ -83,7 +87,8 @@ def cells_of(design: Design, sample: Sample) -> Cells:
     weights = seen.weights
     constant, tally = 0.0, np.empty((2, 0))
     if spec.family == "negative_binomial":
-        offset, size = offset + np.log(np.where(size > 0, size, 1)), np.sign(size)
+        offset = offset + np.log(np.where(size > 0, size, 1))
+        size = np.sign(size)
         counts, which = np.unique(y, return_inverse=True)
         tally = np.array([counts, np.bincount(which, weights)])
     else:
@@ -110,13 +115,14 @@ def cells_of(design: Design, sample: Sample) -> Cells:
 
 
 def _equal_rows(sample: Sample, offset: Array) -> Grouping | None:
-    """Rows with the same groups and predictors, unless a predictor has too many values to bother."""
+    """Rows with the same groups and predictors, unless a predictor has too many values."""
     first = sample.rowmap.layout.chain[0]
-    cells, others = sample.rowmap.factors[first], list(sample.rowmap.factors)
+    cells = sample.rowmap.factors[first]
+    others = list(sample.rowmap.factors)
     if cells.size == len(offset):
         return None
     for values in (*sample.observations.parts.values(), offset):
-        for line in [values.codes] if hasattr(values, "codes") else np.atleast_2d(values):
+        for line in [values.codes] if isinstance(values, Labels) else np.atleast_2d(values):
             if len(line) > 2000 and len(np.unique(line[:2000])) > 1000:
                 return None
             if np.ptp(line.astype(float)) > 0:

@@ -72,7 +72,8 @@ class Between:
             return float(np.sqrt(max(self.q(0) - self.df, 0) / self.trace))
         if method == "james-stein" and self.df < 3:
             raise PartialPoolError(
-                f"James-Stein needs at least {self.likelihood.products.chain.size - self.df + 3:.0f} "
+                "James-Stein needs at least "
+                f"{self.likelihood.products.chain.size - self.df + 3:.0f} "
                 'groups here. Use method="reml".'
             )
         return self.ratio_where(self.df - 2 * (method == "james-stein"))

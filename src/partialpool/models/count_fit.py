@@ -66,7 +66,8 @@ class CountFit(Fitted):
     @cached_property
     def _exact(self) -> ExactGroups | None:
         """None where groups are so large that the normal is as good, and far cheaper."""
-        cells, information = self.require_cells("This"), self.point.products.chain
+        cells = self.require_cells("This")
+        information = self.point.products.chain
         is_normal = len(cells.y) > 100_000 and information.min() > _NORMAL_FROM
         if not self.design.is_scalar or is_normal:
             return None
@@ -113,12 +114,12 @@ class CountFit(Fitted):
         return IndependentPosterior(self._exact, *nodes)
 
     def _normal_mixture(self) -> JointPosterior:
-        cells, estimates, tilt = self.require_cells("This"), self.estimates, self.point.tilt
+        cells = self.require_cells("This")
+        estimates = self.estimates
+        tilt = self.point.tilt
         assert tilt is not None
-        method, size = (
-            Laplace(cells, self.design.parameters),
-            len(estimates.x) - len(estimates.beta),
-        )
+        method = Laplace(cells, self.design.parameters)
+        size = len(estimates.x) - len(estimates.beta)
         method.start_from(self.modes)
         found: dict[bytes, Products] = {}
 
@@ -150,16 +151,15 @@ class CountFit(Fitted):
 
     def independent_rows(self, sample: Sample) -> Rows:
         """The working rows of Fisher scoring, whose weighted residuals are Pearson's."""
-        seen, rows, family = (
-            sample.observations,
-            sample.rows,
-            self.require_cells("This").family(self.estimates.x[None]),
-        )
+        seen = sample.observations
+        rows = sample.rows
+        family = self.require_cells("This").family(self.estimates.x[None])
         assert seen.size is not None
         random = row_effects(sample.rowmap, rows.terms, [b[None] for b in self.modes])[0]
         explained = self.estimates.beta @ rows.columns[0, :-1] + random
         eta = explained - rows.columns[0, -1]
-        mean, slope = family.mean(eta), (family.mean(eta + 1e-5) - family.mean(eta - 1e-5)) / 2e-5
+        mean = family.mean(eta)
+        slope = (family.mean(eta + 1e-5) - family.mean(eta - 1e-5)) / 2e-5
         change = np.maximum(seen.size * slope, 1e-150)
         weights = change**2 / np.maximum(family.variance(mean, seen.size), 1e-150) * (seen.size > 0)
         columns = np.vstack(
@@ -176,7 +176,7 @@ class CountFit(Fitted):
 
     @cached_property
     def owns(self) -> list[Own]:
-        """An intercept's own value is its exact maximum likelihood; a slope's is one Newton step."""
+        """An intercept's own value is its exact optimum; a slope's is one Newton step."""
         return [
             self._own_intercept(f) if factor.terms == ["Intercept"] else self.point.own(f)
             for f, factor in enumerate(self.design.factors)
@@ -242,7 +242,7 @@ def fit_counts(design: Design, sample: Sample) -> CountFit:
         sigma=None,
         loglik=float(-minimum.value[0] / 2),
         parameter_count=x.size,
-        quadrature=getattr(method, "points", 1),
+        quadrature=method.points,
     )
     if cells.has_dispersion:
         estimates = replace(estimates, dispersion=float(cells.dispersion(x)[0, 0]))

@@ -10,9 +10,9 @@ from partialpool.engine import newton
 from partialpool.engine.solution import Solution
 from partialpool.models.cells import Cells, plain_regression, require_events
 from partialpool.models.laplace import Laplace
-from partialpool.models.likelihood import settled
 from partialpool.models.prior import require_spare_groups
 from partialpool.models.quadrature import Quadrature
+from partialpool.models.search import settled
 from partialpool.models.starts import moment_start
 
 _DIFFERENCED_UP_TO = 25_000  # numbers in one Hessian by differences
@@ -46,11 +46,12 @@ class CountLikelihood:
         return Solution(products, self.method.parameters.roots(x), tilt)
 
     def guided(self, x: Array, problems: Array) -> tuple[Array, Array, Array]:
-        """With the working Gaussian model's information as the Hessian, renewed after long steps."""
+        """The Hessian is the working model's information, renewed after long steps."""
         value, gradient = self.objective(x)
         if self._guide is None or abs(x - self._guide[0]).max() > 0.15:
             parameters, fixed = self.method.parameters, len(self.cells.fixed)
-            solution, size = self.working(x, self.method.last_predictor(x)), parameters.size
+            solution = self.working(x, self.method.last_predictor(x))
+            size = parameters.size
             hessian = np.eye(x.shape[1]) * len(self.cells.y)  # a rough figure for a dispersion
             directions = parameters.directions(x, parameters.roots(x))
             hessian[:size, :size] = solution.average_information(directions, restricted=False)

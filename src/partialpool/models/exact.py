@@ -28,7 +28,8 @@ class ExactGroups:
 
     def conditionals(self, x: Array, groups: Array) -> Curves:
         distinct, which = np.unique(groups, return_inverse=True)
-        family, sd = self.cells.family(x), np.maximum(abs(self.parameters.roots(x)[0][:, 0]), 1e-9)
+        family = self.cells.family(x)
+        sd = np.maximum(abs(self.parameters.roots(x)[0][:, 0]), 1e-9)
         starts = (self.modes[distinct] * (distinct >= 0)).clip(-4 * sd, 4 * sd)
         work = len(x) * len(self.cells.y)
         points, depth = (
@@ -69,18 +70,21 @@ def _curves(
         eta = block.eta(base, effects) if eta is None else eta
         return block.sum(family.loglik(eta, block.y, block.size)) - (effects / sd) ** 2 / 2
 
-    peak, scale = log_density(mode, eta), (block.sum(weight, 2) + sd**-2) ** -0.5
+    peak = log_density(mode, eta)
+    scale = (block.sum(weight, 2) + sd**-2) ** -0.5
     is_wide = scale * block.reach > 1
     width, ends = 2.5 * scale / np.maximum(scale * block.reach, 1), []
     for side in (-1, 1):
         # The log density is concave, so a chord through it overshoots the end, as does the prior.
         far = np.sqrt(2 * depth) * scale
         fall = np.clip(peak - log_density(mode + side * far), 1e-9, depth)
-        near, far = 0 * far, np.minimum(far * depth / fall, np.sqrt(2 * depth) * sd)
+        near = 0 * far
+        far = np.minimum(far * depth / fall, np.sqrt(2 * depth) * sd)
         for _ in range(6 * is_wide.any()):
             middle = width * np.sinh((np.arcsinh(near / width) + np.arcsinh(far / width)) / 2)
             is_beyond = is_wide & (peak - log_density(mode + side * middle) > depth)
-            near, far = np.where(is_beyond, near, middle), np.where(is_beyond, middle, far)
+            near = np.where(is_beyond, near, middle)
+            far = np.where(is_beyond, middle, far)
         ends.append(side * np.arcsinh(far / width))
     step = (ends[1] - ends[0]) / (points - 1)
     masses = np.empty((points, *mode.shape))

@@ -264,4 +264,5 @@ class NegativeBinomial(_LogLink):
 def family_for(name: str, link: str, dispersion: Array | float | None = None) -> Family:
     if name == "negative_binomial":
         return NegativeBinomial(np.asarray(1.0 if dispersion is None else dispersion))
-    return {"logit": Logit, "probit": Probit, "cloglog": Cloglog, "log": Poisson}[link]()
+    links: dict[str, Family] = {"logit": Logit(), "probit": Probit(), "cloglog": Cloglog()}
+    return links[link] if name == "binomial" else Poisson()

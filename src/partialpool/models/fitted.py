@@ -10,6 +10,7 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice
 from partialpool.design.design import Design, Sample
 from partialpool.engine.products import Rows
+from partialpool.models.whitening import Series
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior
 
@@ -97,6 +98,23 @@ class Fitted(ABC):
         return sample.rows
 
     @property
+    def autocorrelation(self) -> tuple[Series, float] | None:
+        """The rows' order in time, and ρ for one step of it."""
+        return None
+
+    def precisions(self, sample: Sample) -> Array:
+        """Each row's weight, with any that the fit gave it."""
+        weights = sample.rows.weights
+        return np.ones(sample.rows.columns.shape[2]) if weights is None else weights[0]
+
+    def shares(self, sample: Sample) -> Array:
+        """Each row's weight in its group's mean."""
+        return self.precisions(sample)
+
+    def robust_weights(self) -> Array:
+        raise PartialPoolError("robust_weights needs a fit with robust=True.")
+
+    @property
     def notes(self) -> list[str]:
         return [*self.design.notes, *self.estimates.notes]
 
@@ -107,7 +125,8 @@ class Fitted(ABC):
             return []
         last = "unequal_variance, non_normal" if self.design.spec.is_gaussian else "overdispersion"
         return [
-            f"Without the rows, these checks could not run: outlier (for rows), leverage, dependence, {last}."
+            "Without the rows, these checks could not run: outlier (for rows), leverage, "
+            f"dependence, {last}."
         ]
 
     @property

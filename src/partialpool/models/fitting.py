@@ -25,11 +25,15 @@ def fit_model(design: Design, sample: Sample) -> Fitted:
     fitted = _fit(design, sample)
     if not sample.rowmap.layout.is_iterative:
         return fitted
-    loglik, se = fitted.point.solution.elimination.crossed.errors()  # type: ignore[attr-defined]
+    from partialpool.engine.iterative import IterativeBlock
+
+    block = fitted.point.solution.elimination.crossed
+    assert isinstance(block, IterativeBlock)
+    loglik, se = block.errors()
     note = (
-        f"{sample.rowmap.layout.crossed_size:,} crossed effects are too many to factor exactly, so they "
-        f"were solved iteratively, with seeded probes. The approximation error is about {loglik:.2g} in "
-        f"the log-likelihood, and {se:.1%} in a group's standard error."
+        f"{sample.rowmap.layout.crossed_size:,} crossed effects are too many to factor exactly, "
+        "so they were solved iteratively, with seeded probes. The approximation error is about "
+        f"{loglik:.2g} in the log-likelihood, and {se:.1%} in a group's standard error."
     )
     return replace(
         fitted, estimates=replace(fitted.estimates, notes=(*fitted.estimates.notes, note))

@@ -15,6 +15,7 @@ from partialpool.design.design import Design, Sample
 from partialpool.design.spec import CLASSICAL
 from partialpool.engine import newton
 from partialpool.engine.products import Products, cross_products
+from partialpool.models import search
 from partialpool.models.classical import Between
 from partialpool.models.fitted import Estimates, Fitted, Sensitivity
 from partialpool.models.likelihood import Evaluation, Likelihood
@@ -49,14 +50,16 @@ class GaussianFit(Fitted):
             self.prior, log_likelihood, estimates.x, estimates.hessian, model.cost, model.finest
         )
         variance = np.array([variances.get(bytes(node), self.point.variance[0]) for node in x])
-        roots, products = model.parameters.roots(x, np.sqrt(variance)), model.products
+        roots = model.parameters.roots(x, np.sqrt(variance))
+        products = model.products
         if model.residuals:
             own = x[:, model.parameters.size + model.is_tied :]
             parts = newton.chunks(len(x), model.cost)
             products = Products.joined([model.residuals.products(own[k])[0] for k in parts])
         if model.is_profiled:
             node, chi_square, share = chi_square_nodes(posterior_df(model, self.prior), *x.shape)
-            variance, weights = variance[node] * model.df / chi_square, weights[node] * share
+            variance = variance[node] * model.df / chi_square
+            weights = weights[node] * share
             roots, products = [root[node] for root in roots], products.select(node)
         return JointPosterior(products, roots, variance, weights)
 
@@ -75,7 +78,9 @@ def posterior_df(model: Likelihood, prior: Prior) -> float:
 
 
 def likelihood_of(design: Design, products: Products) -> Likelihood:
-    spec, count, log_weight = design.spec, float(design.n_obs), design.log_weight
+    spec = design.spec
+    count = float(design.n_obs)
+    log_weight = design.log_weight
     if design.group_weights is not None:  # each absorbed intercept takes one row's worth
         count -= len(design.group_weights)
         log_weight -= np.log(design.group_weights).sum()
@@ -86,7 +91,7 @@ def likelihood_of(design: Design, products: Products) -> Likelihood:
 def fit_gaussian(design: Design, sample: Sample) -> GaussianFit:
     model = likelihood_of(design, cross_products(sample.rowmap, sample.rows))
     require_noise(design, model)
-    fit = at_optimum(design, sample, model, *model.minimise())
+    fit = at_optimum(design, sample, model, *search.minimise(model))
     return _classical(fit) if design.spec.method in CLASSICAL else fit
 
 
@@ -144,11 +149,11 @@ def user_loglik(design: Design, model: Likelihood, deviance: float) -> float:
 
 def _sensitivity(model: Likelihood, minimum: newton.Minimum, at: Evaluation) -> Sensitivity:
     x, solution = minimum.x, at.solution
-    covariance, contrast = solution.beta_covariance[0], solution.contrast[0]
+    covariance = solution.beta_covariance[0]
     grams = solution.gram_slopes(model.parameters.directions(x, at.roots))
     slopes = -at.variance * covariance @ grams[:, :-1, :-1] @ covariance
     if model.is_profiled:
-        slopes += (grams @ contrast @ contrast / model.df)[:, None, None] * covariance
+        slopes += (solution.rss_slopes(grams) / model.df)[:, None, None] * covariance
     for step in newton.DIFFERENCE * np.eye(x.size)[len(slopes) :]:
         moved = model.evaluate(x + step)
         change = moved.variance * moved.solution.beta_covariance - at.variance * covariance

@@ -19,9 +19,10 @@ from partialpool.engine.parameters import Parameters
 from partialpool.models.fitted import Fitted
 from partialpool.models.gaussian import GaussianFit, fit_gaussian
 from partialpool.models.hyper import hyper_nodes
-from partialpool.models.likelihood import Likelihood, settled
+from partialpool.models.likelihood import Likelihood
 from partialpool.models.prior import prior_for
-from partialpool.models.repairs import T_DF
+from partialpool.models.search import settled
+from partialpool.models.student import T_DF
 from partialpool.posterior.independent import IndependentPosterior, beta_nodes
 from partialpool.posterior.joint import Own
 from partialpool.posterior.mixture import Mixture, NormalMixture
@@ -75,7 +76,8 @@ class HeavyGroups:
         return self.sigma * self.parameters.roots(x, self.sigma)[0][:, 0]
 
     def conditionals(self, x: Array, groups: Array) -> _Components:
-        own, precision = self.own[:, groups], self.precision[groups] * (groups >= 0)
+        own = self.own[:, groups]
+        precision = self.precision[groups] * (groups >= 0)
         deviation = own[-1] - x[:, self.parameters.size :] @ own[:-1]
         prior_variance = self._sd(x) ** 2 / _PRECISIONS
         borrowed = 1 / (1 + prior_variance * precision)
@@ -143,10 +145,8 @@ class HeavyFit(Fitted):
             value, _, score, information = self.groups.slopes(x)
             return value, score, information
 
-        prior, count = (
-            prior_for(self.design.parameters, self.likelihood.products),
-            len(self.groups.precision),
-        )
+        prior = prior_for(self.design.parameters, self.likelihood.products)
+        count = len(self.groups.precision)
         nodes = hyper_nodes(
             self.estimates, prior, slopes, self._loglik, count, self.likelihood.finest, reach=10
         )
@@ -174,8 +174,7 @@ class HeavyFit(Fitted):
         variance = 1 / self.groups.precision[None, None]
         return Own(self._at_optimum.deviation, variance, np.ones_like(variance))
 
-    @property
-    def row_weights(self) -> Array:
+    def robust_weights(self) -> Array:
         """Each group's expected λ: small for one that is treated as exceptional."""
         expected = (self._at_optimum.shares * _PRECISIONS).sum(axis=0)[0]
         return self.require_sample("robust_weights").innermost.spread(expected)
@@ -184,7 +183,9 @@ class HeavyFit(Fitted):
 def fit_heavy(design: Design, sample: Sample) -> HeavyFit:
     design.require_scalar("robust= for estimates")
     normal: GaussianFit = fit_gaussian(design, sample)
-    model, size, sigma = normal.likelihood, design.parameters.size, normal.estimates.sigma or 1.0
+    model = normal.likelihood
+    size = design.parameters.size
+    sigma = normal.estimates.sigma or 1.0
     groups = HeavyGroups(
         design.parameters, sigma, model.products.own[0, 0], model.products.chain[0, 0, 0] / sigma**2
     )

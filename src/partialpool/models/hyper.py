@@ -30,7 +30,9 @@ def hyper_nodes(
     reach: float,
 ) -> tuple[Array, Array]:
     """`log_likelihood` is exact. `slopes` need only be close: it places the nodes."""
-    centre, size, fixed = estimates.x, prior.parameters.size, len(estimates.beta)
+    centre = estimates.x
+    size = prior.parameters.size
+    fixed = len(estimates.beta)
     covariance = newton.covariance_of(estimates.hessian, flattest=1e-3) if len(centre) else centre
     correct = log_likelihood if groups < 10 * _MANY_GROUPS else None
     most = int(np.clip(_BUDGET / groups, 2, 500))

@@ -35,6 +35,8 @@ class _Mode:
 class Laplace:
     """Remembers its last mode, from which the next search starts."""
 
+    points = 1  # as a quadrature rule
+
     def __init__(self, cells: Cells, parameters: Parameters) -> None:
         self.cells, self.parameters = cells, parameters
         layout = cells.rowmap.layout
@@ -90,7 +92,9 @@ class Laplace:
 
     def _find_mode(self, x: Array) -> tuple[_Mode, Elimination, Array, Array, Array]:
         """The mode, H there, the rows' scores and weights, and the step in η that is left."""
-        cells, family, roots = self.cells, self.cells.family(x), self.parameters.roots(x)
+        cells = self.cells
+        family = self.cells.family(x)
+        roots = self.parameters.roots(x)
         mode = self._start(family, cells.base(x), roots)
         for _ in range(_MOST_STEPS):
             score, weight = family.slopes(mode.eta, cells.y, cells.size)
@@ -141,9 +145,12 @@ class Laplace:
     def joint_mode(self, x: Array, tilt: Array) -> tuple[Solution, Array]:
         """The working model at the mode in both β and u, and log L there with β integrated out.
 
-        `tilt` stands in for the pull of log|H| on β, so that at the optimum this β is the fitted one.
+        `tilt` stands in for the pull of log|H| on β, so that at the optimum this β is the fitted
+        one.
         """
-        cells, family, roots = self.cells, self.cells.family(x), self.parameters.roots(x)
+        cells = self.cells
+        family = self.cells.family(x)
+        roots = self.parameters.roots(x)
         mode, beta = self._start(family, cells.base(x), roots), cells.beta(x)
         for _ in range(_MOST_NODE_STEPS):
             solution = Solution(cells.working(family, mode.eta), roots, tilt)

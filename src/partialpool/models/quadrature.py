@@ -55,7 +55,7 @@ class Block:
     ) -> tuple[Array, Array, Array, Array]:
         """Each group's most probable b, and the rows' η, score and weight there."""
         effects, usual = start, _LONGEST_STEP / np.maximum(self.reach, 1e-300)
-        last: Array | float = 0.0
+        last: Array = np.zeros(1)
         for _ in range(300):
             eta = self.eta(base, effects)
             score, weight = family.slopes(eta, self.y, self.size)
@@ -144,7 +144,7 @@ class Quadrature:
         value, along_root, along_beta = map(sum, sums)
         size = self.parameters.size
         gradient = np.reshape(along_root, (-1, 1))[:, :size] * np.cosh(x[:, :size])
-        return value + self.cells.constants(family), gradient, np.asarray(along_beta)
+        return np.asarray(value + self.cells.constants(family)), gradient, np.asarray(along_beta)
 
     def _block(
         self, block: Block, family: Family, beta: Array, root: Array, points: int
@@ -154,12 +154,14 @@ class Quadrature:
             -8 * abs(root), 8 * abs(root)
         )
         effects, eta, score, weight = block.mode(family, base, root**-2, start, self.tolerance)
-        mode, information, pull = effects / root, block.sum(weight, 2), block.sum(score, 1)
+        mode = effects / root
+        information = block.sum(weight, 2)
+        pull = block.sum(score, 1)
         curvature = 1 + root**2 * information
         scale = curvature**-0.5
         peak = block.sum(family.loglik(eta, y, size)) - mode**2 / 2
 
-        mass, by_row, by_root, by_mode, by_scale = 0.0, 0.0, 0.0, 0.0, 0.0
+        mass = by_row = by_root = by_mode = by_scale = np.zeros(())
         for point, share in zip(*normal_rule(points), strict=True):
             u, own_score, own_pull = mode + scale * point, score, pull
             if abs(point) > 1e-12:

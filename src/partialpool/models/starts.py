@@ -58,7 +58,9 @@ def far_origin_starts(start: Array, parameters: Parameters) -> Array:
         mixing = abs(shape.basis - np.eye(len(shape.basis)))
         slopes.append(mixing.max(axis=0)[shape.free[0]])
         intercepts.append(mixing.max(axis=1)[shape.free[0]])
-    slope, intercept, sds = np.concatenate(slopes), np.concatenate(intercepts), np.sinh(start[0])
+    slope = np.concatenate(slopes)
+    intercept = np.concatenate(intercepts)
+    sds = np.sinh(start[0])
     if slope.max() < 0.3:
         return start[:0]
     small = sds / np.maximum(slope, 1)

@@ -105,7 +105,8 @@ class Whitening:
         return np.exp(np.column_stack([np.zeros(len(x)), x[:, : self.strata.size - 1]]))
 
     def whitened(self, x: Array) -> Whitened:
-        groups, count = self.rowmap.factors[self.rowmap.layout.chain[0]], self.rows.columns.shape[2]
+        groups = self.rowmap.factors[self.rowmap.layout.chain[0]]
+        count = self.rows.columns.shape[2]
         weights = np.ones((len(x), count)) if self.multipliers is None else self.multipliers
         if self.strata:
             weights = weights * self.strata.spread(self.ratios(x) ** -2)
@@ -143,7 +144,8 @@ class Whitening:
         distinct, which = np.unique(x, axis=0, return_inverse=True) if x.size else (x, slice(None))
         if len(distinct) * self.rows.columns.size < 500_000:
             whitened = self.whitened(distinct)
-            products, change = cross_products(self.rowmap, whitened.rows), whitened.log_weight
+            products = cross_products(self.rowmap, whitened.rows)
+            change = whitened.log_weight
         else:
             each = (self.whitened(point[None]) for point in distinct)
             parts, changes = zip(

@@ -59,7 +59,8 @@ class Assumptions:
         return float(np.diff(Logit().link(np.array([self.mean, moved])))[0])
 
     def test(self, effect: float, groups: int | None = None) -> tuple[float, float]:
-        """The population value's standard error, and Satterthwaite's df from the expected information.
+        """The population value's standard error, and Satterthwaite's df from the expected
+        information.
 
         With `groups`, this plan's groups are repeated in turn up to that many.
         """

@@ -57,7 +57,8 @@ def compare(
     effect: float | None = None,
     **named: Plan,
 ) -> Any:
-    """Designs side by side over a range of τ, by default from a quarter to four times the first one's.
+    """Designs side by side over a range of τ, by default from a quarter to four times the first
+    one's.
 
     `se` is a group's typical error once pooled, and `population_se` the population value's.
     """
@@ -92,10 +93,8 @@ def allocate(
     Give `sigma` for means, `sigma` and `span` for slopes, or `mean` for proportions.
     `most_borrowed` keeps groups large enough to speak for themselves.
     """
-    budget, row_cost = (
-        require_number("budget", budget, above=0),
-        require_number("row_cost", row_cost, above=0),
-    )
+    budget = require_number("budget", budget, above=0)
+    row_cost = require_number("row_cost", row_cost, above=0)
     group_cost = require_number("group_cost", group_cost, at_least=0)
 
     def plan_for(n: Any, groups: int | None = None) -> Plan:
@@ -117,13 +116,15 @@ def allocate(
     most = int((budget / 2 - group_cost) / row_cost + 1e-9)
     if most < least:
         raise PartialPoolError(
-            f"A budget of {budget:g} cannot buy two groups of {least} rows, which cost {2 * (group_cost + least * row_cost):g}."
+            f"A budget of {budget:g} cannot buy two groups of {least} rows, which cost "
+            f"{2 * (group_cost + least * row_cost):g}."
         )
     sizes = np.arange(least, min(most, least + 1_000_000) + 1)
     groups = np.floor(budget / (group_cost + sizes * row_cost) + 1e-9)
     given = plan_for(sizes).assumptions
     variances = (given.errors + tau**2) / groups
-    n, count = int(sizes[variances.argmin()]), int(groups[variances.argmin()])
+    n = int(sizes[variances.argmin()])
+    count = int(groups[variances.argmin()])
     return Allocation(
         count,
         n,
@@ -151,7 +152,8 @@ def design_effect(
         raise PartialPoolError("Give icc= for groups, rho= for a series, or both.")
     if len(shares) != len(sizes) or not sizes:
         raise PartialPoolError(
-            f"n and icc must have the same length, one for each level, not {len(sizes)} and {len(shares)}."
+            f"n and icc must have the same length, one for each level, not {len(sizes)} and "
+            f"{len(shares)}."
         )
     if sum(shares) > 1:
         raise PartialPoolError(

@@ -29,7 +29,7 @@ def slopes(
     sigma: float,
     x: Sequence[Any] | None = None,
 ) -> Plan:
-    """Group slopes, from `n` points evenly spaced over `span` (largest less smallest), or from `x`."""
+    """Group slopes, from `n` points evenly spaced over `span` (the full range), or from `x`."""
     sds = _sd("tau", tau), _sd("sigma", sigma)
     if x is None and n is not None and span is not None:
         sizes, spans = _by_group(groups, n=_sizes(n, 2), span=positive("span", span))
@@ -48,8 +48,9 @@ def slopes(
         described.append((len(values), np.ptp(values), squares.sum()))
         if len(values) > 2 and (share := squares.max() / squares.sum()) > 0.55:
             notes.append(
-                f"Warning: in {'every group' if is_shared else f'group {number}'}, one point (x = {values[squares.argmax()]:g}) carries "
-                f"{share:.0%} of the spread in x. The slope would rest on that point: add others near it."
+                f"Warning: in {'every group' if is_shared else f'group {number}'}, one point (x = "
+                f"{values[squares.argmax()]:g}) carries {share:.0%} of the spread in x. The slope "
+                "would rest on that point: add others near it."
             )
     columns = [column[0] if is_shared else column for column in np.transpose(described)]
     sizes, spans, information = _by_group(
@@ -69,7 +70,10 @@ def slopes(
 
 
 def proportions(n: Numbers, mean: float, tau: float, groups: int | None = None) -> Plan:
-    """Proportions from `n` trials each. `mean` is a typical group's, and `tau` is on the logit scale."""
+    """Proportions from `n` trials each.
+
+    `mean` is a typical group's, and `tau` is on the logit scale.
+    """
     (sizes,) = _by_group(groups, n=_sizes(n, 1))
     mean = require_number("mean", mean, above=0, below=1)
     return Plan(

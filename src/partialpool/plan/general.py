@@ -52,11 +52,9 @@ class Stated:
         )
         beta = np.linalg.solve(design.coefficient_map, effects - design.coefficients(0 * effects))
         roots = [np.linalg.solve(design.effect_map(f), root) for f, root in enumerate(self.roots)]
-        seen, sigma, series = (
-            sample.observations,
-            np.array((self.sigma or 1.0) / design.scale),
-            None,
-        )
+        seen = sample.observations
+        sigma = np.array((self.sigma or 1.0) / design.scale)
+        series = None
         if self.sigma_ratios and seen.strata is not None:
             sigma = (
                 sigma
@@ -95,7 +93,8 @@ class ModelPlan:
 
     def _fits(self, runs: int, seed: int) -> Iterator[tuple[Fitted | None, list[Array]]]:
         """Each run's fit, or None where it was refused, and its true effects."""
-        rng, truth = np.random.default_rng(seed), self.stated.truth(self.design, self.sample)
+        rng = np.random.default_rng(seed)
+        truth = self.stated.truth(self.design, self.sample)
         failures = 0
         for run in range(require_count("runs", runs, 2)):
             work.report(f"run {run + 1:,} of {runs:,}")
@@ -113,7 +112,10 @@ class ModelPlan:
                 yield None, effects
 
     def power(self, runs: int = 500, seed: int = 0, alpha: float = 0.05) -> Any:
-        """For each fixed term: how often its test is significant. A study that cannot be fitted is a miss."""
+        """For each fixed term: how often its test is significant.
+
+        A study that cannot be fitted is a miss.
+        """
         require_number("alpha", alpha, above=0, below=1)
         with work.working("Simulating"):
             tables = [fixed_table(fit) for fit, _ in self._fits(runs, seed) if fit]
@@ -133,7 +135,9 @@ class ModelPlan:
     def groups(
         self, factor: str | None = None, term: str | None = None, *, runs: int = 100, seed: int = 0
     ) -> Any:
-        """Each group's own standard error, borrowing and pooled SD, averaged over simulated studies."""
+        """Each group's own standard error, borrowing and pooled SD, averaged over simulated
+        studies.
+        """
         with work.working("Simulating"):
             fits = (fit for fit, _ in self._fits(runs, seed) if fit)
             tables = (
@@ -142,7 +146,8 @@ class ModelPlan:
             totals, counts = 0.0, 0.0
             for table in tables:
                 values = np.array([table[name] for name in ("own_se", "borrowed", "se")])
-                totals, counts = totals + np.nan_to_num(values), counts + np.isfinite(values)
+                totals = totals + np.nan_to_num(values)
+                counts = counts + np.isfinite(values)
             own_se, borrowed, se = np.divide(totals, counts)
         index = self.design.factor_index(factor)
         columns = {
@@ -157,12 +162,16 @@ class ModelPlan:
         groups = " and ".join(
             f"{counted(factor.size, 'group')} of {factor.name}" for factor in self.design.factors
         )
-        return f"<A plan for {counted(self.design.n_obs, 'row')} in {groups}. See power() and groups().>"
+        return (
+            f"<A plan for {counted(self.design.n_obs, 'row')} in {groups}. See power() and "
+            "groups().>"
+        )
 
 
 def outcome_free(spec: Spec, data: Any) -> tuple[Observations, str]:
     """A design's rows, with a placeholder where the response will be."""
-    source, (response, *_) = source_of(data), spec.formula.response[0].requests(spec.response_role)
+    source = source_of(data)
+    (response, *_) = spec.formula.response[0].requests(spec.response_role)
     others = [request for request in spec.requests() if request[0] != response[0]]
     present = set(map(folded, source.names([name for name, _ in others])))
     if len(spec.formula.response) == 2 and all(
@@ -203,8 +212,11 @@ def model(
         dispersion is not None
     ):
         raise PartialPoolError(
-            "A Gaussian plan needs sigma=, a negative binomial one needs dispersion=, and others take neither."
+            "A Gaussian plan needs sigma=, a negative binomial one needs dispersion=, and others "
+            "take neither."
         )
+    for name, value in (("sigma", sigma), ("dispersion", dispersion)):
+        require_number(name, 1.0 if value is None else value, above=0)
     effects = dict(effects or {})
     if ratios and spec.link not in ("log", "logit", "cloglog"):
         raise PartialPoolError(f"ratios= is not defined for the {spec.link} link. Use effects=.")
@@ -221,11 +233,9 @@ def model(
         )
     with work.working("Planning"):
         observations, library = outcome_free(spec, design)
-        scales = [
-            None if value is None else require_number(name, value, above=0)
-            for name, value in (("sigma", sigma), ("dispersion", dispersion))
-        ]
-        stated = Stated(effects, _roots(prepare(spec, observations)[0], sd, correlation), *scales)
+        stated = Stated(
+            effects, _roots(prepare(spec, observations)[0], sd, correlation), sigma, dispersion
+        )
         return ModelPlan.of(spec, observations, stated, library)
 
 
@@ -237,7 +247,7 @@ def _roots(design: Design, sd: float | Mapping[str, Any], correlation: float) ->
     )
     roots = []
     for f, factor in enumerate(design.factors):
-        given = by_factor.get(f, {})
+        given: Any = by_factor.get(f, {})
         given = given if isinstance(given, Mapping) else {factor.terms[0]: given}
         by_term = {design.term_index(f, term): value for term, value in given.items()}
         if missing := [term for t, term in enumerate(factor.terms) if t not in by_term]:
@@ -265,10 +275,8 @@ def with_groups(design: Design, sample: Sample, count: int) -> Observations:
     outer = sample.rowmap.factors[chain[-1]]
     members = np.split(outer.order, outer.starts[1:])
     picked = [members[i % outer.size] for i in range(require_count("groups", count, 2))]
-    copy, taken = (
-        np.repeat(np.arange(count) // outer.size, list(map(len, picked))),
-        seen.take(np.concatenate(picked)),
-    )
+    copy = np.repeat(np.arange(count) // outer.size, list(map(len, picked)))
+    taken = seen.take(np.concatenate(picked))
     renamed = {key for factor in chain for key in design.factors[factor].keys}
     keys = {
         name: Labels.of(key.codes + copy * len(key.levels)) if name in renamed else key.compacted()

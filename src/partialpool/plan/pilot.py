@@ -60,10 +60,14 @@ def from_pilot(
         else dict(zip(own.strata.texts, estimates.sigma_ratios, strict=True))
     )
     stated = Stated(
-        dict(zip(own.terms, own.coefficients(estimates.beta), strict=True)) | changes.get("effects", {}),
+        dict(zip(own.terms, own.coefficients(estimates.beta), strict=True))
+        | changes.get("effects", {}),
         [user_root(fitted, f) for f in range(len(own.factors))],
-        estimates.sigma and estimates.sigma * own.scale, estimates.dispersion, estimates.rho, ratios,
-    )  # fmt: skip
+        estimates.sigma and estimates.sigma * own.scale,
+        estimates.dispersion,
+        estimates.rho,
+        ratios,
+    )
     return ModelPlan.of(spec, observations, stated, library)
 
 
@@ -76,7 +80,9 @@ def _allow(changes: dict[str, Any], *names: str) -> None:
 
 def _simple(fitted: Fitted, changes: dict[str, Any]) -> Plan:
     design, quantity = fitted.design, quantity_of(fitted, None, None, None)
-    sizes, tau, notes = design.factors[0].n, float(abs(user_root(fitted, 0)[0, 0])), []
+    sizes = design.factors[0].n
+    tau = float(abs(user_root(fitted, 0)[0, 0]))
+    notes = []
     if not tau and "tau" not in changes:
         raise PartialPoolError(
             "The pilot's τ is estimated at zero, which is no basis for a plan. Give tau=: "
@@ -98,7 +104,7 @@ def _simple(fitted: Fitted, changes: dict[str, Any]) -> Plan:
             "n": sizes,
             "span": given["sigma"] / own_se[np.isfinite(own_se)] / np.sqrt(even_spread(sizes, 1.0)),
         }
-    lengths = [np.size(changes[name]) for name in ("n", "span") if np.ndim(changes.get(name))]
+    lengths = [np.size(changes[name]) for name in ("n", "span") if np.ndim(changes.get(name, 0))]
     count = changes.get("groups") or max(lengths, default=len(given["n"]))
     for name in {"n", "span"} & given.keys():
         given[name] = (

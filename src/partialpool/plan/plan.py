@@ -32,10 +32,8 @@ class Plan:
     def table(self) -> Table:
         given = self.assumptions
         columns = {"n": given.n} | ({} if given.span is None else {"span": given.span})
-        own_se, se = (
-            given.unit * np.sqrt(given.errors),
-            given.unit * given.tau * np.sqrt(given.borrowed),
-        )
+        own_se = given.unit * np.sqrt(given.errors)
+        se = given.unit * given.tau * np.sqrt(given.borrowed)
         return Table(columns | {"own_se": own_se, "borrowed": given.borrowed, "se": se})
 
     def groups(self) -> Any:
@@ -64,7 +62,8 @@ class Plan:
 
     def rows_needed(self, own_se: float | None = None, borrowed: float | None = None) -> Any:
         """The smallest whole n, at the same span, that buys the precision."""
-        given, needed = self.assumptions, self._information_for(own_se, borrowed) * (1 - 1e-12)
+        given = self.assumptions
+        needed = self._information_for(own_se, borrowed) * (1 - 1e-12)
         sizes = needed * given.n / given.information
         if given.span is not None and given.is_even:
             ratio = 12 * needed / given.span**2 - 1  # solves n(n + 1) / (n − 1) = ratio + 1
@@ -89,7 +88,10 @@ class Plan:
         )
 
     def power(self, effect: float, alpha: float = 0.05) -> float:
-        """Of the two-sided test of the population value. For proportions, `effect` is added to `mean`."""
+        """Of the two-sided test of the population value.
+
+        For proportions, `effect` is added to `mean`.
+        """
         return self.assumptions.power(effect, alpha)
 
     def groups_needed(self, effect: float, power: float = 0.8, alpha: float = 0.05) -> int:
@@ -100,7 +102,8 @@ class Plan:
             low, high = high, 2 * high
             if high > _LARGEST:
                 raise PartialPoolError(
-                    f"A power of {power:g} cannot be reached for an effect of {effect:g}, with any number of groups up to {_LARGEST:,.0f}."
+                    f"A power of {power:g} cannot be reached for an effect of {effect:g}, with "
+                    f"any number of groups up to {_LARGEST:,.0f}."
                 )
         while high - low > 1:
             middle = (low + high) // 2
@@ -118,7 +121,10 @@ class Plan:
             return simulate(self.assumptions, require_count("runs", runs, 2), seed, known)
 
     def simulate(self, runs: int = 2000, seed: int = 0, known: bool = False) -> Any:
-        """Separate, complete and partial pooling against a known truth. `known` holds τ and σ at it."""
+        """Separate, complete and partial pooling against a known truth.
+
+        `known` holds τ and σ at it.
+        """
         return self.simulation(runs, seed, known).frame("pandas")
 
     def plot(self, ax: Any = None) -> Any:
@@ -126,7 +132,8 @@ class Plan:
         from partialpool.present import style
 
         given, ax = self.assumptions, style.axes(ax)
-        half, power = float(np.median(self.half_weight)), 1 if given.span is None else 2
+        half = float(np.median(self.half_weight))
+        power = 1 if given.span is None else 2
         # Groups of another n sit at the span that would measure a slope as well at the typical n.
         places = half * (1 / given.borrowed - 1) ** (1 / power)
         grid = np.linspace(0, 1.15 * max(places.max(), 2 * half), 400)
@@ -166,7 +173,10 @@ class Plan:
 
         given = self.assumptions
         unit = {"means": "rows", "proportions": "trials", "slopes": "units of span"}[given.kind]
-        title = f"A plan for {given.kind} in {counted(len(given.n), 'group')}. A group borrows half at {number(float(np.median(self.half_weight)))} {unit}."
+        title = (
+            f"A plan for {given.kind} in {counted(len(given.n), 'group')}. A group borrows half "
+            f"at {number(float(np.median(self.half_weight)))} {unit}."
+        )
         lines = aligned(cells_of(self.table().take(slice(20)))) + [
             f"... {len(given.n) - 20:,} more ..."
         ] * (len(given.n) > 20)

@@ -78,8 +78,10 @@ class Curves:
             + np.arange(0, self.mode.size, self.mode.shape[1])[:, None]
             + items
         )
-        start, end = self._below.take(here), self._below.take(here + self.mode.size)
-        left, right = self.masses.take(here), self.masses.take(here + self.mode.size)
+        start = self._below.take(here)
+        end = self._below.take(here + self.mode.size)
+        left = self.masses.take(here)
+        right = self.masses.take(here + self.mode.size)
         cubic = left + right - 2 * (end - start)
         square = end - start - left - cubic
         below = start + inside * (left + inside * (square + inside * cubic))
@@ -99,7 +101,8 @@ class Curves:
         for line in scores[1:-1]:
             cell += line[which] < normal
         items = np.arange(normal.shape[1])
-        low, high = scores[cell, which[:, None], items], scores[cell + 1, which[:, None], items]
+        low = scores[cell, which[:, None], items]
+        high = scores[cell + 1, which[:, None], items]
         return self._at(cell + ((normal - low) / (high - low + 1e-12)).clip(0, 1), nodes)
 
     def mixture(self, weights: Array, shift: Array, stretch: Array) -> Mixture:
@@ -114,7 +117,8 @@ class _CurveMixture(Mixture):
         self._stretch = np.where(stretch == 0, 1e-12, stretch)
         mean, variance = curves.plain_moments
         self.weights = weights[:, None]
-        self.means, self.variances = shift + stretch * mean, self._stretch**2 * variance
+        self.means = shift + stretch * mean
+        self.variances = self._stretch**2 * variance
 
     def components(self, x: Array, items: Array) -> tuple[Array, Array]:
         stretch = self._stretch[items]

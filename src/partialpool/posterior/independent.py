@@ -103,10 +103,12 @@ def beta_nodes(
         half = rules.normal_points(2 * pairs * count, size)[: pairs * count].reshape(
             count, pairs, size
         )
-        normal, shares = np.concatenate([half, -half], axis=1), np.full(2 * pairs, 0.5 / pairs)
+        normal = np.concatenate([half, -half], axis=1)
+        shares = np.full(2 * pairs, 0.5 / pairs)
     spread = np.repeat(x[:, None], len(shares), axis=1)
     spread[:, :, -size:] += normal @ np.linalg.cholesky(covariance).mT
-    spread, log_weights = spread.reshape(-1, x.shape[1]), np.log(np.outer(weights, shares))
+    spread = spread.reshape(-1, x.shape[1])
+    log_weights = np.log(np.outer(weights, shares))
     if log_likelihood:
         change = log_likelihood(spread).reshape(count, -1) - log_likelihood(x)[:, None]
         log_weights += np.minimum(change + (normal**2).sum(axis=2) / 2, 4)

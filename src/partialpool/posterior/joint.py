@@ -53,7 +53,8 @@ class JointPosterior:
         return posterior
 
     def at_nodes(self, nodes: Array, weights: Array) -> "JointPosterior":
-        roots, variance = [root[nodes] for root in self.roots], self.variance[nodes]
+        roots = [root[nodes] for root in self.roots]
+        variance = self.variance[nodes]
         return replace(
             self,
             products=self.products.select(nodes),
@@ -104,7 +105,9 @@ class JointPosterior:
 
     def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
         means, variances = np.empty((2, len(self.weights), len(query)))
-        live, population, borrowed = self._live(query), np.zeros(len(query)), np.zeros(len(query))
+        live = self._live(query)
+        population = np.zeros(len(query))
+        borrowed = np.zeros(len(query))
         for nodes, solution in self._solutions():
             means[nodes], slopes = solution.predicted(live.fixed, live.loadings)
             own = solution.covariance.variance(live.loadings)
@@ -118,13 +121,14 @@ class JointPosterior:
                     solution.beta, solution.effects
                 )
                 borrowed += self.weights[nodes] @ self._borrowed(solution.elimination, nodes, query)
-        means, variances = query.offset + query.scale * means, query.scale**2 * variances.clip(0)
+        means = query.offset + query.scale * means
+        variances = query.scale**2 * variances.clip(0)
         return Marginal(
             NormalMixture(self.weights[:, None], means, variances), population, borrowed
         )
 
     def _borrowed(self, elimination: Elimination, nodes: slice, query: Query) -> Array:
-        """The effect's variance given the rest of the model, over its variance in the population."""
+        """The effect's variance given the rest of the model, over its population variance."""
         own = query.loadings[0]
         if not self.roots[own.factor].any():
             return np.ones((nodes.stop - nodes.start, len(query)))
@@ -138,7 +142,8 @@ class JointPosterior:
         return stacks.quadratic(direction, inverse, direction) / (direction**2).sum(axis=1)
 
     def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        picked, cost = evenly_drawn(self.weights, count, rng.random()), self.products.cost
+        picked = evenly_drawn(self.weights, count, rng.random())
+        cost = self.products.cost
         query = self._live(query)
         if cost < 3000:  # cheaper to solve again for each draw than to loop over the nodes
             for part in chunks(count, cost):
@@ -156,11 +161,11 @@ class JointPosterior:
     def _sampler(
         self, solution: Solution, nodes: Array, query: Query
     ) -> Callable[[int, np.random.Generator], Array]:
-        """Gives `[nodes × count, n]` draws: the mean, β's error carried through, and the effects' own."""
-        elimination, sd = (
-            solution.elimination,
-            query.scale * np.sqrt(self.variance[nodes, None, None]),
-        )
+        """Gives `[nodes × count, n]` draws: the mean, β's error carried through, and the effects'
+        own.
+        """
+        elimination = solution.elimination
+        sd = query.scale * np.sqrt(self.variance[nodes, None, None])
         mean, slopes = solution.predicted(query.fixed, query.loadings)
         mean = query.offset + query.scale * mean[:, None]
         shared = query.scale * _root(self._beta_covariance(solution, nodes)).mT @ slopes

@@ -35,7 +35,8 @@ class Mixture(ABC):
         """A quantile's first guess and bounds, and the items for which it must be refined."""
         sds = np.sqrt(self.variances)
         guess = self.average(self.means + z * sds)
-        low, high = (self.means - 12 * sds).min(axis=0), (self.means + 12 * sds).max(axis=0)
+        low = (self.means - 12 * sds).min(axis=0)
+        high = (self.means + 12 * sds).max(axis=0)
         return guess, low, high, np.arange(len(guess))
 
     def average(self, values: Array, items: Array | slice = slice(None)) -> Array:

@@ -35,7 +35,8 @@ def line_rule(
         is_cut = kept[0] == 0 and low > 0, kept[-1] == count - 1 and high < ceiling
         if any(is_cut):
             reach = (high - low) / (1 if kept[-1] - kept[0] < count / 2 else 3)
-            low, high = max(low - reach * is_cut[0], 0), min(high + reach * is_cut[1], ceiling)
+            low = max(low - reach * is_cut[0], 0)
+            high = min(high + reach * is_cut[1], ceiling)
         elif kept[-1] - kept[0] + 1 < 0.55 * count:
             low = max(points[kept[0]] - 1.5 * step, 0)
             high = min(points[kept[-1]] + 1.5 * step, ceiling)

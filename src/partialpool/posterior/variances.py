@@ -2,8 +2,8 @@
 
 The prior is flat on each SD and uniform over each correlation matrix. It applies to the centred
 terms, so moving the origin of x changes nothing. A flat prior needs two more groups than there are
-group-level coefficients. For each group short of that it is multiplied by (1 + τ²/s²)^−½, where s is
-a typical group's standard error: Berger and Deely's tail, which keeps the posterior proper.
+group-level coefficients. For each group short of that it is multiplied by (1 + τ²/s²)^−½, where s
+is a typical group's standard error: Berger and Deely's tail, which keeps the posterior proper.
 
 Several parameters are integrated in free coordinates: the log of each SD, and the inverse tanh of
 each partial correlation.
@@ -59,10 +59,8 @@ class Prior:
         for shape, part in zip(parameters.shapes, parameters.slices, strict=True):
             values = np.zeros((len(free), *shape.basis.shape))
             values[:, *shape.free] = bounded[:, part]
-            sds, partial = (
-                np.exp(np.diagonal(values, axis1=1, axis2=2)),
-                np.tanh(np.tril(values, -1)),
-            )
+            sds = np.exp(np.diagonal(values, axis1=1, axis2=2))
+            partial = np.tanh(np.tril(values, -1))
             left = 1 - partial**2
             remaining = np.sqrt(np.cumprod(left, axis=2) / left)
             triangles.append(sds[:, :, None] * remaining * (partial + np.eye(sds.shape[1])))
@@ -99,7 +97,9 @@ def scalar_nodes(
     if spread < _NARROW / 3 and middle > 10 * spread and count < 24:
         low, high, count = middle - 5 * spread, middle + 5 * spread, 7
     elif count < 24:
-        low, high, count = middle - 6 * spread, middle + 7 * spread, 16 if spread < _NARROW else 24
+        low = middle - 6 * spread
+        high = middle + 7 * spread
+        count = 16 if spread < _NARROW else 24
     else:  # cheap enough to look everywhere, which finds a second peak
         low, high, count = 0.0, middle + 12, min(count, 48)
     points, weights = rules.line_rule(log_density, low, high, count, ceiling)

@@ -52,7 +52,10 @@ def group_cells(table: Table, level: float, places: int | None = None) -> Cells:
 
 
 def by_estimate(table: Table, most: int) -> tuple[Table, int]:
-    """From the highest estimate down, without the middle of a long table. Counts what is left out."""
+    """From the highest estimate down, without the middle of a long table.
+
+    Counts what is left out.
+    """
     order = np.argsort(-table["estimate"], kind="stable")
     if len(order) > most:
         order = np.append(order[: most // 2], order[-(most // 2) :])

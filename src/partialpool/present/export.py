@@ -89,7 +89,8 @@ def _write_workbook(table: Table, path: Path) -> None:
 
     if len(table) > _SHEET_ROWS:
         raise PartialPoolError(
-            f"A sheet holds {_SHEET_ROWS:,} rows, and the table has {len(table):,}. Write .csv or .parquet."
+            f"A sheet holds {_SHEET_ROWS:,} rows, and the table has {len(table):,}. Write .csv or "
+            ".parquet."
         )
     with xlsxwriter.Workbook(path, {"constant_memory": True}) as workbook:
         sheet = workbook.add_worksheet()

@@ -37,11 +37,10 @@ class View:
 
     def rows(self, ax: Any, order: Array, how: str) -> tuple[Any, Array, str]:
         """Axes with one row for each group shown, those groups, and the axis's label."""
-        factor, shown = (
-            self.fitted.design.factors[self.quantity.factor],
-            style.evenly(order, _MOST_ROWS),
-        )
-        ax, is_named = style.axes(ax, len(shown)), len(shown) <= style.NAMED_UP_TO
+        factor = self.fitted.design.factors[self.quantity.factor]
+        shown = style.evenly(order, _MOST_ROWS)
+        ax = style.axes(ax, len(shown))
+        is_named = len(shown) <= style.NAMED_UP_TO
         style.name_rows(ax, [factor.label(g) for g in shown] if is_named else None, len(shown))
         some = (
             f" ({len(shown)} of {len(order):,}, evenly spaced)" if len(shown) < len(order) else ""
@@ -49,10 +48,8 @@ class View:
         return ax, shown, f"{factor.name}, {how}{some}"
 
     def population(self, ax: Any, shown: Array) -> None:
-        centres, look = (
-            self.table["population"][shown],
-            {"color": POPULATION, "label": "population"},
-        )
+        centres = self.table["population"][shown]
+        look = {"color": POPULATION, "label": "population"}
         if self.has_one_population:
             ax.axvline(centres[0], linewidth=1, linestyle="--", zorder=0, **look)
         else:
@@ -62,11 +59,9 @@ class View:
 def shrinkage(view: View, ax: Any) -> Any:
     order = np.argsort(-view.table["borrowed"], kind="stable")
     ax, shown, across = view.rows(ax, order, "least precise at the top")
-    own, pooled, rows = (
-        view.table["own"][shown],
-        view.table["estimate"][shown],
-        np.arange(len(shown)),
-    )
+    own = view.table["own"][shown]
+    pooled = view.table["estimate"][shown]
+    rows = np.arange(len(shown))
     has_own, size = np.isfinite(own), style.dot_size(len(shown))
     ax.quiver(
         own[has_own], rows[has_own], (pooled - own)[has_own], 0 * rows[has_own],
@@ -101,23 +96,25 @@ def ranks(view: View, ax: Any) -> Any:
 
 def _intervals(ax: Any, columns: list[Array], name: str) -> None:
     middle, lower, upper = columns
-    rows, width = np.arange(len(middle)), 1.8 if len(middle) <= style.NAMED_UP_TO else 1
+    rows = np.arange(len(middle))
+    width = 1.8 if len(middle) <= style.NAMED_UP_TO else 1
     ax.hlines(rows, lower, upper, color=POOLED, alpha=0.5, linewidth=width, label="95% interval")
     ax.scatter(middle, rows, s=style.dot_size(len(rows)) / 1.5, color=POOLED, label=name, zorder=3)
 
 
 def funnel(view: View, ax: Any) -> Any:
-    design, table, name, ax = view.fitted.design, view.table, view.name, style.axes(ax)
-    units, tau = (
-        Units.of(design, view.quantity.is_level),
-        spread_of(view.fitted, view.quantity).mean(),
-    )
-    centre, own, position = np.median(table["population"]), table["own"], table["own_se"]
+    design = view.fitted.design
+    table = view.table
+    name = view.name
+    ax = style.axes(ax)
+    units = Units.of(design, view.quantity.is_level)
+    tau = spread_of(view.fitted, view.quantity).mean()
+    centre = np.median(table["population"])
+    own = table["own"]
+    position = table["own_se"]
     if units.to_link:  # a count's own error depends on the count, so it is placed by its size
-        position, across = (
-            np.where(table["n"] > 0, table["n"], np.nan),
-            f"Size ({size_unit(design)})",
-        )
+        position = np.where(table["n"] > 0, table["n"], np.nan)
+        across = f"Size ({size_unit(design)})"
         grid = np.geomspace(np.nanmin(position) / 1.1, np.nanmax(position) * 1.1, 100)
         errors = np.sqrt(centre * (1 if units.is_unbounded else 1 - centre) / grid)
         style.log_axis(ax)
@@ -125,11 +122,9 @@ def funnel(view: View, ax: Any) -> Any:
         grid = errors = np.linspace(0, 1.05 * np.nanmax(np.append(position, 0)), 100)
         across = "Standard error of the group's own value"
         if not view.has_one_population:
-            own, centre, name = (
-                own - table["population"],
-                0 * centre,
-                f"{name}, less its population value",
-            )
+            own = own - table["population"]
+            centre = 0 * centre
+            name = f"{name}, less its population value"
     shown = style.evenly(np.argsort(own), style.MOST_POINTS)
     ax.scatter(
         position[shown],

@@ -22,11 +22,14 @@ _MOST_LINES = 25
 
 
 def tau(view: View, ax: Any) -> Any:
-    fitted, design, quantity = view.fitted, view.fitted.design, view.quantity
+    fitted = view.fitted
+    design = view.fitted.design
+    quantity = view.quantity
     factor = design.factors[quantity.factor]
     if factor.shape.known_sd is not None:
         raise PartialPoolError("tau was given as known, so it has no posterior to plot.")
-    line, ax = design.effect_map(quantity.factor)[quantity.term], style.axes(ax)
+    line = design.effect_map(quantity.factor)[quantity.term]
+    ax = style.axes(ax)
     roots, weights = _sd_nodes(fitted, quantity.factor)
     grid, below = _smooth_distribution(np.linalg.norm(line @ roots, axis=1), weights)
     density = np.gradient(below, grid).clip(0)
@@ -45,7 +48,7 @@ def tau(view: View, ax: Any) -> Any:
 
 
 def _sd_nodes(fitted: Fitted, factor: int) -> tuple[Array, Array]:
-    """The `[K, q, q]` roots of a factor's covariance at the posterior's nodes, and their weights."""
+    """The `[K, q, q]` roots of a factor's covariance at each node, and the nodes' weights."""
     posterior = fitted.integrated
     if isinstance(posterior, JointPosterior):
         return posterior.roots[factor] * np.sqrt(posterior.variance)[
@@ -78,11 +81,11 @@ def _smooth_distribution(values: Array, weights: Array) -> tuple[Array, Array]:
 
 def lines(view: View, fitted: Fitted, ax: Any) -> Any:
     """`fitted` is the view's model, with its rows."""
-    design, sample, ax = fitted.design, fitted.require_sample("plot.lines()"), style.axes(ax)
-    factor, groups = (
-        design.factors[view.quantity.factor],
-        sample.rowmap.factors[view.quantity.factor],
-    )
+    design = fitted.design
+    sample = fitted.require_sample("plot.lines()")
+    ax = style.axes(ax)
+    factor = design.factors[view.quantity.factor]
+    groups = sample.rowmap.factors[view.quantity.factor]
     column, table = factor.columns[view.quantity.term], view.table
     x = np.asarray(column_values(column, sample.observations.parts, {}), float)
     y, pooled, weights = _on_link_scale(fitted, sample)
@@ -90,7 +93,8 @@ def lines(view: View, fitted: Fitted, ax: Any) -> Any:
     shown = style.evenly(np.argsort(table["estimate"]), _MOST_LINES)
     is_few, named = len(shown) <= len(style.GROUP_COLOURS), []
     for place, group in enumerate(shown):
-        members, colour = groups.codes == group, style.GROUP_COLOURS[place] if is_few else POOLED
+        members = groups.codes == group
+        colour = style.GROUP_COLOURS[place] if is_few else POOLED
         ends = np.array([x[members].min(), x[members].max()])
         run = ends - middle[group]
         ax.plot(
@@ -135,7 +139,8 @@ def _on_link_scale(fitted: Fitted, sample: Sample) -> tuple[Array, Array, Array 
             fitted_values(fitted, sample),
             sample.observations.weights,
         )
-    rows, pooled = fitted.independent_rows(sample), -unexplained(fitted, sample)
+    rows = fitted.independent_rows(sample)
+    pooled = -unexplained(fitted, sample)
     assert rows.weights is not None
     return (
         pooled + residuals_of(fitted.point.solution, sample.rowmap, rows),

@@ -38,7 +38,8 @@ def overview(
     can_read_rows: bool = False,
 ) -> Overview:
     design, spec = fitted.design, fitted.design.spec
-    table, name = group_table(fitted, quantity, level, given), quantity_name(design, quantity)
+    table = group_table(fitted, quantity, level, given)
+    name = quantity_name(design, quantity)
     factor = design.factors[quantity.factor]
     title = f"Pooled {name} in {counted(factor.size, 'group')}" + (
         "" if spec.numbered else f" of {factor.name}"
@@ -67,7 +68,9 @@ def overview(
 
 
 def _spread(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
-    design, spec, estimates = fitted.design, fitted.design.spec, fitted.estimates
+    design = fitted.design
+    spec = fitted.design.spec
+    estimates = fitted.estimates
     places, centres = decimals(table["se"]), table["population"]
     low, high = (f"{value:,.{places}f}" for value in (centres.min(), centres.max()))
     target = (
@@ -83,7 +86,10 @@ def _spread(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
         else "Their SD is estimated at zero, which does not show that they are the same"
     )
     if estimates.sigma and not spec.se:
-        differ += f", and rows within a group by {'scale' if spec.robust else 'SD'} {number(estimates.sigma * design.scale)}"
+        differ += (
+            f", and rows within a group by {'scale' if spec.robust else 'SD'} "
+            f"{number(estimates.sigma * design.scale)}"
+        )
     sentences = [f"Groups are pulled toward {target}. {differ}."]
     if estimates.rho is not None:
         sentences.append(
@@ -92,7 +98,8 @@ def _spread(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
     if estimates.sigma_ratios is not None and estimates.sigma:
         sds = estimates.sigma_ratios * estimates.sigma * design.scale
         sentences.append(
-            f"By {spec.variance_by}, the rows' SD runs from {number(sds.min())} to {number(sds.max())}."
+            f"By {spec.variance_by}, the rows' SD runs from {number(sds.min())} to "
+            f"{number(sds.max())}."
         )
     if estimates.dispersion is not None:
         sentences.append(f"The negative binomial's θ is {number(estimates.dispersion)}.")
@@ -114,8 +121,9 @@ def _borrowing(fitted: Fitted, quantity: Quantity, table: Table) -> str:
     if borrowed.max() - borrowed.min() < 0.01:
         return f"Each group borrowed {borrowed.mean():.0%} of its estimate from the others."
     return (
-        f"The typical group borrowed {np.median(borrowed):.0%} of its estimate from the others. The range is "
-        f"{borrowed.min():.0%} to {borrowed[most]:.0%} ({group_name(fitted.design, quantity.factor, most)})."
+        f"The typical group borrowed {np.median(borrowed):.0%} of its estimate from the others. "
+        f"The range is {borrowed.min():.0%} to {borrowed[most]:.0%} "
+        f"({group_name(fitted.design, quantity.factor, most)})."
     )
 
 
@@ -126,8 +134,9 @@ def _plain_mean(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
     effect, sentences = design_effect(fitted), []
     if effect.value > 1.2:
         sentences.append(
-            f"Rows of a group are alike, so for an overall figure these data are worth about "
-            f"{amount(round(effect.effective_n))} independent ones (design effect {number(effect.value)})."
+            "Rows of a group are alike, so for an overall figure these data are worth about "
+            f"{amount(round(effect.effective_n))} independent ones (design effect "
+            f"{number(effect.value)})."
         )
     if (
         spec.is_gaussian
@@ -137,16 +146,16 @@ def _plain_mean(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
         and not spec.formula.offsets
     ):
         # In the standard basis the first coefficient is the model's mean less the plain one.
-        gap, se = (
-            design.scale * fitted.estimates.beta[0],
-            design.scale * np.sqrt(fitted.estimates.beta_covariance[0, 0]),
-        )
+        gap = design.scale * fitted.estimates.beta[0]
+        se = design.scale * np.sqrt(fitted.estimates.beta_covariance[0, 0])
         unit = design.basis.matrix[0, 0]
         if abs(gap) > se and abs(gap) > 0.02 * design.scale:
-            plain, places = design.fingerprint[0], decimals(np.array([4 * se * unit]))
+            plain = design.fingerprint[0]
+            places = decimals(np.array([4 * se * unit]))
             sentences.append(
-                f"The plain mean of all rows is {plain:,.{places}f}, but the model's mean is {plain + gap * unit:,.{places}f}. "
-                f"The plain mean counts every row, so large groups dominate it, and here they are {'lower' if gap > 0 else 'higher'}. "
-                "The model's mean counts groups more equally: it describes a typical group."
+                f"The plain mean of all rows is {plain:,.{places}f}, but the model's mean is "
+                f"{plain + gap * unit:,.{places}f}. The plain mean counts every row, so large "
+                f"groups dominate it, and here they are {'lower' if gap > 0 else 'higher'}. The "
+                "model's mean counts groups more equally: it describes a typical group."
             )
     return sentences

@@ -81,13 +81,17 @@ def _captions(view: Overview) -> dict[str, str]:
         "residuals": fitted.has_rows and not fitted.design.spec.se,
     }
     captions = {
-        "shrinkage": "Each arrow runs from a group's own value to its pooled one. The less a group's data know, the more it borrows.",
-        "groups": "The pooled values. Where two intervals overlap much, the data do not show which group is higher.",
+        "shrinkage": "Each arrow runs from a group's own value to its pooled one. "
+        "The less a group's data know, the more it borrows.",
+        "groups": "The pooled values. Where two intervals overlap much, "
+        "the data do not show which group is higher.",
         "lines": "Each group's own line, its pooled line, and the population's.",
         "ranks": "The ranks that each group could plausibly hold.",
-        "funnel": "Own values scatter more where they are less precise. A group outside the outer limits is unusual.",
+        "funnel": "Own values scatter more where they are less precise. "
+        "A group outside the outer limits is unusual.",
         "tau": "How much groups differ is itself uncertain. The intervals above allow for that.",
-        "residuals": "The residuals should form an even band. Points far outside it are worth checking.",
+        "residuals": "The residuals should form an even band. "
+        "Points far outside it are worth checking.",
     }
     return {name: caption for name, caption in captions.items() if is_shown.get(name, True)}
 

@@ -30,7 +30,7 @@ from partialpool.models.fitted import Estimates, Fitted, Sensitivity
 from partialpool.models.gaussian import GaussianFit
 from partialpool.models.heavy import HeavyFit, HeavyGroups
 from partialpool.models.likelihood import Likelihood
-from partialpool.models.repairs import RepairedFit
+from partialpool.models.repaired import RepairedFit
 from partialpool.posterior.curves import Curves
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior, Own

@@ -1,4 +1,7 @@
-"""What all the plots share. The colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+"""What all the plots share.
+
+The colours are Okabe and Ito's, which colour-blind readers can tell apart.
+"""
 
 import textwrap
 from collections.abc import Sequence

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from partialpool.base.terminal import printable
-from partialpool.checks.finding import Finding
+from partialpool.checks.finding import Remedy
 from partialpool.present.cells import Cells, by_estimate, cells_of, group_cells
 from partialpool.present.overview import Overview
 from partialpool.results.wording import decimals
@@ -56,16 +56,18 @@ def results_text(view: Overview, most: int = 20) -> str:
     return "\n\n".join(blocks)
 
 
-def remarks_text(view: Overview, remedy: Callable[[Finding], str]) -> str:
+def remarks_text(view: Overview, remedy: Callable[[Remedy], str]) -> str:
     """The findings, with each remedy given once, and the notes."""
     lines = []
     for finding, following in zip(view.findings, [*view.findings[1:], None], strict=False):
         lines.append(paragraph(finding.message, f"Check ({finding.check}): ", "  "))
-        if following is None or remedy(following) != remedy(finding):
-            lines.append(f"  Remedy: {printable(remedy(finding))}")
+        if following is None or following.remedy != finding.remedy:
+            lines.append(f"  Remedy: {printable(remedy(finding.remedy))}")
     return "\n".join(lines + [paragraph(note, "Note: ", "  ") for note in view.notes])
 
 
 def printout(view: Overview) -> str:
     spec = view.fitted.design.spec
-    return f"{results_text(view)}\n\n{remarks_text(view, lambda finding: finding.remedy(spec))}".rstrip()
+    return (
+        f"{results_text(view)}\n\n{remarks_text(view, lambda remedy: remedy.text(spec))}".rstrip()
+    )

@@ -1,6 +1,6 @@
 """Ranks, comparisons and thresholds, from the joint posterior."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,32 +20,33 @@ RANK_DRAWS = 4000
 
 
 def find_group(factor: Factor, group: object) -> int:
-    """A group by its label. A nested one is a tuple, "outer:inner", or an inner label that is unique."""
+    """By its label. A nested group is a tuple, "outer:inner", or an inner label that is unique."""
     keys = list(factor.keys.values())
-    is_sequence = isinstance(group, Sequence) and not isinstance(group, str)
-    parts = list(group) if is_sequence else [group]  # type: ignore[call-overload]
+    parts = list(group) if isinstance(group, tuple | list) else [group]
     labels = [Labels(np.zeros(1, int), np.array([part], object)) for part in parts]
     if len(labels) == len(keys) and (found := int(factor.locate(labels)[0])) >= 0:
         return found
-    typed, names = ":".join(map(text_of, parts)), [factor.label(g) for g in range(factor.size)]
+    typed = ":".join(map(text_of, parts))
+    names = [factor.label(g) for g in range(factor.size)]
     if typed in names:
         return names.index(typed)
-    matches = (
-        np.flatnonzero(keys[-1].codes == labels[0].recoded(keys[-1])[0]) if len(labels) == 1 else []
+    matches = np.flatnonzero(
+        keys[-1].codes == labels[0].recoded(keys[-1])[0] if len(labels) == 1 else []
     )
-    if len(matches) == 1:
-        return int(matches[0])
-    if len(matches):
+    if len(matches) > 1:
         raise PartialPoolError(
             f"{typed!r} is in several parents. Name one, as in {names[matches[0]]!r}."
         )
-    raise unknown(f"{factor.name} called", typed, names)
+    if not len(matches):
+        raise unknown(f"{factor.name} called", typed, names)
+    return int(matches[0])
 
 
 def _blocks(
     fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str | None
 ) -> Iterator[Array]:
-    done, rng = 0, np.random.default_rng(require_count("seed", seed, at_least=0))
+    done = 0
+    rng = np.random.default_rng(require_count("seed", seed, at_least=0))
     for block in fitted.posterior(given).draws(quantity.query, count, rng):
         done += len(block)
         work.report(f"draw {done:,} of {count:,}")
@@ -59,7 +60,9 @@ def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str 
         f"{count:,} draws of {groups:,} groups",
         "Ask for fewer, or use ranks().",
     )
-    found, start, units = np.empty((count, groups)), 0, Units.of(fitted.design, quantity.is_level)
+    found = np.empty((count, groups))
+    start = 0
+    units = Units.of(fitted.design, quantity.is_level)
     order = np.random.default_rng(count).permutation(
         count
     )  # they are made in the order of the nodes
@@ -78,13 +81,12 @@ def ranks(
         raise PartialPoolError(f"top is {top}, but there are only {groups:,} groups.")
     tail = int(RANK_DRAWS * (1 - require_number("level", level, above=0, below=1)) / 2 + 1e-9) + 1
     memory.require(32 * tail * groups, f"Rank intervals for {groups:,} groups", "Use exceeds().")
-    pool, filled = np.empty((groups, min(4 * tail, RANK_DRAWS)), np.int32), 0
-    total, in_top, places = (
-        np.zeros(groups),
-        np.zeros(groups),
-        np.arange(groups, 0, -1, dtype=np.int32),
-    )
-    rng, pending = np.random.default_rng(seed), np.empty((0, groups), np.int32)
+    pool = np.empty((groups, min(4 * tail, RANK_DRAWS)), np.int32)
+    filled = 0
+    total = np.zeros(groups)
+    in_top = np.zeros(groups)
+    places = np.arange(groups, 0, -1, dtype=np.int32)
+    rng = np.random.default_rng(seed)
     for block in _blocks(fitted, quantity, RANK_DRAWS, seed, given):
         if (block[0, :1] == block[0, 1:50]).any():  # exact ties are broken at random
             block = (
@@ -92,7 +94,7 @@ def ranks(
                 + 1e-13 * abs(block) * rng.random(block.shape)
                 + 1e-300 * rng.random(block.shape)
             )
-        pending = np.empty(block.shape, np.int32)
+        pending: Array = np.empty(block.shape, np.int32)
         np.put_along_axis(pending, block.argsort(axis=1), places, axis=1)
         total += pending.sum(axis=0)
         in_top += (pending <= (top or 0)).sum(axis=0)
@@ -101,11 +103,9 @@ def ranks(
                 pool.sort(axis=1)
                 pool[:, tail : 2 * tail], filled = pool[:, -tail:], 2 * tail
             room = min(pool.shape[1] - filled, len(pending))
-            pool[:, filled : filled + room], pending, filled = (
-                pending[:room].T,
-                pending[room:],
-                filled + room,
-            )
+            pool[:, filled : filled + room] = pending[:room].T
+            pending = pending[room:]
+            filled = filled + room
     pool = np.sort(pool[:, :filled], axis=1)
     columns = {
         "rank": total / RANK_DRAWS,
@@ -126,10 +126,8 @@ def contrast(
     given: str | None,
 ) -> Table:
     """The draws give the shape. Their mean is set to the exact one."""
-    factor, units = (
-        fitted.design.factors[quantity.factor],
-        Units.of(fitted.design, quantity.is_level),
-    )
+    factor = fitted.design.factors[quantity.factor]
+    units = Units.of(fitted.design, quantity.is_level)
     pair = np.array([find_group(factor, a), find_group(factor, b)])
     query, count = quantity.query[pair], 40_000
     values = draws(fitted, replace(quantity, query=query), count, seed, given)
@@ -152,7 +150,8 @@ def contrast(
 
 def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: str | None) -> Table:
     """`fdr` is the expected share of false flags among this group and all the more certain ones."""
-    units, posterior = Units.of(fitted.design, quantity.is_level), fitted.posterior(given)
+    units = Units.of(fitted.design, quantity.is_level)
+    posterior = fitted.posterior(given)
     threshold = require_number("threshold", threshold, above=units.bounds[0], below=units.bounds[1])
     cut = np.full(len(quantity.query), units.link(threshold))
     below = np.concatenate(

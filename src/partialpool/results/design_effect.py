@@ -70,7 +70,9 @@ def _shared(fitted: Fitted, sample: Sample) -> list[Array]:
 
 def _residual_variances(fitted: Fitted, sample: Sample) -> Array:
     """Each row's; for counts, on the latent scale."""
-    spec, seen, estimates = fitted.design.spec, sample.observations, fitted.estimates
+    spec = fitted.design.spec
+    seen = sample.observations
+    estimates = fitted.estimates
     ones = np.ones(len(seen.response))
     if spec.family == "binomial":
         return ones * {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}[spec.link]
@@ -87,7 +89,8 @@ def _residual_variances(fitted: Fitted, sample: Sample) -> Array:
 
 def design_effect(fitted: Fitted) -> DesignEffect:
     """For slopes, the total is that of the pooled least-squares slope."""
-    design, sample = fitted.design, fitted.require_sample("design_effect()", real_rows=False)
+    design = fitted.design
+    sample = fitted.require_sample("design_effect()", real_rows=False)
     counts, shared = _counts(sample), _shared(fitted, sample)
     residual = _residual_variances(fitted, sample)
     variances = np.array([(sds**2).sum(axis=0) @ counts for sds in shared])
@@ -96,14 +99,12 @@ def design_effect(fitted: Fitted) -> DesignEffect:
     if not design.spec.is_gaussian:
         shared, residual = _on_response_scale(fitted, sample, shared, counts)
     contrast = sample.rows.terms[0][0, 0] if design.spec.absorbs else 1.0
-    whitening, series = getattr(fitted, "whitening", None), None
-    if whitening and whitening.series:
-        series = whitening.series, float(whitening.series.rho(fitted.estimates.x[-1]))
     components = [
         Component(sds * contrast, g) for sds, g in zip(shared, sample.rowmap.factors, strict=True)
     ]
     value = inflation(
-        [*components, Component(np.sqrt(residual)[None] * contrast, series=series)], counts
+        [*components, Component(np.sqrt(residual)[None] * contrast, series=fitted.autocorrelation)],
+        counts,
     )
     return DesignEffect(value, float(counts.sum() / value), icc)
 
@@ -127,7 +128,8 @@ def _on_response_scale(
 
 
 def r_squared(fitted: Fitted) -> RSquared:
-    design, sample = fitted.design, fitted.require_sample("r_squared()", real_rows=False)
+    design = fitted.design
+    sample = fitted.require_sample("r_squared()", real_rows=False)
     counts, mapping = _counts(sample), design.basis.matrix[design.kept, :-1]
     # The basis takes the least-squares fit out of the response, so that is put back.
     beta = np.linalg.solve(mapping, design.coefficients(fitted.estimates.beta) / design.scale)

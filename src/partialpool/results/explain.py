@@ -23,20 +23,26 @@ def explain(fitted: Fitted, quantity: Quantity, label: object) -> str:
         name: float(values[0])
         for name, values in group_columns(fitted, quantity, 0.95, None, np.array([group])).items()
     }
-    places, name = decimals(np.array([row["se"]])), group_name(design, quantity.factor, group)
+    places = decimals(np.array([row["se"]]))
+    name = group_name(design, quantity.factor, group)
 
     def shown(column: str) -> str:
         return f"{row[column]:,.{places}f}"
 
     sentences = [
-        f"{name[0].upper()}{name[1:]} borrowed {row['borrowed']:.0%} from {_lender(fitted, quantity, group)} ({shown('population')})."
+        f"{name[0].upper()}{name[1:]} borrowed {row['borrowed']:.0%} from "
+        f"{_lender(fitted, quantity, group)} ({shown('population')})."
     ]
     outcome = f"{shown('estimate')} (95% interval {shown('lower')} to {shown('upper')})"
     if np.isnan(row["own"]):
         cause = "its rows have no spread in that term" if row["n"] else "it has no data"
-        return f"{sentences[0]} It has no {quantity_name(design, quantity)} of its own, because {cause}. Its pooled value is {outcome}."
+        return (
+            f"{sentences[0]} It has no {quantity_name(design, quantity)} of its own, because "
+            f"{cause}. Its pooled value is {outcome}."
+        )
     sentences.append(
-        f"Its own {quantity_name(design, quantity)} is {shown('own')}, and the pooled one is {outcome}."
+        f"Its own {quantity_name(design, quantity)} is {shown('own')}, and the pooled one is "
+        f"{outcome}."
     )
     sentences += _reasons(fitted, quantity, group, row)
     low, high = sorted([row["own"], row["population"]])
@@ -48,7 +54,8 @@ def explain(fitted: Fitted, quantity: Quantity, label: object) -> str:
         is_past = (row["estimate"] - row["population"]) * (row["own"] - row["population"]) < 0
         sentences.append(
             f"The pooled value lies past {'the population’s' if is_past else 'its own'}, because "
-            f"its {' and '.join(others)} pulled it there: the terms are estimated together and are correlated."
+            f"its {' and '.join(others)} pulled it there: the terms are estimated together and "
+            "are correlated."
         )
     return " ".join([*sentences, _remedy(fitted, quantity, row)]).strip()
 
@@ -78,7 +85,10 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
         basis = "That is the standard error that it came with."
     elif not quantity.is_level:
         term = design.factors[quantity.factor].terms[quantity.term]
-        basis = f"A slope's precision comes from the spread of {term} in its {size}, and not from their number alone."
+        basis = (
+            f"A slope's precision comes from the spread of {term} in its {size}, and not from "
+            "their number alone."
+        )
         if (
             spec.is_gaussian
             and not (spec.weights or spec.ar1 or spec.robust or spec.variance_by)
@@ -99,18 +109,23 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
             if is_plain
             else f"a value of {number(row['own'])} in {size}"
         )
-        basis = f"It observed {seen}, and what a count knows depends on the events seen: few carry little information."
+        basis = (
+            f"It observed {seen}, and what a count knows depends on the events seen: few carry "
+            "little information."
+        )
     if not np.isfinite(own_se):
         return [
             basis,
-            f"So extreme a count sets a limit on one side only. Groups differ by SD {number(spread)}{scale}.",
+            "So extreme a count sets a limit on one side only. Groups differ by SD "
+            f"{number(spread)}{scale}.",
         ]
     if spread:
         versus = f"{'more' if own_se > spread else 'less'} than groups differ (SD {number(spread)})"
     else:
         versus = "and the data cannot show that groups differ at all, though they may"
     return [
-        f"Its own value is uncertain by {number(own_se)}{scale}, {'which is ' * bool(spread)}{versus}.",
+        f"Its own value is uncertain by {number(own_se)}{scale}, "
+        f"{'which is ' * bool(spread)}{versus}.",
         basis,
     ]
 
@@ -123,9 +138,18 @@ def _remedy(fitted: Fitted, quantity: Quantity, row: dict[str, float]) -> str:
     times = (2 - borrowed) / (1 - borrowed)
     size = f"about {amount(np.ceil(row['n'] * times))} {size_unit(design)}"
     if design.spec.se:
-        return f"A standard error of about {number(row['own_se'] / np.sqrt(times), 2)} would halve its borrowing."
+        return (
+            f"A standard error of about {number(row['own_se'] / np.sqrt(times), 2)} would halve "
+            "its borrowing."
+        )
     if any(outer == quantity.factor for _, outer in design.nested):
-        return f"To halve its borrowing it would need about {number(times, 2)} times as many inner groups."
+        return (
+            f"To halve its borrowing it would need about {number(times, 2)} times as many inner "
+            "groups."
+        )
     if not quantity.is_level:
-        return f"To halve its borrowing it would need {number(np.sqrt(times), 2)} times the span, or {size} at the same span."
+        return (
+            f"To halve its borrowing it would need {number(np.sqrt(times), 2)} times the span, or "
+            f"{size} at the same span."
+        )
     return f"With {size} its borrowing would halve."

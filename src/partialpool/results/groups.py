@@ -18,14 +18,16 @@ def quantity_of(fitted: Fitted, factor: str | None, term: str | None, at: At) ->
 
 
 def spread_of(fitted: Fitted, quantity: Quantity) -> Array:
-    """The estimated SD of the quantity between groups, on the link scale, at each group's settings."""
+    """The quantity's SD between groups, on the link scale, at each group's settings."""
     root = fitted.estimates.roots[quantity.factor]
     return quantity.query.scale * np.linalg.norm(root.T @ quantity.direction, axis=0)
 
 
 def own_values(fitted: Fitted, quantity: Quantity) -> tuple[Array, Array]:
     """On the link scale: what each group's rows alone say, and its standard error."""
-    own, direction, query = fitted.own(quantity.factor), quantity.direction, quantity.query
+    own = fitted.own(quantity.factor)
+    direction = quantity.direction
+    query = quantity.query
     missed = abs(np.einsum("abg,bg->ag", own.projection, direction) - direction).max(axis=0)
     is_silent = missed > 1e-6 * abs(direction).max(axis=0)
     deviation = np.einsum("ag,ag->g", direction, own.effects)
@@ -43,7 +45,8 @@ def group_columns(
     groups: Array | slice = slice(None),
 ) -> dict[str, Array]:
     design, posterior = fitted.design, fitted.posterior(given)
-    units, sizes = Units.of(design, quantity.is_level), design.factors[quantity.factor].n[groups]
+    units = Units.of(design, quantity.is_level)
+    sizes = design.factors[quantity.factor].n[groups]
     own, own_se = (values[groups] for values in own_values(fitted, quantity))
     query = quantity.query[groups]
     parts = []

@@ -10,6 +10,8 @@ from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.data.table import Table
 from partialpool.models.classical import Between
 from partialpool.models.fitted import Estimates, Fitted
+from partialpool.models.gaussian import GaussianFit
+from partialpool.models.heavy import HeavyFit
 
 
 def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
@@ -19,9 +21,9 @@ def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
         return np.full(len(contrasts), np.inf)
     variance = np.vecdot(contrasts @ estimates.beta_covariance, contrasts)
     slopes = np.vecdot(contrasts @ sensitivity.slopes, contrasts) / variance
-    inverse = (
-        np.vecdot(sensitivity.covariance @ slopes, slopes, axis=0) / 2 + 1 / sensitivity.residual_df
-    )
+    inverse = (sensitivity.covariance @ slopes * slopes).sum(
+        axis=0
+    ) / 2 + 1 / sensitivity.residual_df
     return np.where(inverse > 1e-12, 1 / np.maximum(inverse, 1e-12), np.inf)
 
 
@@ -72,7 +74,8 @@ def correlation_table(fitted: Fitted) -> Table:
     rows = []
     for f, factor in enumerate(fitted.design.factors):
         root, blocks = user_root(fitted, f), factor.shape.blocks
-        sds, block = np.linalg.norm(root, axis=1), np.repeat(np.arange(len(blocks)), blocks)
+        sds = np.linalg.norm(root, axis=1)
+        block = np.repeat(np.arange(len(blocks)), blocks)
         for a, b in combinations(range(len(sds)), 2):
             if block[a] == block[b]:
                 corr = (
@@ -125,11 +128,12 @@ class Heterogeneity:
 def heterogeneity(fitted: Fitted) -> Heterogeneity:
     from scipy.special import chdtrc, chdtri
 
-    design, likelihood = fitted.design, getattr(fitted, "likelihood", None)
+    design = fitted.design
     design.require_scalar("heterogeneity")
-    if not design.spec.is_gaussian or getattr(likelihood, "residuals", None) or likelihood is None:
+    likelihood = fitted.likelihood if isinstance(fitted, GaussianFit | HeavyFit) else None
+    if likelihood is None or design.spec.ar1 or design.spec.variance_by:
         raise PartialPoolError(
-            "heterogeneity is for normal estimates with independent errors. Use confint() for τ."
+            "heterogeneity is for normal estimates with plain residuals. Use confint() for τ."
         )
     between = Between.of(likelihood)
     if between.df < 1:

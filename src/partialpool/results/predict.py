@@ -11,8 +11,8 @@ from partialpool.data.labels import Labels
 from partialpool.data.request import Loaded, Request, Role, folded
 from partialpool.data.source import Source
 from partialpool.data.table import Table
-from partialpool.design.observations import Cleaner
-from partialpool.design.queries import NewRows, new_rows, prediction_requests
+from partialpool.design.cleaning import Cleaner
+from partialpool.design.new_rows import NewRows, new_rows, prediction_requests
 from partialpool.models.fitted import Fitted
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query, pieces
@@ -26,7 +26,9 @@ def predict(
 ) -> tuple[Table, dict[str, Labels]]:
     """The predictions, and each row's groups."""
     require_choice("interval", interval, ("mean", "observation"))
-    design, spec, is_observation = fitted.design, fitted.design.spec, interval == "observation"
+    design = fitted.design
+    spec = fitted.design.spec
+    is_observation = interval == "observation"
     predictors, keys = prediction_requests(design), spec.formula.keys
     present = set(map(folded, source.names([name for name, _ in predictors] + keys)))
     has_keys = not spec.numbered or "row" in present
@@ -165,14 +167,13 @@ def _new_counts(
 
     def quantile(probability: float) -> Array:
         top = rates[-1] * sizes + 30 * np.sqrt(family.variance(rates[-1], sizes)) + 10
-        low, high = (
-            np.full(len(sizes), -1.0),
-            np.ceil(sizes if family.is_bounded else top.clip(max=1e15)),
-        )
+        low = np.full(len(sizes), -1.0)
+        high = np.ceil(sizes if family.is_bounded else top.clip(max=1e15))
         while (high - low > 1).any():
             middle = np.ceil((low + high) / 2)
             is_enough = shares @ family.cdf(middle, rates, sizes) >= probability
-            low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+            low = np.where(is_enough, low, middle)
+            high = np.where(is_enough, middle, high)
         return high / sizes
 
     noise = shares @ family.variance(rates, sizes) / sizes**2

@@ -16,16 +16,16 @@ def family_of(fitted: Fitted) -> Family:
 
 def unexplained(fitted: Fitted, sample: Sample, effects: list[Array] | None = None) -> Array:
     """The standard last column less Xβ and Zb: a Gaussian residual, or −η for counts."""
-    rows, effects = sample.rows, fitted.modes if effects is None else effects
+    rows = sample.rows
+    effects = fitted.modes if effects is None else effects
     random = row_effects(sample.rowmap, rows.terms, [b[None] for b in effects])[0]
     return np.append(-fitted.estimates.beta, 1) @ rows.columns[0] - random
 
 
 def gaussian_residuals(fitted: Fitted, sample: Sample) -> Array:
-    residuals, whitening = unexplained(fitted, sample), getattr(fitted, "whitening", None)
-    if fitted.design.spec.absorbs and whitening:
-        groups = sample.innermost
-        residuals = groups.centre(residuals, whitening.shares(fitted.residual_x))[0]  # type: ignore[attr-defined]
+    residuals = unexplained(fitted, sample)
+    if fitted.design.spec.absorbs:
+        residuals = sample.innermost.centre(residuals, fitted.shares(sample))[0]
     return fitted.design.scale * residuals
 
 
@@ -40,7 +40,7 @@ def fitted_values(fitted: Fitted, sample: Sample) -> Array:
 
 
 def residuals(fitted: Fitted, sample: Sample) -> Array:
-    """As in lme4: on the response's scale for Gaussian models, and deviance residuals for counts."""
+    """As in lme4: plain ones for Gaussian models, and deviance residuals for counts."""
     if fitted.design.spec.is_gaussian:
         return gaussian_residuals(fitted, sample)
     from scipy.special import xlogy

@@ -70,10 +70,8 @@ class Units:
             low, middle, high = (
                 self.natural(mixture.quantile(p)) for p in (1 - _ONE_SD, 0.5, _ONE_SD)
             )
-            estimate, se = (
-                np.where(is_wild, middle, estimate),
-                np.where(is_wild, (high - low) / 2, se),
-            )
+            estimate = np.where(is_wild, middle, estimate)
+            se = np.where(is_wild, (high - low) / 2, se)
         return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 

@@ -20,7 +20,7 @@ from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
 from partialpool.engine.products import row_effects
 from partialpool.models.fitted import Fitted
-from partialpool.models.repairs import T_DF
+from partialpool.models.student import T_DF
 from partialpool.posterior.mixture import normal_rule
 from partialpool.posterior.rules import normalised
 from partialpool.results.groups import group_columns
@@ -58,7 +58,8 @@ def verify(fitted: Fitted, quantity: Quantity) -> tuple[float, Table]:
         points, log_weights = _heavy_grid(groups, log_density)
     else:
         centre, frame = _locate(log_density, len(root), len(groups))
-        points, log_weights = centre + np.einsum("gab,pb->pag", frame, nodes), log_weights[:, None]
+        points = centre + np.einsum("gab,pb->pag", frame, nodes)
+        log_weights = log_weights[:, None]
     parts = chunks(len(points), len(grouping.codes) / stride)
     weights = normalised(
         (np.concatenate([log_density(points[part]) for part in parts]) + log_weights).T
@@ -76,7 +77,8 @@ def verify(fitted: Fitted, quantity: Quantity) -> tuple[float, Table]:
     first = group_columns(
         fitted, replace(quantity, is_level=quantity.is_level and is_alone), 0.95, "all"
     )
-    first_estimate, first_se = first["estimate"][groups], first["se"][groups]
+    first_estimate = first["estimate"][groups]
+    first_se = first["se"][groups]
     if not is_alone:
         first_se = np.sqrt(first["borrowed"][groups]) * np.linalg.norm(loading, axis=0)
     gap = np.maximum(abs(estimate - first_estimate), abs(se - first_se))
@@ -108,7 +110,9 @@ def _grid(size: int) -> tuple[Array, Array]:
 
 
 def _log_density(fitted: Fitted, sample: Sample, factor: int, groups: Array) -> LogDensity:
-    spec, seen, grouping = fitted.design.spec, sample.observations, sample.rowmap.factors[factor]
+    spec = fitted.design.spec
+    seen = sample.observations
+    grouping = sample.rowmap.factors[factor]
     rows = fitted.independent_rows(sample) if spec.is_gaussian else sample.rows
     others = [b[None] * (f != factor) for f, b in enumerate(fitted.modes)]
     left = (
@@ -117,7 +121,8 @@ def _log_density(fitted: Fitted, sample: Sample, factor: int, groups: Array) -> 
     )
     chosen = np.flatnonzero(np.isin(grouping.codes, groups))
     members = Grouping(np.searchsorted(groups, grouping.codes[chosen]), len(groups))
-    terms, left = fitted.estimates.roots[factor].T @ rows.terms[factor][0][:, chosen], left[chosen]
+    terms = fitted.estimates.roots[factor].T @ rows.terms[factor][0][:, chosen]
+    left = left[chosen]
     weights = rows.weights if spec.is_gaussian else seen.weights
     weights = np.ones(len(chosen)) if weights is None else weights.ravel()[chosen]
 
@@ -141,7 +146,8 @@ def _log_density(fitted: Fitted, sample: Sample, factor: int, groups: Array) -> 
 
 def _locate(log_density: LogDensity, size: int, groups: int) -> tuple[Array, Array]:
     """The `[q, G]` peaks and `[G, q, q]` axes, by Newton steps on a fitted quadratic."""
-    centre, frame = np.zeros((size, groups)), np.tile(np.eye(size), (groups, 1, 1))
+    centre = np.zeros((size, groups))
+    frame = np.tile(np.eye(size), (groups, 1, 1))
     axes, pairs = np.eye(size), list(combinations(range(size), 2))
     stencil = 0.1 * np.array([0 * axes[0], *axes, *-axes, *(axes[a] + axes[b] for a, b in pairs)])
     for _ in range(100):
@@ -162,7 +168,7 @@ def _locate(log_density: LogDensity, size: int, groups: int) -> tuple[Array, Arr
 
 
 def _heavy_grid(groups: Array, log_density: LogDensity) -> tuple[Array, Array]:
-    """A heavy-tailed posterior can have two peaks, so one grid covers the prior and one the rows."""
+    """A heavy-tailed posterior can have two peaks: one grid covers the prior, one the rows."""
 
     def likelihood(points: Array) -> Array:
         return log_density(points) + (T_DF + 1) / 2 * np.log1p(points[:, 0] ** 2 / T_DF)

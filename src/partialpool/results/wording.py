@@ -39,7 +39,8 @@ def size_unit(design: Design) -> str:
 
 def quantity_name(design: Design, quantity: Quantity) -> str:
     """Such as "mean of score" or "slope of score on hours"."""
-    spec, term = design.spec, design.factors[quantity.factor].terms[quantity.term]
+    spec = design.spec
+    term = design.factors[quantity.factor].terms[quantity.term]
     y = spec.response_name
     if not quantity.is_level:
         return f"slope of {y} on {term}" + ("" if spec.is_gaussian else f" ({spec.link} scale)")

@@ -24,7 +24,7 @@ from partialpool.data.columns import column_of
 from partialpool.data.labels import Labels
 from partialpool.data.request import Request, Role, date_note
 from partialpool.data.selection import Selection
-from partialpool.design.observations import missing_note, weightless_note
+from partialpool.design.cleaning import missing_note, weightless_note
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.formula.evaluate import Memory
 from partialpool.formula.expression import Interpreter, Part
@@ -54,15 +54,22 @@ def obstacle(spec: Spec, may_learn: bool) -> str | None:
     allowed = {"I", "C", "factor", *_FUNCTIONS, *(("center", "scale") if may_learn else ())}
     for part in (*formula.response, *formula.predictors, *formula.offsets):
         if found := part.functions() - allowed:
-            return f"{min(found)}() in {part.name} depends on all the rows; write it with fixed numbers, as in I((x - 10) / 2)"
+            return (
+                f"{min(found)}() in {part.name} depends on all the rows; write it with fixed "
+                "numbers, as in I((x - 10) / 2)"
+            )
     return None
 
 
 class Scan:
     def __init__(self, spec: Spec, selection: Selection) -> None:
-        self._spec, self._selection, self._collect = spec, selection, selection.collect
+        self._spec = spec
+        self._selection = selection
+        self._collect = selection.collect
         self._frame: Any = nw.from_native(selection.native)
-        self._notes, self._memory, self._columns = list(selection.notes), Memory(), {}
+        self._notes = list(selection.notes)
+        self._memory = Memory()
+        self._columns = {}
         self._numeric: set[Request] = set()
         schema = self._frame.collect_schema()
         for i, request in enumerate(spec.requests()):
@@ -128,7 +135,10 @@ class Scan:
         )
 
     def summary(self) -> Summary:
-        """One pass if the rows are clean. Otherwise one more to count what is wrong, and a third."""
+        """One pass if the rows are clean.
+
+        Otherwise one more to count what is wrong, and a third.
+        """
         is_learned = obstacle(self._spec, may_learn=False) is not None
         found = None if is_learned else self._aggregate(is_checked=False)
         if found is None:
@@ -254,25 +264,24 @@ class Scan:
         table = self._collect(grouped.head(limit).to_native())
         if len(table) == limit:
             raise PartialPoolError(
-                f"The groups and categories make over {limit:,} combinations, whose sums would take more "
-                f"than the {memory.available() / 1e9:,.1f} GB of memory that is free."
+                f"The groups and categories make over {limit:,} combinations, whose sums would "
+                f"take more than the {memory.available() / 1e9:,.1f} GB of memory that is free."
             )
 
         def numbers(name: str) -> Array:
             return np.asarray(column_of(table[name]).numbers(), float)
 
         found: list[Labels] = [column_of(table[key]).labels() for key in keys]
-        count, is_finite = numbers("count"), all(np.isfinite(numbers(name)).all() for name in sums)
+        count = numbers("count")
+        is_finite = all(np.isfinite(numbers(name)).all() for name in sums)
         if not is_finite or (
             not is_checked
             and ((numbers("whole") != count).any() or any(k.codes.min() < 0 for k in found))
         ):
             return None
         weight = numbers("w") if spec.weights else count
-        mean, scatter = (
-            np.array([numbers(f"s{i}") for i in range(size)]) / weight,
-            np.empty((size, size, len(count))),
-        )
+        mean = np.array([numbers(f"s{i}") for i in range(size)]) / weight
+        scatter = np.empty((size, size, len(count)))
         for i, j in pairs:
             scatter[i, j] = scatter[j, i] = numbers(f"p{i}_{j}") - weight * mean[i] * mean[j]
         varies = np.array(
@@ -280,9 +289,18 @@ class Scan:
         )
         names = [*spec.formula.keys, *(part.name for part in categories)]
         return Summary(
-            spec, tuple(names), tuple(found), tuple(monomials), count, weight, centre, mean,
+            spec,
+            tuple(names),
+            tuple(found),
+            tuple(monomials),
+            count,
+            weight,
+            centre,
+            mean,
             scatter * varies * varies[:, None],
             log_weight=float(numbers("log_w").sum()) if spec.weights else 0.0,
-            memory=self._memory, spelled=self._selection.spelled, notes=tuple(dict.fromkeys(self._notes)),
+            memory=self._memory,
+            spelled=self._selection.spelled,
+            notes=tuple(dict.fromkeys(self._notes)),
             library=self._selection.library,
-        ).in_order()  # fmt: skip
+        ).in_order()

@@ -7,17 +7,15 @@ its mean and scatter. Every later stage then treats them as it treats real rows.
 
 import os
 from dataclasses import dataclass, field, replace
-from functools import reduce
 
 import numpy as np
 
 from partialpool.base import codec
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
-from partialpool.data.labels import Labels
+from partialpool.data.labels import Labels, combined
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
-from partialpool.engine.grouping import Grouping
 from partialpool.formula.evaluate import Memory, Values
 
 
@@ -46,7 +44,10 @@ class Summary:
         return int(self.count.sum())
 
     def __repr__(self) -> str:
-        return f"<Summary of {self.n_obs:,} rows in {len(self.count):,} cells, for {self.spec.arguments[0]}>"
+        return (
+            f"<Summary of {self.n_obs:,} rows in {len(self.count):,} cells, for "
+            f"{self.spec.arguments[0]}>"
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, which `pp.load` reads. A tiny group's sums reveal its rows."""
@@ -91,11 +92,10 @@ class Summary:
     def in_order(self) -> "Summary":
         """With equal cells merged, and sorted, so that no engine's own order shows."""
         labels = [column.compacted() for column in self.labels]
-        cells: Grouping = reduce(
-            lambda a, b: a.crossed_with(b)[0], (column.grouping for column in labels)
-        )
+        cells = combined(labels)
         if cells.size == len(self.count):
-            mean, scatter = self.mean[:, cells.member], self.scatter[:, :, cells.member]
+            mean = self.mean[:, cells.member]
+            scatter = self.scatter[:, :, cells.member]
         else:
             gaps, mean = cells.centre(self.mean, self.weight)
             scatter = cells.sum(self.scatter + self.weight * gaps[:, None] * gaps)
@@ -120,7 +120,8 @@ class Summary:
             left = left - column[:, None] * column
             values += column[:, :, None] * simplex[:, j]
         *numbers, response = values.reshape(size, -1) + self.centre[:, None]
-        cell, groups = np.arange(len(self.count)).repeat(corners), len(self.spec.formula.keys)
+        cell = np.arange(len(self.count)).repeat(corners)
+        groups = len(self.spec.formula.keys)
         labels = [
             (name, column[cell]) for name, column in zip(self.names, self.labels, strict=True)
         ]

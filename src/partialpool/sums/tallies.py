@@ -42,7 +42,9 @@ def tallied(spec: Spec, selection: Selection) -> Observations | None:
         for part in (*spec.formula.predictors, *spec.formula.offsets)
     ):
         return None
-    requests, frame, exposure = spec.requests(), nw.from_native(selection.native), _exposure(spec)
+    requests = spec.requests()
+    frame = nw.from_native(selection.native)
+    exposure = _exposure(spec)
     averaged = f"v{requests.index((exposure, Role.NUMBER))}" if exposure else None
     keys = [f"v{i}" for i in range(len(requests)) if f"v{i}" != averaged]
     head = nw.from_native(selection.collect(frame.head(_HEAD).to_native()))
@@ -60,7 +62,8 @@ def tallied(spec: Spec, selection: Selection) -> Observations | None:
         frame = frame.with_columns(
             amount, odd=odd, logs=nw.when(is_plain).then(amount).otherwise(1.0).log()
         )
-        keys, sums = [*keys, "odd"], [*sums, nw.col(averaged).mean(), nw.col("logs").mean()]
+        keys = [*keys, "odd"]
+        sums = [*sums, nw.col(averaged).mean(), nw.col("logs").mean()]
     limit = int(memory.available() / (100 * (len(requests) + 2)))
     table = selection.collect(
         frame.group_by(keys, drop_null_keys=False).agg(*sums).head(limit).to_native()
@@ -75,4 +78,4 @@ def tallied(spec: Spec, selection: Selection) -> Observations | None:
     kept = slice(None) if observations.positions is None else observations.positions
     logs, mean = (column_of(table[name]).numbers()[kept] for name in ("logs", averaged))
     lost = observations.response * (logs - np.log(np.where(mean > 0, mean, 1)))
-    return replace(observations, loglik_shift=float(lost @ observations.weights))  # type: ignore[operator]
+    return replace(observations, loglik_shift=float(lost @ observations.weights))

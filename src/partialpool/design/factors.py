@@ -1,0 +1,197 @@
+"""The random part: its grouping factors and their terms."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
+from partialpool.data.labels import Labels, combined
+from partialpool.design.basis import Basis
+from partialpool.design.design import Factor
+from partialpool.design.matrices import design_matrix, scale_count, weighted_mean, within
+from partialpool.design.observations import Observations
+from partialpool.design.spec import Spec
+from partialpool.engine.grouping import Grouping
+from partialpool.engine.layout import nesting
+from partialpool.engine.parameters import Shape
+from partialpool.formula.coding import Column, code_terms, count_columns
+from partialpool.formula.evaluate import Values
+from partialpool.formula.parse import Bar
+
+MOST_RANDOM_TERMS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """One grouping factor, before its terms are coded."""
+
+    bars: list[Bar]
+    rows: Grouping
+    n: Array
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.bars[0].keys
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.keys)
+
+
+def groups_of(
+    spec: Spec, seen: Observations
+) -> tuple[list[Groups], dict[tuple[int, int], Grouping]]:
+    """The factors, and which are nested in which."""
+    bars: dict[frozenset[str], list[Bar]] = {}
+    for bar in spec.formula.bars:
+        bars.setdefault(frozenset(bar.keys), []).append(bar)
+    groupings = [combined([seen.keys[key] for key in same[0].keys]) for same in bars.values()]
+    grouped = [
+        Groups(same, rows, _sizes(spec, seen, rows))
+        for same, rows in zip(bars.values(), groupings, strict=True)
+    ]
+    nested = nesting(groupings)
+    for inner, outer in nested:
+        if (outer, inner) in nested:
+            raise PartialPoolError(
+                f"{grouped[inner].name!r} and {grouped[outer].name!r} split the rows in the same "
+                "way, so their variances cannot be told apart. Keep one of them."
+            )
+    for groups, tau in zip(grouped, spec.tau or [None] * len(grouped), strict=True):
+        if tau is None:
+            _require_replication(spec, seen, groups, is_last=groups is grouped[-1])
+    if spec.kind == "estimates" and (last := grouped[-1]).rows.size < seen.count:
+        row = last.rows.member[last.rows.counts.argmax()]
+        label = ":".join(seen.keys[key].texts[seen.keys[key].codes[row]] for key in last.keys)
+        raise PartialPoolError(
+            f"`estimates` takes one row for each group, but {last.name} {label!r} has several. "
+            "Leave out by=, or add an inner column that tells the rows apart."
+        )
+    return grouped, nested
+
+
+def _require_replication(spec: Spec, seen: Observations, groups: Groups, is_last: bool) -> None:
+    if groups.rows.size == 1 and spec.mean is None:
+        raise PartialPoolError(
+            f"{groups.name!r} has a single group, so nothing shows how groups differ. Pooling "
+            "needs two or more, or known values of mean= and tau=."
+        )
+    if spec.is_gaussian and spec.sigma is None and groups.n.max() <= 1 + (spec.absorbs and is_last):
+        raise PartialPoolError(
+            f"Every group of {groups.name!r} has "
+            f"{'at most two rows' if spec.absorbs else 'one row'}, so noise cannot be told from "
+            "real differences. Give sigma=, or use `estimates` with standard errors."
+        )
+
+
+def _sizes(spec: Spec, seen: Observations, grouping: Grouping) -> Array:
+    amounts = seen.stands_for if seen.size is None else seen.importance
+    if amounts is None:
+        return grouping.counts
+    sums = grouping.sum(amounts)
+    whole = np.rint(sums)
+    return sums if spec.exposure or abs(sums - whole).max() > 1e-6 else whole.astype(np.int64)
+
+
+def log_size(spec: Spec, seen: Observations, groups: Groups) -> Array:
+    """For estimates, size is precision. An empty group counts as the smallest."""
+    sizes = groups.rows.sum(seen.weights) if spec.se and seen.weights is not None else groups.n
+    return groups.rows.spread(np.log(np.where(sizes > 0, sizes, sizes[sizes > 0].min())))
+
+
+def factor_of(
+    spec: Spec, seen: Observations, groups: Groups, finest: Groups, tau: float | None
+) -> tuple[Factor, Array]:
+    """The factor, and its rows' `[1, q, rows]` standard terms.
+
+    A known `tau` is over the response's scale.
+    """
+    columns, blocks = _random_columns(groups.name, groups.bars, seen)
+    values = design_matrix(columns, seen)
+    if spec.absorbs:
+        values = within(finest.rows, values, seen)[0]
+    weights = seen.weights if spec.is_gaussian else None
+    basis, shape = _standardise_terms(
+        groups.name, columns, blocks, values, weights, scale_count(spec, seen)
+    )
+    if tau is not None:
+        shape = replace(shape, known_sd=float(tau / basis.matrix[0, 0]))
+    keys = {key: seen.keys[key][groups.rows.member] for key in groups.keys}
+    constants = _constants(spec, seen, groups.rows, groups.name, groups is finest)
+    return Factor(groups.name, keys, columns, basis, shape, groups.n, constants), values[None]
+
+
+def _random_columns(
+    name: str, bars: list[Bar], seen: Observations
+) -> tuple[tuple[Column, ...], tuple[int, ...]]:
+    columns: list[Column] = []
+    blocks: list[int] = []
+    for bar in bars:
+        too_wide = count_columns(bar.terms, seen.parts) > 10 * MOST_RANDOM_TERMS
+        coded = [] if too_wide else code_terms(bar.terms, seen.parts)
+        columns += coded
+        blocks += [len(coded)] if bar.correlated else [1] * len(coded)
+        if too_wide or len(columns) > MOST_RANDOM_TERMS:
+            raise PartialPoolError(
+                f"{name!r} has over {MOST_RANDOM_TERMS} random terms, which is the limit. For a "
+                f"category c with many levels, write (1 | {name}) + (1 | {name}:c)."
+            )
+    names = [column.name for column in columns]
+    if repeated := [term for term in names if names.count(term) > 1]:
+        raise PartialPoolError(
+            f"The random term {repeated[0]!r} appears twice for {name!r}. To leave an intercept "
+            f"out of a second term, write (0 + x | {name})."
+        )
+    return tuple(columns), tuple(blocks)
+
+
+def _standardise_terms(
+    name: str,
+    columns: tuple[Column, ...],
+    blocks: tuple[int, ...],
+    values: Array,
+    weights: Array | None,
+    count: int,
+) -> tuple[Basis, Shape]:
+    """Centres and scales `values` in place."""
+    intercept = next((j for j, column in enumerate(columns) if not column.pieces), None)
+    centre, mixing = np.zeros(len(columns)), np.eye(len(columns))
+    if intercept is not None and len(columns) > 1:
+        centre = weighted_mean(values, weights) * (np.arange(len(columns)) != intercept)
+        values -= centre[:, None]
+    lengths = np.sqrt(np.vecdot(values if weights is None else values * weights, values) / count)
+    typical = lengths[intercept or 0]
+    for column, length, middle in zip(columns, lengths, centre, strict=True):
+        if length <= 1e-13 * abs(middle) * typical:
+            raise PartialPoolError(
+                f"{column.name!r} does not vary within any group of {name!r}, so it can have no "
+                "slope there."
+            )
+    if (lengths != 1).any():
+        values /= lengths[:, None]
+    if intercept is not None:
+        # A term that is uncorrelated with the intercept is so at x = 0, not at the centre.
+        block = np.repeat(np.arange(len(blocks)), blocks)
+        mixing[intercept] += (block != block[intercept]) * centre * typical / lengths
+    return Basis(np.diag(1 / lengths), centre, intercept or 0), Shape(blocks, mixing)
+
+
+def _constants(
+    spec: Spec, seen: Observations, grouping: Grouping, name: str, is_finest: bool
+) -> dict[str, Values]:
+    constants: dict[str, Values] = {}
+    for part in seen.parts if spec.kind == "fit" else spec.toward:
+        values = seen.parts[part]
+        array = values.codes if isinstance(values, Labels) else values
+        is_rounded = seen.stands_for is not None and array.dtype.kind == "f"
+        rounding = 1e-9 * np.ptp(array) + 1e-14 * abs(array).max() if is_rounded else 0.0
+        if grouping.is_constant(array, rounding):
+            member = grouping.member
+            constants[part] = values[member] if isinstance(values, Labels) else values[..., member]
+        elif spec.kind != "fit" and is_finest:
+            raise PartialPoolError(
+                f"toward= takes group-level columns, but {part!r} varies within a group of "
+                f"{name!r}. Use adjust= for row-level columns."
+            )
+    return constants
