@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from partialpool.base.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from partialpool import plan
     from partialpool.base.errors import PartialPoolError
@@ -11,7 +13,6 @@ if TYPE_CHECKING:
     from partialpool.fit_object import Fit, compare, load
     from partialpool.sums.summary import Summary
 
-__version__ = "0.1.0"
 __all__ = [
     "Fit", "PartialPoolError", "Summary", "compare", "estimates", "fit", "load", "means", "plan",
     "proportions", "rates", "read", "slopes", "summarize",

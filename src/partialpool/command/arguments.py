@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from partialpool import __version__
+from partialpool.base.version import __version__
 
 
 def _numbers(text: str) -> list[float]:

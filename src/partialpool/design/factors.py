@@ -12,7 +12,7 @@ from partialpool.design.design import Factor
 from partialpool.design.matrices import design_matrix, scale_count, weighted_mean, within
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
-from partialpool.engine.grouping import Grouping
+from partialpool.engine.grouping import Grouping, is_ones
 from partialpool.engine.layout import nesting
 from partialpool.engine.parameters import Shape
 from partialpool.formula.coding import Column, code_terms, count_columns
@@ -108,11 +108,16 @@ def factor_of(
     A known `tau` is over the response's scale.
     """
     columns, blocks = _random_columns(groups.name, groups.bars, seen)
-    values = design_matrix(columns, seen)
+    is_intercept = len(columns) == 1 and not columns[0].pieces
+    values = (
+        np.broadcast_to(1.0, (1, len(seen.response)))
+        if is_intercept
+        else design_matrix(columns, seen)
+    )
     if spec.absorbs:
         values = within(finest.rows, values, seen)[0]
     weights = seen.weights if spec.is_gaussian else None
-    basis, shape = _standardise_terms(
+    values, basis, shape = _standardise_terms(
         groups.name, columns, blocks, values, weights, scale_count(spec, seen)
     )
     if tau is not None:
@@ -153,14 +158,19 @@ def _standardise_terms(
     values: Array,
     weights: Array | None,
     count: int,
-) -> tuple[Basis, Shape]:
-    """Centres and scales `values` in place."""
+) -> tuple[Array, Basis, Shape]:
+    """Centres and scales `values`, in place if it can."""
     intercept = next((j for j, column in enumerate(columns) if not column.pieces), None)
     centre, mixing = np.zeros(len(columns)), np.eye(len(columns))
     if intercept is not None and len(columns) > 1:
         centre = weighted_mean(values, weights) * (np.arange(len(columns)) != intercept)
         values -= centre[:, None]
-    lengths = np.sqrt(np.vecdot(values if weights is None else values * weights, values) / count)
+    if is_ones(values):
+        lengths = np.sqrt([(values.size if weights is None else weights.sum()) / count])
+    else:
+        lengths = np.sqrt(
+            np.vecdot(values if weights is None else values * weights, values) / count
+        )
     typical = lengths[intercept or 0]
     for column, length, middle in zip(columns, lengths, centre, strict=True):
         if length <= 1e-13 * abs(middle) * typical:
@@ -169,12 +179,12 @@ def _standardise_terms(
                 "slope there."
             )
     if (lengths != 1).any():
-        values /= lengths[:, None]
+        values = np.divide(values, lengths[:, None], out=values if values.flags.writeable else None)
     if intercept is not None:
         # A term that is uncorrelated with the intercept is so at x = 0, not at the centre.
         block = np.repeat(np.arange(len(blocks)), blocks)
         mixing[intercept] += (block != block[intercept]) * centre * typical / lengths
-    return Basis(np.diag(1 / lengths), centre, intercept or 0), Shape(blocks, mixing)
+    return values, Basis(np.diag(1 / lengths), centre, intercept or 0), Shape(blocks, mixing)
 
 
 def _constants(

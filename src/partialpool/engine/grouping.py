@@ -10,6 +10,11 @@ from partialpool.base.arrays import Array
 _SMALL = 20_000  # below this many numbers, the count of NumPy calls is what costs
 
 
+def is_ones(values: Array) -> bool:
+    """Whether it is one line of ones that takes no memory, as a plain intercept is."""
+    return not values.strides[-1] and values.size == values.shape[-1] > 1 and values.flat[0] == 1
+
+
 @dataclass(frozen=True, eq=False)
 class Grouping:
     """`codes[i]` is the group of item i. Every group has at least one item."""
@@ -90,8 +95,10 @@ class Grouping:
             return values if count == self.size else np.add.reduceat(values, self.starts, axis=-1)
         if count < _SMALL and values.size != count:
             return np.add.reduceat(values.take(self.order, axis=-1), self.starts, axis=-1)
-        sums = [np.bincount(self.codes, line, self.size) for line in values.reshape(-1, count)]
-        return np.reshape(sums, (*values.shape[:-1], self.size))
+        sums = np.empty((*values.shape[:-1], self.size))
+        for line in np.ndindex(values.shape[:-1]):
+            sums[line] = np.bincount(self.codes, values[line], self.size)
+        return sums
 
     def spread(self, values: Array) -> Array:
         """`[..., groups]` to `[..., items]`."""
@@ -101,6 +108,10 @@ class Grouping:
 
     def cross(self, left: Array, right: Array, symmetric: bool = False) -> Array:
         """Each group's sums of products: `[K, a, items]` and `[K, b, items]` to `[K, a, b, G]`."""
+        if is_ones(left):
+            return (1.0 * self.counts[None, None] if is_ones(right) else self.sum(right))[:, None]
+        if is_ones(right):
+            return self.sum(left)[:, :, None]
         batch, count = max(len(left), len(right)), len(self.codes)
         if batch * count < _SMALL:
             return self.sum(left[:, :, None] * right[:, None])

@@ -13,6 +13,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine import stacks
+from partialpool.engine.grouping import is_ones
 from partialpool.engine.layout import Layout, RowMap
 
 NO_SPREAD = 1e-11  # a pivot this small, against its diagonal, is rounding error
@@ -26,7 +27,9 @@ class Rows:
     weights: Array | None  # [K, rows]
 
     def weighted(self, values: Array) -> Array:
-        return values if self.weights is None else values * self.weights[:, None]
+        if self.weights is None:
+            return values
+        return self.weights[:, None] if is_ones(values) else values * self.weights[:, None]
 
 
 @dataclass(frozen=True, eq=False)

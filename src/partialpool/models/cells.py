@@ -9,7 +9,7 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
 from partialpool.data.labels import Labels
 from partialpool.design.design import Design, Sample
-from partialpool.engine.grouping import Grouping
+from partialpool.engine.grouping import Grouping, is_ones
 from partialpool.engine.layout import RowMap, arrange
 from partialpool.engine.products import Products, Rows, cross_products
 from partialpool.models.families import Family, family_for
@@ -107,7 +107,7 @@ def cells_of(design: Design, sample: Sample) -> Cells:
     y, size = (y[keep], size[keep]) if merged is None else (merged.sum(y), merged.sum(size))
     groupings = [Grouping(factor.codes[keep], factor.size) for factor in factors]
     rowmap = arrange(groupings, sample.rowmap.layout.widths, design.nested)
-    terms = tuple(z.take(keep, axis=2) for z in rows.terms)
+    terms = tuple(z[..., : len(keep)] if is_ones(z) else z.take(keep, axis=2) for z in rows.terms)
     fixed = rows.columns[0, :-1].take(keep, axis=1)
     return Cells(
         spec.family, spec.link, rowmap, fixed, offset[keep], terms, y, size, constant, tally

@@ -7,6 +7,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.design.design import Design
 from partialpool.engine import newton
+from partialpool.engine.grouping import is_ones
 from partialpool.engine.solution import Solution
 from partialpool.models.cells import Cells, plain_regression, require_events
 from partialpool.models.laplace import Laplace
@@ -63,7 +64,8 @@ class CountLikelihood:
         """Cheap steps toward the optimum, where exact ones would cost more."""
         if not x.size or (x.size + 1) * self.method.cost < _DIFFERENCED_UP_TO:
             return x
-        self.method.tolerance = 1e-7 if self.cells.has_dispersion else 1e-3
+        # An error that all the modes share adds up in the gradient, and stalls the last steps.
+        self.method.tolerance = 1e-7 if self.cells.has_dispersion else min(1e-3, 30 * tolerance)
         found = newton.minimise(
             self.guided, x, tolerance=tolerance, secant=True, limit=40, radius=0.7
         )
@@ -118,4 +120,8 @@ def _start(design: Design, cells: Cells) -> Array:
     # The linearised moment grows like exp(τ²) − 1 under a log link, and saturates under the others.
     sds = np.sqrt(np.log1p(sds**2)) if cells.link == "log" else sds.clip(max=2)
     x[:, : parameters.size] = np.arcsinh(sds)
+    if cells.link == "log" and len(beta) and all(map(is_ones, cells.terms)):
+        # Intercepts raise the mean count by exp(τ²/2), which the plain regression took for β.
+        first = cells.fixed[0]
+        x[:, -len(beta)] -= (sds**2).sum() / 2 * first.sum() / (first @ first)
     return x

@@ -8,7 +8,7 @@ from partialpool.base.arrays import Array
 from partialpool.engine.parameters import Parameters
 from partialpool.models.cells import Cells
 from partialpool.models.families import Family
-from partialpool.models.quadrature import Block, blocks_of
+from partialpool.models.quadrature import Conditioned, blocks_of
 from partialpool.posterior.curves import Curves
 
 _FINE_UP_TO = 60_000  # cells times nodes
@@ -28,7 +28,7 @@ class ExactGroups:
 
     def conditionals(self, x: Array, groups: Array) -> Curves:
         distinct, which = np.unique(groups, return_inverse=True)
-        family = self.cells.family(x)
+        family, beta = self.cells.family(x), self.cells.beta(x)
         sd = np.maximum(abs(self.parameters.roots(x)[0][:, 0]), 1e-9)
         starts = (self.modes[distinct] * (distinct >= 0)).clip(-4 * sd, 4 * sd)
         work = len(x) * len(self.cells.y)
@@ -37,9 +37,7 @@ class ExactGroups:
         )
         curves = Curves.joined(
             [
-                _curves(
-                    block, family, self.cells.beta(x), sd, starts[:, block.groups], points, depth
-                )
+                _curves(block.at(family, beta), family, sd, starts[:, block.groups], points, depth)
                 for block in blocks_of(self.cells, distinct, len(x))
             ]
         )
@@ -60,10 +58,10 @@ class TabulatedGroups:
 
 
 def _curves(
-    block: Block, family: Family, beta: Array, sd: Array, start: Array, points: int, depth: float
+    given: Conditioned, family: Family, sd: Array, start: Array, points: int, depth: float
 ) -> Curves:
     """The grid reaches to where the log density is `depth` below its peak."""
-    base = beta @ block.fixed + block.offset
+    block, base = given.block, given.base
     mode, eta, _, weight = block.mode(family, base, sd**-2, start, 1e-2 if points < 41 else 1e-6)
 
     def log_density(effects: Array, eta: Array | None = None) -> Array:
@@ -92,7 +90,7 @@ def _curves(
         t = ends[0] + position * step
         mass[:] = np.exp(log_density(mode + width * np.sinh(t)) - peak) * np.cosh(t)
     total = masses.sum(axis=0)
-    evidence = peak + np.log(total * step * width / (sd * np.sqrt(2 * np.pi)))
+    evidence = given.rest + peak + np.log(total * step * width / (sd * np.sqrt(2 * np.pi)))
     return Curves(
         mode, width, ends[0], step, masses / total, evidence, np.broadcast_to(sd**2, mode.shape)
     )

@@ -49,6 +49,8 @@ class GaussianFit(Fitted):
         x, weights = variance_nodes(
             self.prior, log_likelihood, estimates.x, estimates.hessian, model.cost, model.finest
         )
+        if len(x) == 1 and posterior_df(model, self.prior) > 1e5:
+            return self.point
         variance = np.array([variances.get(bytes(node), self.point.variance[0]) for node in x])
         roots = model.parameters.roots(x, np.sqrt(variance))
         products = model.products

@@ -6,9 +6,13 @@ A group's integrand is f(u) = log p(y | η₀ + zλu) − u²/2, with mode m and
 
 and one point gives the Laplace approximation. The gradient is that of this sum, with the movement
 of m and s included, so that it is exact for any number of points.
+
+Under a Poisson model an intercept b scales all of a group's expected counts μ alike, so the group
+is one cell with count Σy and expectation e^b Σμ, times a multinomial term that is free of b.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +21,7 @@ from partialpool.base.arrays import Array
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.parameters import Parameters
 from partialpool.models.cells import Cells
-from partialpool.models.families import Family
+from partialpool.models.families import Family, Poisson
 from partialpool.posterior.mixture import normal_rule
 
 _LADDER = (3, 5, 7, 11, 17, 25, 41, 61, 101)
@@ -50,6 +54,26 @@ class Block:
         """Each group's Σ values · z^power."""
         return self.grouping.sum(values if self.z is None or not power else values * self.z**power)
 
+    @cached_property
+    def _totals(self) -> "Block":
+        counts = self.sum(self.y)
+        singles = Grouping(np.arange(len(counts)), len(counts))
+        return replace(self, grouping=singles, y=counts, size=np.sign(self.sum(self.size)))
+
+    def at(self, family: Family, beta: Array) -> "Conditioned":
+        base = beta @ self.fixed + self.offset
+        if not isinstance(family, Poisson) or self.z is not None:
+            return Conditioned(self, base, 0.0, lambda by_row: by_row @ self.fixed.T)
+        totals, expected = self._totals, self.size * family.mean(base)
+        in_all = np.maximum(self.sum(expected), 1e-300)
+
+        def along_beta(by_group: Array) -> Array:
+            taken = self.grouping.spread((totals.y - by_group) / in_all)
+            return (self.y - expected * taken) @ self.fixed.T
+
+        pooled = np.log(in_all)
+        return Conditioned(totals, pooled, self.sum(base * self.y) - pooled * totals.y, along_beta)
+
     def mode(
         self, family: Family, base: Array, precision: Array | float, start: Array, tolerance: float
     ) -> tuple[Array, Array, Array, Array]:
@@ -71,6 +95,16 @@ class Block:
         return np.broadcast_to(effects, step.shape), eta, score, weight
 
 
+@dataclass(frozen=True, eq=False)
+class Conditioned:
+    """A block at known β, in as few cells as its groups' effects can tell apart."""
+
+    block: Block
+    base: Array  # η without the effects
+    rest: Array | float  # each group's log-likelihood that those cells leave out
+    along_beta: Callable[[Array], Array]  # turns a gradient in `base` into one in β
+
+
 def blocks_of(cells: Cells, groups: Array | None = None, batch: int = 1) -> list[Block]:
     """The cells of some groups, in blocks. Group −1 has one empty cell."""
     grouping, z = cells.rowmap.factors[0], cells.terms[0][0, 0]
@@ -89,7 +123,7 @@ def blocks_of(cells: Cells, groups: Array | None = None, batch: int = 1) -> list
             np.searchsorted(ends, np.arange(0, ends[-1], max(_BLOCK // batch, 1))), len(counts)
         )
     )
-    is_intercept, blocks = (z == 1).all(), []
+    is_intercept, blocks = z.min() == z.max() == 1, []
     for first, last in zip(cuts, cuts[1:], strict=False):
         fixed, offset, z, y, size = (array[..., ends[first] : ends[last]] for array in arrays)
         members = Grouping(np.repeat(np.arange(last - first), counts[first:last]), last - first)
@@ -136,7 +170,7 @@ class Quadrature:
         family, root = self.cells.family(x), self.parameters.roots(x)[0][:, 0]
         root = np.where(abs(root) < 1e-9, 1e-9, root)
         parts = [
-            self._block(block, family, self.cells.beta(x), root, points or self.points)
+            self._block(block.at(family, self.cells.beta(x)), family, root, points or self.points)
             for block in self._blocks
         ]
         effects, *sums = zip(*parts, strict=True)
@@ -147,9 +181,10 @@ class Quadrature:
         return np.asarray(value + self.cells.constants(family)), gradient, np.asarray(along_beta)
 
     def _block(
-        self, block: Block, family: Family, beta: Array, root: Array, points: int
+        self, given: Conditioned, family: Family, root: Array, points: int
     ) -> tuple[Array, Array, Array, Array]:
-        base, y, size = beta @ block.fixed + block.offset, block.y, block.size
+        block, base = given.block, given.base
+        y, size = block.y, block.size
         start = self._effects[: 1 if len(self._effects) != len(root) else None, block.groups].clip(
             -8 * abs(root), 8 * abs(root)
         )
@@ -195,7 +230,7 @@ class Quadrature:
         value = peak + np.log(scale * mass) + by_curvature * root**3 * skew * left
         return (
             effects,
-            value.sum(axis=1),
+            (value + given.rest).sum(axis=1),
             along_root.sum(axis=1),
-            (by_row + moved * z) @ block.fixed.T,
+            given.along_beta(by_row + moved * z),
         )

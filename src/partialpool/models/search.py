@@ -12,7 +12,13 @@ from partialpool.base.arrays import Array
 from partialpool.engine import newton
 from partialpool.engine.parameters import Parameters
 from partialpool.models.likelihood import Evaluation, Likelihood
-from partialpool.models.starts import far_origin_starts, moment_start, scattered_starts
+from partialpool.models.starts import (
+    binned_starts,
+    far_origin_starts,
+    moment_start,
+    scattered_starts,
+    valleys,
+)
 
 _DIFFERENCED_UP_TO = 60_000  # numbers in one Hessian by differences
 _FEW_GROUPS, _MANY_GROUPS = 15, 200  # in the smallest factor
@@ -25,11 +31,12 @@ _COARSE = 1e-3  # a difference that stays clear of that error
 def minimise(model: Likelihood, start: Array | None = None) -> tuple[newton.Minimum, Evaluation]:
     """The best optimum of one problem, and the model evaluated there."""
     guide, size = _Guide(model), model.parameters.size
-    starts = _first_guess(model) if start is None else start[None]
+    is_scalar = size == 1 and not (model.is_tied or model.residuals)
+    starts = (
+        start[None] if start is not None else _scanned(model) if is_scalar else _first_guess(model)
+    )
     if not starts.size:
         return _nothing_free(model, starts)
-    if start is None and starts.size == size == 1:
-        starts = _scanned(model, starts)
     found, tolerance = _descend(model, starts, guide)
     if start is None and (others := _restarts(model, starts, found)).size:
         found = found.joined(_descend(model, others, guide)[0])
@@ -68,16 +75,17 @@ def _first_guess(model: Likelihood) -> Array:
     return np.column_stack([start, *extra]) if extra else start
 
 
-def _scanned(model: Likelihood, start: Array) -> Array:
+def _scanned(model: Likelihood) -> Array:
     """For one SD: the bottom of each valley on a grid that spans the groups' precisions."""
     information = model.products.chain[0, 0, 0]
+    if len(information) > _MANY_GROUPS + 10 * model.fixed_count and len(model.products.data) == 1:
+        return binned_starts(model.products, model.count, model.sigma)
+    start = _first_guess(model)
     widest = 3 * max(np.sinh(start[0, 0]), information[information > 0].min() ** -0.5)
     count = min(max(int(1e5 / model.cost), 6), 40)
     steps = np.arange(1, count + 1) * min(np.arcsinh(widest / model.finest), 18) / count
     grid = np.sort(np.append(np.arcsinh(model.finest * np.sinh(steps)), start))[:, None]
-    values = np.concatenate([[np.inf], np.fmin(model.values(grid), np.inf), [np.inf]])
-    inner = values[1:-1]
-    return grid[(inner < values[:-2]) & (inner <= values[2:]) & (inner < inner.min() + 30)]
+    return valleys(grid, model.values(grid))
 
 
 def _restarts(model: Likelihood, starts: Array, found: newton.Minimum) -> Array:

@@ -45,6 +45,38 @@ def moment_start(
     return parameters.of_triangles(triangles), np.sqrt(noise)
 
 
+def valleys(grid: Array, deviances: Array) -> Array:
+    """The points of a grid that are below both neighbours, and not far above the lowest."""
+    values = np.concatenate([[np.inf], np.fmin(deviances, np.inf), [np.inf]])
+    inner = values[1:-1]
+    return grid[(inner < values[:-2]) & (inner <= values[2:]) & (inner < inner.min() + 30)]
+
+
+def binned_starts(products: Products, count: float, sigma: float | None) -> Array:
+    """For one SD and many groups: the deviance on a fine grid, with groups of like size as one."""
+    information, own = products.chain[0, 0, 0], products.own[0, 0]
+    bins = (12 * np.log(np.maximum(information / information.max(), 1e-26)) + 720).astype(np.intp)
+    groups = np.bincount(bins)
+    kept = np.flatnonzero(groups)
+    typical = np.bincount(bins, information)[kept] / groups[kept]
+    # β is held at its within-group value where it has one, since that does not depend on τ.
+    within = products.within[0]
+    beta = np.linalg.solve(
+        within[:-1, :-1] + 1e-3 * count * np.eye(len(within) - 1), within[:-1, -1]
+    )
+    contrast = np.append(-beta, 1)
+    squares = np.bincount(bins, information * (contrast @ own) ** 2)[kept]
+    finest, noise = information.max() ** -0.5, contrast @ within @ contrast
+    widest = 30 * np.sqrt(
+        np.mean((contrast @ own) ** 2) / (sigma**2 if sigma else max(noise / count, 1e-26))
+    )
+    ratios = finest * np.sinh(np.linspace(0, np.arcsinh(widest / finest), 200)[1:, None])
+    inflation = 1 + typical * ratios**2
+    rss = noise + (squares / inflation).sum(axis=1)
+    spread = rss / sigma**2 if sigma else count * np.log(rss)
+    return valleys(np.arcsinh(ratios), np.log(inflation) @ groups[kept] + spread)
+
+
 def far_origin_starts(start: Array, parameters: Parameters) -> Array:
     """Terms that are uncorrelated at an origin far from the data give rival peaks.
 

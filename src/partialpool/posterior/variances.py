@@ -21,7 +21,7 @@ from partialpool.posterior import rules
 from partialpool.posterior.mixture import normal_rule
 
 _BUDGET = 240_000  # numbers handled over all the nodes, where accuracy does not ask for more
-_NARROW, _MODERATE = 0.15, 0.6  # posterior SDs in the free coordinates
+_SHARP, _NARROW, _MODERATE = 0.02, 0.15, 0.6  # posterior SDs in the free coordinates
 _REACH = 9.0  # above the log of an estimated SD: the arithmetic fails where there is no mass
 
 
@@ -143,9 +143,9 @@ def variance_nodes(
     rough = prior.to_free(centre + rules.normal_points(max(64, 8 * size), size) @ root)
     mean, covariance = rough.mean(axis=0), np.atleast_2d(np.cov(rough.T))
     widest = np.sqrt(np.diag(covariance).max())
-    if widest < _NARROW / 5 and size <= 6 and affordable < 2:  # too narrow for weights to matter
-        free, weights = rules.axis_rule(lambda free: np.zeros(len(free)), mean, covariance)
-    elif widest < _NARROW and size <= 6 and affordable < 64:
+    if widest < _SHARP and cost > 5 * _BUDGET:  # more nodes would move an SD by under 0.1%
+        return centre[None], np.ones(1)
+    if widest < _NARROW and size <= 6 and affordable < 64:
         free, weights = rules.axis_rule(log_density, mean, covariance)
     else:
         rounds = 0 if widest < _MODERATE and affordable < 64 else 2 + (size > 3) + 2 * (size > 8)

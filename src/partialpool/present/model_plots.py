@@ -8,11 +8,13 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.residuals import Residuals
 from partialpool.design.design import Sample
+from partialpool.engine.newton import covariance_of
 from partialpool.formula.coding import column_values
 from partialpool.models.fitted import Fitted
 from partialpool.models.leverage import residuals_of
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior
+from partialpool.posterior.rules import normal_points
 from partialpool.present import style
 from partialpool.present.group_plots import View
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
@@ -49,7 +51,13 @@ def tau(view: View, ax: Any) -> Any:
 
 def _sd_nodes(fitted: Fitted, factor: int) -> tuple[Array, Array]:
     """The `[K, q, q]` roots of a factor's covariance at each node, and the nodes' weights."""
-    posterior = fitted.integrated
+    posterior, estimates = fitted.integrated, fitted.estimates
+    if len(posterior.weights) == 1:  # so sharp that the table needed no nodes
+        size = fitted.design.parameters.size
+        spread = np.linalg.cholesky(covariance_of(estimates.hessian)[:size, :size])
+        x = estimates.x[:size] + normal_points(64, size) @ spread.T
+        sigma = estimates.sigma or 1.0
+        return sigma * fitted.design.parameters.roots(x, sigma)[factor], np.full(64, 1 / 64)
     if isinstance(posterior, JointPosterior):
         return posterior.roots[factor] * np.sqrt(posterior.variance)[
             :, None, None

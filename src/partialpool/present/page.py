@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from partialpool import __version__
+from partialpool.base.version import __version__
 from partialpool.base.writing import replacing
 from partialpool.checks.leverage import slope_terms
 from partialpool.present import style
