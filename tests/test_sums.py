@@ -111,6 +111,13 @@ def test_bad_values_are_refused_in_the_engine(column, value, cause, in_engine):
         pp.means(in_engine(frame), "y", by="school", weights="w")
 
 
+def test_the_log_of_a_negative_number_is_refused_in_the_engine(in_engine):
+    frame = pd.concat([rows()] * 15, ignore_index=True)
+    frame.loc[2500, "w"] = -1.0
+    with pytest.raises(pp.PartialPoolError, match=r"'log\(w\)' is nan"):
+        pp.fit("y ~ log(w) + (1 | school)", in_engine(frame))
+
+
 def test_summaries_merge_whatever_their_groups_levels_and_centres(tmp_path):
     frame = messy()
     parts = [

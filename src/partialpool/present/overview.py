@@ -76,7 +76,7 @@ def _spread(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
     target = (
         f"the overall value, {low}"
         if low == high
-        else f"a value of their own, from {low} to {high}"
+        else f"what is expected of each, which runs from {low} to {high}"
     )
     sd = spread_of(fitted, quantity).mean()
     scale = "" if spec.is_gaussian else f" on the {spec.link} scale"

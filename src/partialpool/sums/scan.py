@@ -207,8 +207,9 @@ class Scan:
                     "a weight must be finite and cannot be negative",
                 )
             )
-        rules += [
-            (term, ~term.value.is_finite(), "it must be finite") for term in self._values()[1]
+        rules += [  # some engines give null for the log of a negative number
+            (term, ~term.value.is_finite().fill_null(False), "it must be finite")
+            for term in self._values()[1]
         ]
         bad = self._frame.filter(reduce(or_, (rule for _, rule, _ in rules))).head(1)
         shown = bad.select(
@@ -219,8 +220,9 @@ class Scan:
         for row in nw.from_native(self._collect(shown.to_native())).rows():
             for (term, _, reason), is_broken, value in zip(rules, row[::2], row[1::2], strict=True):
                 if is_broken:
+                    number = np.nan if value is None else value
                     raise PartialPoolError(
-                        f"{term.name!r} is {value:g} in some rows, but {reason}."
+                        f"{term.name!r} is {number:g} in some rows, but {reason}."
                     )
 
     def _aggregate(self, is_checked: bool) -> Summary | None:
@@ -256,7 +258,9 @@ class Scan:
         }
         sums |= {"w": nw.col("w"), "log_w": nw.col("w").log()} if spec.weights else {}
         counts = [nw.len().alias("count")] + ([] if is_checked else [nw.col("whole").count()])
-        frame = frame.select(*keys, **sums, whole=reduce(add, weighted))
+        whole = reduce(add, weighted)  # null in any row that needs a closer look
+        whole = nw.when(nw.col("w") > 0).then(whole) if spec.weights else whole
+        frame = frame.select(*keys, **sums, whole=whole)
         limit = int(memory.available() / (100 * (size + 2) ** 2))
         grouped = frame.group_by(keys, drop_null_keys=False).agg(
             *counts, *(nw.col(name).sum() for name in sums)
