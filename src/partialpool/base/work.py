@@ -17,6 +17,10 @@ QUIET_SECONDS = 2.0
 _outermost = threading.Lock()
 _status = {"text": ""}
 
+# glibc sizes its pool by the largest block freed so far. Until one is freed, every working array
+# of a middling fit comes fresh from the system, which costs a fifth of the time.
+np.empty(1 << 20)
+
 
 @cache
 def _libraries() -> list[tuple[Any, int]]:

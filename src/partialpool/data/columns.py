@@ -117,7 +117,7 @@ class PolarsColumn:
         is_own = np.zeros(len(twin), bool)
         is_own[twin] = True
         members = np.flatnonzero(is_own)
-        levels = present.gather(members)
+        levels = present[members]
         order = (levels if dtype == pl.Enum else levels.cast(pl.String)).arg_sort().to_numpy()
         rank = np.empty(len(twin), np.intp)
         rank[members[order]] = np.arange(len(members))

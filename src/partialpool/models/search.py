@@ -17,6 +17,7 @@ from partialpool.models.starts import (
     far_origin_starts,
     moment_start,
     scattered_starts,
+    scored_start,
     valleys,
 )
 
@@ -70,6 +71,10 @@ def _nothing_free(model: Likelihood, x: Array) -> tuple[newton.Minimum, Evaluati
 
 def _first_guess(model: Likelihood) -> Array:
     start, sigma = moment_start(model.products, model.parameters, model.count, model.sigma)
+    shape, *others = model.parameters.shapes
+    is_correlated = len(shape.blocks) == 1 and start.shape[1] > 1 and not others
+    if is_correlated and model.products.layout.sizes[0] >= _FEW_GROUPS:
+        start = scored_start(model.products, model.parameters, start, sigma)
     extra = [np.log(sigma)] if model.is_tied else []
     extra += [model.residuals.start[None]] if model.residuals else []
     return np.column_stack([start, *extra]) if extra else start

@@ -3,6 +3,7 @@
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.engine import stacks
 from partialpool.engine.parameters import Parameters
 from partialpool.engine.products import Products
 
@@ -43,6 +44,29 @@ def moment_start(
         noise = np.full(len(total), sigma**2)
     triangles = [np.sqrt(v / noise[:, None])[:, None] * np.eye(v.shape[1]) for v in variances]
     return parameters.of_triangles(triangles), np.sqrt(noise)
+
+
+def scored_start(products: Products, parameters: Parameters, start: Array, sigma: Array) -> Array:
+    """One step of Fisher scoring in one factor's Ψ, from a diagonal `start`, with β and σ held.
+
+    With A = ZᵀV⁻¹Z and s = ZᵀV⁻¹y/σ for each group, the step Δ solves Σ AΔA = Σ (ssᵀ − A). It
+    finds the correlations, and costs a fraction of the Newton steps that it saves.
+    """
+    sds = np.sinh(start[:, parameters.on_diagonal])
+    count, size = sds.shape
+    scale = sds[:, :, None] * sds[:, None]  # in these units the start is the identity
+    rest = stacks.invert(stacks.plus_identity(products.chain * scale[..., None]))[0]
+    scores = (rest * (products.data[0][:, :, -1] * (sds / sigma[:, None])[..., None])[:, None]).sum(
+        2
+    )
+    kept = stacks.plus_identity(-rest).reshape(count, size * size, -1)
+    pairs = (kept @ kept.mT).reshape(count, size, size, size, size).swapaxes(2, 3)
+    excess = (scores @ scores.mT).reshape(count, -1) - kept.sum(axis=2)
+    system = pairs.reshape(count, size * size, -1) + 1e-6 * np.eye(size * size)
+    step = np.linalg.solve(system, excess[..., None]).reshape(scale.shape)
+    changes, axes = np.linalg.eigh(step)
+    moved = axes * (1 + changes.clip(-0.8, 4))[:, None] @ axes.mT
+    return parameters.of_triangles([np.linalg.cholesky(moved * scale)])
 
 
 def valleys(grid: Array, deviances: Array) -> Array:
