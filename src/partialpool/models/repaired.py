@@ -10,10 +10,7 @@ from partialpool.design.design import Design, Sample
 from partialpool.design.matrices import design_matrix
 from partialpool.engine import newton
 from partialpool.engine.products import Products, Rows, cross_products
-from partialpool.models.gaussian import (
-    GaussianFit,
-    at_optimum,
-)
+from partialpool.models.gaussian import GaussianFit, at_optimum
 from partialpool.models.leverage import fitted_variances, residuals_of
 from partialpool.models.likelihood import Evaluation, Likelihood
 from partialpool.models.whitening import Series, Whitened, Whitening

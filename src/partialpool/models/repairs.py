@@ -9,10 +9,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
 from partialpool.engine.products import cross_products
 from partialpool.models import search
-from partialpool.models.gaussian import (
-    likelihood_of,
-    require_noise,
-)
+from partialpool.models.gaussian import likelihood_of, require_noise
 from partialpool.models.repaired import RepairedFit, repaired_fit, whitened_likelihood
 from partialpool.models.strata import fit_strata
 from partialpool.models.student import fit_student

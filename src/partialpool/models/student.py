@@ -11,9 +11,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
 from partialpool.engine.solution import Solution
 from partialpool.models import search
-from partialpool.models.gaussian import (
-    user_loglik,
-)
+from partialpool.models.gaussian import user_loglik
 from partialpool.models.likelihood import Evaluation, Likelihood
 from partialpool.models.repaired import (
     MOST_ROUNDS,
@@ -26,6 +24,7 @@ from partialpool.models.repaired import (
 from partialpool.models.whitening import Whitening
 
 T_DF = 4
+_SETTLED = 1e-5
 
 
 def fit_student(
@@ -52,7 +51,8 @@ def fit_student(
         squares = residuals**2 + scale**2 * leverage / weights
         fresh = (T_DF + 1) / (T_DF + squares / scale**2)
         scale = float(np.sqrt(fresh @ squares / fresh.sum()))
-        is_settled = rounds and abs(fresh - weights).max() < 1e-5
+        # Not the largest change: among many groups, some row always creeps along a flat ridge.
+        is_settled = rounds and np.mean((fresh - weights) ** 2) < _SETTLED**2
         weights = fresh if rounds < 30 else (fresh + weights) / 2
         shrink = float(
             np.clip(

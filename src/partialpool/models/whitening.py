@@ -6,6 +6,7 @@ afterwards. The parameters are the log ratios to the first stratum, and then one
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -105,6 +106,13 @@ class Whitening:
         return np.exp(np.column_stack([np.zeros(len(x)), x[:, : self.strata.size - 1]]))
 
     def whitened(self, x: Array) -> Whitened:
+        return self._by_multipliers if x.shape == (1, 0) else self._whitened(x)
+
+    @cached_property
+    def _by_multipliers(self) -> Whitened:
+        return self._whitened(np.zeros((1, 0)))
+
+    def _whitened(self, x: Array) -> Whitened:
         groups = self.rowmap.factors[self.rowmap.layout.chain[0]]
         count = self.rows.columns.shape[2]
         weights = np.ones((len(x), count)) if self.multipliers is None else self.multipliers
