@@ -3,6 +3,7 @@
 import datetime
 import numbers
 from dataclasses import replace
+from itertools import count
 from typing import Any, Literal
 
 import numpy as np
@@ -86,13 +87,13 @@ class PolarsColumn:
         return "category" if dtype in (pl.Categorical, pl.Enum) else "text"
 
     def numbers(self) -> Array:
-        series = self._series
-        if series.dtype.is_temporal():
+        import polars as pl
+
+        series, dtype = self._series, self._series.dtype
+        if dtype.is_temporal():
             return _days(series.to_numpy())
-        is_plain = series.dtype.is_integer() or series.dtype.to_python() is bool
-        return np.asarray(
-            (series if is_plain and not series.has_nulls() else series.cast(float)).to_numpy()
-        )
+        is_plain = dtype.is_integer() or isinstance(dtype, pl.Float64 | pl.Boolean)
+        return (series if is_plain and not series.has_nulls() else series.cast(float)).to_numpy()
 
     def labels(self) -> Labels:
         import polars as pl
@@ -101,16 +102,12 @@ class PolarsColumn:
         if self.kind() in ("number", "date"):
             present = Labels.of(series.drop_nulls().to_numpy())
             return replace(_with_gaps(present, series.is_null().to_numpy()), dtype=dtype)
-        if (
-            len(series) < 1000 and dtype != pl.Enum
-        ):  # Polars takes longer than this to start a query
+        if len(series) < 1000 and dtype != pl.Enum:  # Polars takes longer to start a query
             values = series.to_list()
-            position = {level: i for i, level in enumerate(sorted(set(values) - {None}))}
-            return Labels(
-                np.array([position.get(v, -1) for v in values], np.intp),
-                np.array(list(position), object),
-                dtype,
-            )
+            texts = sorted(set(values) - {None})
+            position = dict(zip([None, *texts], count(-1)))
+            codes = np.fromiter(map(position.get, values), np.intp, len(values))
+            return Labels(codes, np.array(texts, object), dtype)
         present = series.drop_nulls() if series.has_nulls() else series
         keys = present.hash() if dtype == pl.String else present.to_physical()
         twin = _twins(keys.to_numpy().astype(np.uint64, copy=False))

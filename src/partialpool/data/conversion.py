@@ -19,9 +19,15 @@ def converted(
 ) -> Loaded:
     loaded = Loaded({}, spelled, list(notes))
     for (name, role), column in zip(requests, columns, strict=True):
-        if role in (Role.NUMBER, Role.EITHER) and column.kind() == "date":
-            loaded.notes.append(date_note(name))
-        loaded.columns[name, role] = _convert(column, name, role)
+        if role in (Role.ID, Role.CATEGORY):
+            loaded.columns[name, role] = column.labels()
+        elif (kind := column.kind()) in ("number", "date"):
+            loaded.columns[name, role] = column.numbers()
+            loaded.notes += [date_note(name)] if kind == "date" else []
+        elif role is Role.EITHER and kind == "category":
+            loaded.columns[name, role] = column.labels()
+        else:
+            loaded.columns[name, role] = _from_text(column.labels(), name, role)
     lengths = {name: len(column) for (name, _), column in loaded.columns.items()}
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name!r} has {length:,}" for name, length in lengths.items())
@@ -29,13 +35,7 @@ def converted(
     return loaded
 
 
-def _convert(column: Column, name: str, role: Role) -> Array | Labels:
-    kind = column.kind()
-    if role in (Role.ID, Role.CATEGORY) or (role is Role.EITHER and kind == "category"):
-        return column.labels()
-    if kind in ("number", "date"):
-        return column.numbers()
-    labels = column.labels()
+def _from_text(labels: Labels, name: str, role: Role) -> Array | Labels:
     parsed = [_number_in(text) for text in labels.texts]
     is_text = np.array([number is None for number in parsed] + [False])[labels.codes]
     # Text that is all digits may be codes. A few words among numbers are mistakes.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any
 
@@ -37,12 +37,12 @@ class Labels:
         return len(self.codes)
 
     def __getitem__(self, index: Array | slice) -> "Labels":
-        return replace(self, codes=self.codes[index])
+        return Labels(self.codes[index], self.levels, self.dtype)
 
     def compacted(self) -> "Labels":
         """Without the levels that no row has. There must be no missing values."""
         grouping, present = Grouping.of_keys(self.codes, len(self.levels))
-        return replace(self, codes=grouping.codes, levels=self.levels[present])
+        return Labels(grouping.codes, self.levels[present], self.dtype)
 
     @property
     def grouping(self) -> Grouping:

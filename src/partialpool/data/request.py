@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import StrEnum
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing, unknown
 from partialpool.data.labels import Labels
 
 
-class Role(Enum):
+class Role(StrEnum):
     NUMBER = "number"  # text is refused
     EITHER = "either"  # numbers if it holds numbers, and otherwise categories
     CATEGORY = "category"  # categories, whatever it holds

@@ -55,8 +55,10 @@ class Table:
 
         column, values = self.columns[name], self[name]
         if values.dtype == object:
-            series = pl.Series(name, values.tolist(), None if len(values) else pl.String)
-            series = series.cast(pl.String) if series.dtype == pl.Null else series
+            series = pl.Series(name, values.tolist())
+            series = series.cast(pl.String) if isinstance(series.dtype, pl.Null) else series
+        elif values.dtype == float and len(values) < 30:  # Polars is slow to start on an array
+            series = pl.Series(name, [v if v == v else None for v in values.tolist()], pl.Float64)
         else:
             series = pl.Series(name, values, nan_to_null=True)
         dtype = column.dtype if isinstance(column, Labels) else None

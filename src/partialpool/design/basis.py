@@ -16,7 +16,7 @@ from partialpool.engine import stacks
 
 _ALIASED = 1e-7  # of a centred column's length, as in lme4
 _ROUNDING = 1e-14  # of its length before centring
-_WELL_CONDITIONED = 1e-5
+_WELL_CONDITIONED = 1e-5**0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +43,13 @@ def triangular_factor(
 ) -> tuple[Array, Array]:
     """R with RᵀR the mean cross-products of the columns kept, and which those are."""
     gram = stacks.gram(centred if weights is None else centred * weights, centred) / count
-    lengths = np.sqrt(np.diag(gram))
+    lengths = np.sqrt(gram.diagonal())
     mean_weight = (centred.shape[1] if weights is None else weights.sum()) / count
-    noise = _ROUNDING * np.abs(centre) * np.sqrt(mean_weight)
-    live = np.flatnonzero(lengths > noise)
+    noise = _ROUNDING * mean_weight**0.5 * abs(centre)
+    (live,) = (lengths > noise).nonzero()
     try:
-        factor = np.linalg.cholesky(gram[live][:, live]).T
-        if (np.diag(factor) ** 2 > _WELL_CONDITIONED * lengths[live] ** 2).all():
+        factor = np.linalg.cholesky(gram[live[:, None], live]).T
+        if (factor.diagonal() > _WELL_CONDITIONED * lengths[live]).all():
             return factor, live
     except np.linalg.LinAlgError:
         pass

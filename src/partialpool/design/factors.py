@@ -163,7 +163,8 @@ def _standardise_terms(
     intercept = next((j for j, column in enumerate(columns) if not column.pieces), None)
     centre, mixing = np.zeros(len(columns)), np.eye(len(columns))
     if intercept is not None and len(columns) > 1:
-        centre = weighted_mean(values, weights) * (np.arange(len(columns)) != intercept)
+        centre = weighted_mean(values, weights)
+        centre[intercept] = 0
         values -= centre[:, None]
     if is_ones(values):
         lengths = np.sqrt([(values.size if weights is None else weights.sum()) / count])
@@ -172,7 +173,7 @@ def _standardise_terms(
             np.vecdot(values if weights is None else values * weights, values) / count
         )
     typical = lengths[intercept or 0]
-    for column, length, middle in zip(columns, lengths, centre, strict=True):
+    for column, length, middle in zip(columns, lengths.tolist(), centre.tolist(), strict=True):
         if length <= 1e-13 * abs(middle) * typical:
             raise PartialPoolError(
                 f"{column.name!r} does not vary within any group of {name!r}, so it can have no "
@@ -180,7 +181,7 @@ def _standardise_terms(
             )
     if (lengths != 1).any():
         values = np.divide(values, lengths[:, None], out=values if values.flags.writeable else None)
-    if intercept is not None:
+    if intercept is not None and len(blocks) > 1:
         # A term that is uncorrelated with the intercept is so at x = 0, not at the centre.
         block = np.repeat(np.arange(len(blocks)), blocks)
         mixing[intercept] += (block != block[intercept]) * centre * typical / lengths

@@ -69,7 +69,7 @@ class Grouping:
 
     @cached_property
     def starts(self) -> Array:
-        return np.cumsum(self.counts) - self.counts
+        return self.counts.cumsum() - self.counts
 
     @cached_property
     def member(self) -> Array:

@@ -4,8 +4,11 @@ Each step is taken along the Hessian's eigenvectors and clipped to a trust radiu
 curvature it goes to the radius, which carries it off a saddle such as a variance stuck at zero.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +22,7 @@ Objective: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]  # value, g
 Probe: TypeAlias = Callable[[Array, Array], tuple[Array, Array, Array]]  # and Hessian
 
 DIFFERENCE = 2e-5
+_SMALL_GAIN = 1e-6
 _ACCEPTABLE_GAP = 1e-4  # in deviance; 0.01 standard errors
 
 
@@ -40,6 +44,8 @@ class Minimum:
 
     def best(self) -> "Minimum":
         """The lowest of several starts on one problem. It must have converged."""
+        if len(self.x) == 1 and self.converged[0]:
+            return self
         values = np.fmin(self.value, np.inf)
         # A search that stalled in rounding error may end a hair below one that converged.
         lowest = np.where(self.converged & (values < values.min() + 1e-3), values, np.inf)
@@ -69,6 +75,29 @@ def differenced(objective: Objective, step: float = DIFFERENCE) -> Probe:
     return probe
 
 
+def twice_differenced(values: Callable[[Array], Array], step: float) -> Probe:
+    """The gradient and the Hessian of one problem, by central differences of its values."""
+
+    def probe(x: Array, problems: Array) -> tuple[Array, Array, Array]:
+        count, size = x.shape
+        offsets, weights = _stencil(size, step)
+        found = values((x[:, None] + offsets).reshape(-1, size)).reshape(count, -1)
+        slopes = (found - found[:, :1]) @ weights
+        return found[:, 0], slopes[:, :size], slopes[:, size:].reshape(count, size, size)
+
+    return probe
+
+
+@cache
+def _stencil(size: int, step: float) -> tuple[Array, Array]:
+    """Points around zero, and weights for the derivatives of the quadratic through them."""
+    axes = np.eye(size)
+    half = np.array([*axes, *map(sum, combinations(axes, 2))])
+    offsets = step * np.vstack([np.zeros(size), half, -half])
+    squares = (offsets[:, :, None] * offsets[:, None] / 2).reshape(len(offsets), -1)
+    return offsets, np.linalg.pinv(np.hstack([offsets, squares])).T
+
+
 def minimise(
     probe: Probe,
     start: Array,
@@ -79,41 +108,46 @@ def minimise(
     radius: float = 1.5,
 ) -> Minimum:
     """With `secant`, the probe's Hessian is taken as a guide that the steps correct."""
-    x = start.copy()
-    value, gradient, guide = (np.array(part) for part in probe(x, np.arange(len(x))))
-    correction = np.zeros_like(guide)
+    x, problems = start.copy(), np.arange(len(start))
+    value, gradient, guide = map(np.array, probe(x, problems))
+    correction = np.zeros(guide.shape)
     radii, dawdled = np.full((len(x), 1), radius), np.zeros(len(x))
     for iteration in range(limit + 1):
         step, gain, gap = _step(gradient, guide + correction if secant else guide, radii)
-        dawdled += gain < 1e-6  # rounding error can keep the last digits from settling
-        # With a true Hessian so small a step needs no check, and leaves about its square.
-        is_last = (gain < 1e3 * tolerance) & (gain > tolerance) & (gain < 1e-6) & (not secant)
-        if is_last.any():
-            is_last &= abs(step).max(axis=1) < 1e-3
-            x[is_last] += step[is_last]
-            value[is_last] -= gain[is_last]
-            gradient[is_last] = gain[is_last] = gap[is_last] = 0
-        active = np.flatnonzero((gain > tolerance) & (dawdled < 8))
-        if not len(active) or iteration == limit:
+        active: Array | slice = slice(None)  # slices cost less, and small fits are all overhead
+        if not gain.min() > max(tolerance, _SMALL_GAIN):
+            is_small, is_open = gain < _SMALL_GAIN, gain > tolerance
+            dawdled += is_small  # rounding error can keep the last digits from settling
+            if not secant:  # with a true Hessian a tiny step needs no check, and leaves its square
+                is_last = is_small & is_open & (gain < 1e3 * tolerance)
+                is_last &= abs(step).max(axis=1) < 1e-3
+                x[is_last] += step[is_last]
+                value[is_last] -= gain[is_last]
+                gradient[is_last] = gap[is_last] = is_open[is_last] = 0
+            active = problems[is_open & (dawdled < 8)]
+        step = step[active]
+        if not len(step) or iteration == limit:
             break
         work.report(f"step {iteration + 1}")
-        step = step[active]
-        trial = probe(x[active] + step, active)
-        better = trial[0] <= value[active] + _slack(tolerance) + 1e-13 * np.abs(value[active])
-        better &= np.isfinite(trial[2]).all(axis=(1, 2))
-        length = np.abs(step).max(axis=1, keepdims=True)
-        grown = np.minimum(np.maximum(radii[active], 2 * length), 2 * radius)
-        radii[active] = np.where(better[:, None], grown, np.minimum(length, radii[active]) / 4)
-        moved = active[better]
+        trial = probe(x[active] + step, problems[active])
+        better = trial[0] <= value[active] + 1e-13 * abs(value[active]) + _slack(tolerance)
+        better &= np.isfinite(trial[2].sum(axis=(1, 2)))
+        length = abs(step).max(axis=1, keepdims=True)
+        if not better.all():
+            failed, active = problems[active][~better], problems[active][better]
+            radii[failed] = np.minimum(length[~better], radii[failed]) / 4
+            step, length = step[better], length[better]
+            trial = trial[0][better], trial[1][better], trial[2][better]
+        radii[active] = np.minimum(np.maximum(radii[active], 2 * length), 2 * radius)
         if secant:
-            expected = trial[2][better] + correction[moved]
-            change = trial[1][better] - gradient[moved]
+            expected, change = trial[2] + correction[active], trial[1] - gradient[active]
             # A long step says little about the curvature where it ends.
-            near = (gain[moved] < 4)[:, None, None]
-            correction[moved] += near * _secant_update(expected, step[better], change)
-        x[moved] += step[better]
-        value[moved], gradient[moved], guide[moved] = (part[better] for part in trial)
-    return Minimum(x, value, guide, np.where(np.isfinite(value), gap - 2 * tolerance, np.inf))
+            near = (gain[active] < 4)[:, None, None]
+            correction[active] += near * _secant_update(expected, step, change)
+        x[active] += step
+        value[active], gradient[active], guide[active] = trial
+    gap[~np.isfinite(value)] = np.inf
+    return Minimum(x, value, guide, gap - 2 * tolerance)
 
 
 def _slack(tolerance: float) -> float:
@@ -123,14 +157,14 @@ def _slack(tolerance: float) -> float:
 
 def _step(gradient: Array, hessian: Array, radii: Array) -> tuple[Array, Array, Array]:
     """The step, the gain that it promises, and the gain that the gradient alone leaves."""
-    if not np.isfinite(hessian).all():
+    if not math.isfinite(hessian.sum()):
         gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
         hessian = np.nan_to_num(hessian)
     curvature, axes = np.linalg.eigh(hessian)
     slope = np.vecmat(gradient, axes)
     steep = np.abs(slope)
     reach = steep / np.maximum(np.abs(curvature), 1e-7)
-    length = np.minimum(np.where(curvature < -1e-3, np.maximum(reach, 0.3), reach), radii)
+    length = np.minimum(np.maximum(reach, 0.3 * (curvature < -1e-3)), radii)
     gain = np.vecdot(length, steep - curvature * length / 2)
     gap = np.vecdot(steep, np.minimum(reach, 1)) / 2
     return np.matvec(axes, np.copysign(length, -slope)), gain, gap

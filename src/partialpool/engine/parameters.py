@@ -6,7 +6,8 @@ of a parameter: linear through zero, so the boundary is an ordinary point, and l
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -24,9 +25,14 @@ class Shape:
     @cached_property
     def free(self) -> tuple[Array, Array]:
         """The rows and columns of L's free entries."""
-        block = np.repeat(np.arange(len(self.blocks)), self.blocks)
-        rows, columns = np.nonzero(np.tril(block[:, None] == block) & (self.known_sd is None))
-        return rows, columns
+        return _lower_entries(self.blocks if self.known_sd is None else ())
+
+
+@cache
+def _lower_entries(blocks: tuple[int, ...]) -> tuple[Array, Array]:
+    block = np.array([number for number, width in enumerate(blocks) for _ in range(width)])
+    rows, columns = np.nonzero(np.tril(block[:, None] == block))
+    return rows, columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +43,8 @@ class Parameters:
 
     @cached_property
     def slices(self) -> list[slice]:
-        ends = np.cumsum([0] + [len(shape.free[0]) for shape in self.shapes]).tolist()
-        return [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+        ends = accumulate([len(shape.free[0]) for shape in self.shapes], initial=0)
+        return [slice(start, stop) for start, stop in pairwise(ends)]
 
     @cached_property
     def size(self) -> int:

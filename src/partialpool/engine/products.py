@@ -7,6 +7,7 @@ leave. The likelihood adds to `within`, so it loses no digits when τ dwarfs σ.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -69,7 +70,7 @@ class Products(TermProducts):
     own: Array  # [K, terms, columns, G]
     within: Array  # [K, columns, columns]
 
-    @property
+    @cached_property
     def cost(self) -> int:
         """Roughly the numbers that one evaluation of the likelihood handles."""
         return self.layout.cost + sum(block[0].size for block in self.data) + self.within[0].size
@@ -127,7 +128,7 @@ def cross_products(rowmap: RowMap, rows: Rows) -> Products:
     own = stacks.times(stacks.invert(base.chain[:, :width, :width], NO_SPREAD)[0], data[first])
     total = stacks.gram(rows.weighted(rows.columns), rows.columns)
     within = total - stacks.inner(own, data[first])
-    share = np.diagonal(within, axis1=1, axis2=2) / (np.diagonal(total, axis1=1, axis2=2) + 1e-300)
+    share = within.diagonal(0, 1, 2) / (total.diagonal(0, 1, 2) + 1e-300)
     if (share[:, -1] < _CANCELLED).any() and innermost.size < len(innermost.codes):
         left = rows.columns
         for term in range(width):

@@ -88,7 +88,10 @@ class Solution:
             _, q, width, groups = u.shape
             flat = u.reshape(q * width, groups)
             sums = (flat @ flat.T).reshape(q, width, q, width)
-            slopes.append(np.einsum("dab,aibj->dij", inverse @ move @ inverse.mT, sums))
+            moved = (inverse @ move @ inverse.mT).reshape(len(move), q * q)
+            slopes.append(
+                (moved @ sums.swapaxes(1, 2).reshape(q * q, -1)).reshape(-1, width, width)
+            )
         return -sum(slopes[1:], slopes[0])
 
     def rss_slopes(self, gram_slopes: Array) -> Array:

@@ -65,26 +65,23 @@ def plus_identity(stack: Array) -> Array:
 def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
     """Inverses of symmetric matrices by the sweep operator, and the `[K, rows, G]` pivots.
 
-    With `singular_below`, a pivot under that fraction of its diagonal is set to zero and left
+    With `singular_below`, a pivot under that fraction of its diagonal is left
     out, which gives a generalised inverse.
     """
     size = stack.shape[1]
     if size == 1 and not singular_below:
         return 1 / stack, stack[:, 0]
     swept = stack.copy()
-    pivots = np.empty_like(swept[:, 0])
+    pivots = np.empty(swept[:, 0].shape)
     for j in range(size):
-        pivots[:, j] = swept[:, j, j]
-        if singular_below:
-            kept = pivots[:, j] > singular_below * stack[:, j, j]
-            pivots[:, j] *= kept
-            reciprocal = kept / np.where(kept, pivots[:, j], 1)
-        else:
-            reciprocal = 1 / pivots[:, j]
-        scaled = swept[:, j] * reciprocal[:, None]
-        swept -= scaled[:, :, None] * swept[:, None, j]
+        row = swept[:, j]
+        pivots[:, j] = pivot = row[:, j]
+        kept = pivot > singular_below * stack[:, j, j] if singular_below else True
+        reciprocal = np.divide(1, pivot, out=np.zeros(pivot.shape), where=kept)
+        scaled = row * reciprocal[:, None]
+        swept -= scaled[:, :, None] * row[:, None]
+        scaled[:, j] = -reciprocal
         swept[:, j] = swept[:, :, j] = scaled
-        swept[:, j, j] = -reciprocal
     return np.negative(swept, out=swept), pivots
 
 

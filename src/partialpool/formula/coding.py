@@ -7,7 +7,7 @@ Keeping that structure lets one design serve rows, sums and questions about grou
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 
@@ -54,22 +54,34 @@ def code_terms(terms: Sequence[Term], parts: Mapping[str, Values]) -> list[Colum
     spanned: set[frozenset[str]] = set()
     columns = []
     for term in terms:
-        names = [part.name for part in term]
-        categories = [name for name in names if isinstance(parts[name], Labels)]
-        numeric = frozenset(names) - set(categories)
-        subsets = (c for size in range(len(categories) + 1) for c in combinations(categories, size))
-        fresh = [subset for subset in subsets if numeric.union(subset) not in spanned]
-        spanned.update(numeric.union(subset) for subset in fresh)
-        for is_reduced in _merged([dict.fromkeys(subset, True) for subset in fresh]):
-            choices = [
-                _choices(name, parts[name], is_reduced.get(name, False))
-                for name in names
-                if name in numeric or name in is_reduced
-            ]
-            for picked in product(*reversed(choices)):  # the first part varies fastest
-                label = ":".join(label for label, _ in reversed(picked)) or "Intercept"
-                columns.append(Column(label, tuple(piece for _, piece in reversed(picked))))
+        for coding in _codings([part.name for part in term], parts, spanned):
+            made: list[tuple[str, tuple[Piece, ...]]] = [("", ())]
+            for name, is_reduced in coding.items():  # the first part varies fastest
+                made = [
+                    (f"{start}:{label}", (*pieces, piece))
+                    for label, piece in _choices(name, parts[name], is_reduced)
+                    for start, pieces in made
+                ]
+            columns += [Column(label[1:] or "Intercept", pieces) for label, pieces in made]
     return columns
+
+
+def _codings(
+    names: list[str], parts: Mapping[str, Values], spanned: set[frozenset[str]]
+) -> list[dict[str, bool]]:
+    """What a term adds to `spanned`: each product's parts, and whether each drops a level."""
+    categories = [name for name in names if isinstance(parts[name], Labels)]
+    numeric = frozenset(names).difference(categories)
+    fresh = []
+    for size in range(len(categories) + 1):
+        for subset in combinations(categories, size):
+            if (span := numeric.union(subset)) not in spanned:
+                spanned.add(span)
+                fresh.append(dict.fromkeys(subset, True))
+    return [
+        {name: coding.get(name, False) for name in names if name in numeric or name in coding}
+        for coding in _merged(fresh)
+    ]
 
 
 def count_columns(terms: Sequence[Term], parts: Mapping[str, Values]) -> float:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from partialpool.base.errors import PartialPoolError
 from partialpool.formula.expression import Part
@@ -29,12 +29,12 @@ class Formula:
     bars: tuple[Bar, ...]
     offsets: tuple[Part, ...] = ()
 
-    @property
+    @cached_property
     def predictors(self) -> list[Part]:
         terms = [*self.fixed, *(term for bar in self.bars for term in bar.terms)]
         return list(dict.fromkeys(part for term in terms for part in term))
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for bar in self.bars for key in bar.keys))
 

@@ -145,7 +145,7 @@ def user_loglik(design: Design, model: Likelihood, deviance: float) -> float:
     """Undoes the scaling of the response and, for REML, the change of X's basis."""
     deviance += 2 * model.df * np.log(design.scale)
     if model.restricted:
-        deviance -= 2 * np.log(abs(np.diag(design.basis.matrix[design.kept]))).sum()
+        deviance -= 2 * np.log(abs(design.basis.matrix[design.kept].diagonal())).sum()
     return float(-deviance / 2)
 
 
@@ -156,8 +156,8 @@ def _sensitivity(model: Likelihood, minimum: newton.Minimum, at: Evaluation) -> 
     slopes = -at.variance * covariance @ grams[:, :-1, :-1] @ covariance
     if model.is_profiled:
         slopes += (solution.rss_slopes(grams) / model.df)[:, None, None] * covariance
-    for step in newton.DIFFERENCE * np.eye(x.size)[len(slopes) :]:
-        moved = model.evaluate(x + step)
+    for index in range(len(slopes), x.size):
+        moved = model.evaluate(x + newton.DIFFERENCE * np.eye(x.size)[index])
         change = moved.variance * moved.solution.beta_covariance - at.variance * covariance
         slopes = np.concatenate([slopes, change / newton.DIFFERENCE])
     df = model.df if model.is_profiled else np.inf

@@ -12,9 +12,11 @@ from partialpool.base.arrays import Array
 from partialpool.engine import newton
 from partialpool.engine.parameters import Parameters
 from partialpool.models.likelihood import Evaluation, Likelihood
+from partialpool.models.line_deviance import is_small_line, line_deviance
 from partialpool.models.starts import (
     binned_starts,
     far_origin_starts,
+    grid_start,
     moment_start,
     scattered_starts,
     scored_start,
@@ -24,13 +26,19 @@ from partialpool.models.starts import (
 _DIFFERENCED_UP_TO = 60_000  # numbers in one Hessian by differences
 _FEW_GROUPS, _MANY_GROUPS = 15, 200  # in the smallest factor
 _LARGE = 3.5  # a parameter for which τ is 16 times σ
+_NEAR_ZERO = 0.01
 _UNEVEN = 40  # the largest group's information over the median's
 _ROUNDING = 3e-3  # the gain that rounding error can feign at very large SDs
 _COARSE = 1e-3  # a difference that stays clear of that error
+_SECOND_DIFFERENCE = 1e-4
+_EXACT = 1e-9  # the gain at which a search with true Hessians stops
 
 
 def minimise(model: Likelihood, start: Array | None = None) -> tuple[newton.Minimum, Evaluation]:
     """The best optimum of one problem, and the model evaluated there."""
+    if start is None and is_small_line(model) and (found := _small_line(model)):
+        best = settled(found.best(), model.parameters, _EXACT)
+        return best, model.evaluate(best.x)
     guide, size = _Guide(model), model.parameters.size
     is_scalar = size == 1 and not (model.is_tied or model.residuals)
     starts = (
@@ -62,6 +70,20 @@ def minimise_each(
     found = newton.minimise(newton.differenced(model.objective), starts, tolerance=1e-8)
     found = settled(found, model.parameters, 1e-8)
     return found, model.evaluate(found.x, np.arange(len(starts)))
+
+
+def _small_line(model: Likelihood) -> newton.Minimum | None:
+    """The minima in closed form, unless they lie where that loses its digits."""
+    deviance = line_deviance(model)
+    probe = newton.twice_differenced(deviance, _SECOND_DIFFERENCE)
+    try:
+        starts = grid_start(deviance)
+        found = newton.minimise(probe, starts, tolerance=_EXACT, limit=30)
+        if (others := _restarts(model, starts, found)).size:
+            found = found.joined(newton.minimise(probe, others, tolerance=_EXACT, limit=60))
+    except np.linalg.LinAlgError:
+        return None
+    return found if found.gap.max() < 10 * _EXACT and abs(found.x).max() < _LARGE else None
 
 
 def _nothing_free(model: Likelihood, x: Array) -> tuple[newton.Minimum, Evaluation]:
@@ -103,6 +125,8 @@ def _restarts(model: Likelihood, starts: Array, found: newton.Minimum) -> Array:
     count = min(12, int(4 * _DIFFERENCED_UP_TO / (model.cost * (size + 1))))
     if fewest < _MANY_GROUPS and count > 1 and (fewest < _FEW_GROUPS or _is_doubtful(model, found)):
         others = np.vstack([others, scattered_starts(starts[:, :size], parameters, count)])
+    if size == starts.shape[1]:
+        return others
     return np.hstack([others, np.repeat(found.x[:, size:], len(others), axis=0)])
 
 
@@ -125,7 +149,7 @@ def _descend(
     size, layout = starts.shape[1], model.products.layout
     exact = newton.differenced(lambda x, problems: model.objective(x, 0 * problems), step)
     if size != model.parameters.size or (size + 1) * model.cost < _DIFFERENCED_UP_TO:
-        return newton.minimise(exact, starts, tolerance=1e-9), 1e-9
+        return newton.minimise(exact, starts, tolerance=_EXACT), _EXACT
     tolerance = layout.tolerance
     found = newton.minimise(guide.probe, starts, tolerance=tolerance, secant=True, limit=40)
     # With few groups, average information is too rough for degrees of freedom.
@@ -188,13 +212,19 @@ class _Guide:
 def settled(minimum: newton.Minimum, parameters: Parameters, tolerance: float) -> newton.Minimum:
     """Puts on the boundary what has converged to it, and fixes the signs that Ψ leaves free."""
     x, size = minimum.x.copy(), parameters.size
+    if x[:, :size][:, parameters.on_diagonal].min(initial=1) >= _NEAR_ZERO:
+        return minimum
     curvature = np.diagonal(minimum.hessian, axis1=1, axis2=2)[:, :size]
-    is_zero = (x[:, :size] ** 2 * abs(curvature) < 10 * tolerance) & (abs(x[:, :size]) < 0.01)
+    is_zero = (x[:, :size] ** 2 * abs(curvature) < 10 * tolerance) & (abs(x[:, :size]) < _NEAR_ZERO)
     # Only the diagonal marks a boundary: another entry goes to zero with the rest of its row.
+    is_idle = np.zeros(x.shape, bool)
     for shape, part in zip(parameters.shapes, parameters.slices, strict=True):
         rows, columns = shape.free
         is_zero[:, part] &= is_zero[:, part][:, rows == columns][:, rows]
+        is_idle[:, part] = ~(~is_zero[:, part] @ (columns[:, None] == columns))
     x[:, :size][is_zero] = 0
     signed = parameters.canonical(x)
     signs = np.where(signed == x, 1, -1)
-    return replace(minimum, x=signed, hessian=minimum.hessian * signs[:, :, None] * signs[:, None])
+    hessian = minimum.hessian * signs[:, :, None] * signs[:, None]
+    # The deviance is even in a column of zeros, so no curvature ties that column to the rest.
+    return replace(minimum, x=signed, hessian=hessian * (is_idle[:, :, None] == is_idle[:, None]))
