@@ -9,6 +9,7 @@ from support import Dense, close, covariance_of, indicators, same_tables
 
 import partialpool as pp
 from partialpool.engine import coupling, dense, layout
+from partialpool.models.line_deviance import is_small_line, line_deviance
 
 STRUCTURES = {
     "(1 + x + w | school)": {"school": "1xw"},
@@ -152,3 +153,25 @@ def test_the_iterative_solver_agrees_with_the_exact_one(family, monkeypatch):
         close(got["se"], want["se"], 0.05)
     drawn = rough.draws(1000, factor="h", given="variances").std(axis=0)
     close(np.mean(drawn / exact.groups("h", given="variances")["se"]), 1, 0.01)
+
+
+@pytest.mark.parametrize("step_cost", [1, 10**12], ids=["scouted", "given up"])
+def test_first_steps_by_the_iterative_solver_leave_the_exact_optimum(step_cost, monkeypatch):
+    formula = "y ~ x + (1 | g) + (1 | h)"
+    plain = pp.fit(formula, wide_data("gaussian"))
+    monkeypatch.setattr(layout, "_SCOUTED_FROM", 0)
+    monkeypatch.setattr(layout, "_FEWEST_STEPS", 0)
+    monkeypatch.setattr(layout, "_STEP_COST", step_cost)
+    scouted = pp.fit(formula, wide_data("gaussian"))
+    assert scouted._fitted.likelihood.products.layout.scout and not scouted.notes
+    close(scouted.loglik, plain.loglik, 0, 2e-5)
+    close(scouted.variances["sd"], plain.variances["sd"], 1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "ml"}, {"weights": "w"}])
+def test_the_closed_form_for_lines_is_the_eliminations_deviance(options):
+    model = pp.fit("y ~ x + u + (1 + x | school)", rows(), **options)._fitted.likelihood
+    points = np.random.default_rng(0).normal(size=(20, 3))
+    points[:3] *= 1 - np.eye(3)  # on each boundary
+    assert is_small_line(model)
+    close(line_deviance(model)(points), model.values(points), 1e-10)

@@ -44,5 +44,5 @@ def crossed_block(layout: Layout, blocks: list[Array], couplings: list[Coupling]
     if layout.is_iterative:
         from partialpool.engine.iterative import IterativeBlock
 
-        return IterativeBlock(layout.crossed_size, *entries, couplings)
+        return IterativeBlock(layout.crossed_size, *entries, couplings, layout.step_limit)
     return DenseBlock(layout.crossed_size, *entries, couplings)

@@ -31,8 +31,10 @@ _MOST_STEPS = 5000
 class _System:
     """One member of the batch. Vectors are `[size, columns]`."""
 
-    def __init__(self, lower: Any, couplings: list[tuple[Coupling, Array, Array]]) -> None:
-        size = lower.shape[0]
+    def __init__(
+        self, lower: Any, couplings: list[tuple[Coupling, Array, Array]], most_steps: int
+    ) -> None:
+        size, self._most_steps = lower.shape[0], most_steps
         whole = lower + lower.T + sparse.diags_array(1 - lower.diagonal())
         diagonal = whole.diagonal()
         for coupling, cross, pull in couplings:
@@ -65,7 +67,7 @@ class _System:
         lengths = []
         turns = []
         squares = first = np.einsum("nc,nc->c", left, left)
-        for _ in range(_MOST_STEPS):
+        for _ in range(self._most_steps):
             moved = self.times(direction)
             length = squares / np.maximum(np.einsum("nc,nc->c", direction, moved), 1e-300)
             fresh = kernels.advance(solution, left, direction, moved, length)
@@ -140,12 +142,19 @@ def _paired(left: Array, rows: Array, right: Array, columns: Array) -> Array:
 
 class IterativeBlock:
     def __init__(
-        self, size: int, rows: Array, columns: Array, values: Array, couplings: list[Coupling]
+        self,
+        size: int,
+        rows: Array,
+        columns: Array,
+        values: Array,
+        couplings: list[Coupling],
+        step_limit: int | None,
     ) -> None:
         self._systems = [
             _System(
                 sparse.csr_array((entries, (rows, columns)), (size, size)),
                 [(c, c.cross[k], c.pull[k]) for c in couplings],
+                _MOST_STEPS if step_limit is None else step_limit,
             )
             for k, entries in enumerate(values)
         ]

@@ -7,7 +7,7 @@ share a row.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -19,6 +19,9 @@ from partialpool.engine.grouping import Grouping
 
 EXACT_UP_TO = 8000  # crossed effects
 _DENSE_COPIES = 5
+_SCOUTED_FROM = 2000  # crossed effects
+_STEP_COST = 2000  # of one step of conjugate gradients for each link, in units of size³
+_FEWEST_STEPS = 15  # what a well-connected design needs
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +69,7 @@ class Layout:
     chain_pairs: tuple[Pairs, ...]  # the innermost level with each crossed factor
     crossed_pairs: tuple[Pairs, ...]
     lineages: tuple["Layout", ...]  # each crossed factor, atop the run that is nested in it
+    step_limit: int | None = field(default=None, metadata={"saved": False})  # see `scout`
 
     @cached_property
     def crossed(self) -> tuple[int, ...]:
@@ -83,9 +87,20 @@ class Layout:
     @cached_property
     def is_iterative(self) -> bool:
         """Whether the crossed block is too wide to factor in reasonable time, or in memory."""
-        return self.crossed_size > EXACT_UP_TO or not memory.fits(
-            _DENSE_COPIES * 8 * self.crossed_size**2
+        return (
+            self.step_limit is not None
+            or self.crossed_size > EXACT_UP_TO
+            or not memory.fits(_DENSE_COPIES * 8 * self.crossed_size**2)
         )
+
+    @property
+    def scout(self) -> "Layout | None":
+        """This layout under the iterative solver, held to half the cost of factoring it exactly."""
+        if self.crossed_size < _SCOUTED_FROM or self.is_iterative:
+            return None
+        links = sum(len(pairs.groups) for pairs in self.chain_pairs + self.crossed_pairs)
+        steps = self.crossed_size**3 // (_STEP_COST * links)
+        return replace(self, step_limit=steps) if steps >= _FEWEST_STEPS else None
 
     @cached_property
     def cost(self) -> int:

@@ -106,8 +106,12 @@ def minimise(
     secant: bool = False,
     limit: int = 150,
     radius: float = 1.5,
+    as_start: bool = False,
 ) -> Minimum:
-    """With `secant`, the probe's Hessian is taken as a guide that the steps correct."""
+    """With `secant`, the probe's Hessian is taken as a guide that the steps correct.
+
+    With `as_start`, x is one step past the last point probed: the next search will check it.
+    """
     x, problems = start.copy(), np.arange(len(start))
     value, gradient, guide = map(np.array, probe(x, problems))
     correction = np.zeros(guide.shape)
@@ -125,8 +129,9 @@ def minimise(
                 value[is_last] -= gain[is_last]
                 gradient[is_last] = gap[is_last] = is_open[is_last] = 0
             active = problems[is_open & (dawdled < 8)]
-        step = step[active]
+        pending, step = step, step[active]
         if not len(step) or iteration == limit:
+            x = x + pending if as_start else x
             break
         work.report(f"step {iteration + 1}")
         trial = probe(x[active] + step, problems[active])

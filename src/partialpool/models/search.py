@@ -1,14 +1,17 @@
 """Finding the Gaussian deviance's lowest point.
 
 Small problems take exact Newton steps, and are restarted where they may have a second peak. Large
-ones step by average information, and need few factorisations.
+ones step by average information, and need few factorisations. Where one is very costly, the
+iterative solver takes the first steps.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
 from partialpool.engine import newton
 from partialpool.engine.parameters import Parameters
 from partialpool.models.likelihood import Evaluation, Likelihood
@@ -31,6 +34,7 @@ _UNEVEN = 40  # the largest group's information over the median's
 _ROUNDING = 3e-3  # the gain that rounding error can feign at very large SDs
 _COARSE = 1e-3  # a difference that stays clear of that error
 _SECOND_DIFFERENCE = 1e-4
+_SCOUTED_GAIN = 0.5  # a step that gains less lands within the exact search's tolerance
 _EXACT = 1e-9  # the gain at which a search with true Hessians stops
 
 
@@ -151,6 +155,13 @@ def _descend(
     if size != model.parameters.size or (size + 1) * model.cost < _DIFFERENCED_UP_TO:
         return newton.minimise(exact, starts, tolerance=_EXACT), _EXACT
     tolerance = layout.tolerance
+    if len(starts) == 1 and (scout := layout.scout):
+        rough = _Guide(replace(model, products=replace(model.products, layout=scout)))
+        with suppress(PartialPoolError):  # the groups are too weakly connected for it to be cheap
+            starts = newton.minimise(
+                rough.probe, starts, tolerance=_SCOUTED_GAIN, secant=True, limit=8, as_start=True
+            ).x
+        del rough  # its arrays would add to the factorisation's
     found = newton.minimise(guide.probe, starts, tolerance=tolerance, secant=True, limit=40)
     # With few groups, average information is too rough for degrees of freedom.
     if (min(layout.sizes) < _MANY_GROUPS and tolerance < 1e-6) or not found.converged.any():
