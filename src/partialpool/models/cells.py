@@ -163,7 +163,6 @@ def plain_regression(design: Design, cells: Cells) -> Array:
     overall = family.link(np.array(y.sum() / size.sum())) - typical
     beta = np.linalg.solve(fixed * size @ fixed.T, fixed @ size * overall)
     eta = beta @ fixed + cells.offset
-    value = family.loglik(eta, y, size).sum()
     for _ in range(200):
         score, weight = family.slopes(eta, y, size)
         gradient = fixed @ score
@@ -175,11 +174,11 @@ def plain_regression(design: Design, cells: Cells) -> Array:
         if gradient @ step < 1e-7:  # the predictor keeps moving, and the likelihood has stopped
             break
         length = min(1.0, 10 / largest)
-        while (
-            trial := family.loglik(eta + length * change, y, size).sum()
-        ) < value and length > 1e-9:
-            length /= 2
-        beta, eta, value = beta + length * step, eta + length * change, trial
+        if largest > 1:  # over a shorter step the weights change too little for it to overshoot
+            value = family.loglik(eta, y, size).sum()
+            while family.loglik(eta + length * change, y, size).sum() < value and length > 1e-9:
+                length /= 2
+        beta, eta = beta + length * step, eta + length * change
     raise _separation(design, step)
 
 

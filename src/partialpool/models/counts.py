@@ -65,9 +65,9 @@ class CountLikelihood:
         if not x.size or (x.size + 1) * self.method.cost < _DIFFERENCED_UP_TO:
             return x
         # An error that all the modes share adds up in the gradient, and stalls the last steps.
-        self.method.tolerance = 1e-7 if self.cells.has_dispersion else min(1e-3, 30 * tolerance)
+        self.method.tolerance = 1e-7 if self.cells.has_dispersion else min(1e-3, tolerance / 3)
         found = newton.minimise(
-            self.guided, x, tolerance=tolerance, secant=True, limit=40, radius=0.7
+            self.guided, x, tolerance=tolerance, secant=True, limit=40, radius=0.7, as_start=True
         )
         self.method.tolerance = 1e-7
         return found.x
@@ -76,7 +76,7 @@ class CountLikelihood:
         if not x.size:
             return newton.Minimum(x, self.objective(x)[0], np.zeros((1, 0, 0)), np.zeros(1))
         floor = self.cells.rowmap.layout.tolerance
-        near = self.approach(x, max(floor, 1e-6))
+        near = self.approach(x, max(floor, 1e-4))
         tolerance = 1e-9 if near is x else max(floor, 2e-5)
         found = newton.minimise(
             newton.differenced(self.objective), near, tolerance=tolerance, radius=0.7

@@ -55,7 +55,9 @@ class Family(ABC):
         return self.loglik(eta, y, n), self.slopes(eta, y, n)[0]
 
     @abstractmethod
-    def weight_slope(self, eta: Array, y: Array, n: Array, weight: Array) -> Array: ...
+    def weight_slope(
+        self, eta: Array, y: Array, n: Array, score: Array, weight: Array
+    ) -> Array: ...
 
     @abstractmethod
     def constant(self, y: Array, n: Array) -> Array:
@@ -114,8 +116,8 @@ class Logit(Binomial):
         expected = n * odds * miss
         return y - expected, expected * miss
 
-    def weight_slope(self, eta: Array, y: Array, n: Array, weight: Array) -> Array:
-        return -weight * np.tanh(eta / 2)
+    def weight_slope(self, eta: Array, y: Array, n: Array, score: Array, weight: Array) -> Array:
+        return weight * (1 - 2 * (y - score) / (n + 1e-300))  # the score saves an exp
 
 
 class _TwoSided(Binomial):
@@ -139,7 +141,7 @@ class _TwoSided(Binomial):
         score, second = self._derivatives(eta, y, n, 1, 2)
         return score, np.maximum(-second, 0)
 
-    def weight_slope(self, eta: Array, y: Array, n: Array, weight: Array) -> Array:
+    def weight_slope(self, eta: Array, y: Array, n: Array, score: Array, weight: Array) -> Array:
         return -self._derivatives(eta, y, n, 3)[0]
 
 
@@ -206,7 +208,7 @@ class Poisson(_LogLink):
         expected = n * _exp(eta)
         return y - expected, expected
 
-    def weight_slope(self, eta: Array, y: Array, n: Array, weight: Array) -> Array:
+    def weight_slope(self, eta: Array, y: Array, n: Array, score: Array, weight: Array) -> Array:
         return weight
 
     def constant(self, y: Array, n: Array) -> Array:
@@ -239,7 +241,7 @@ class NegativeBinomial(_LogLink):
         expected = (y + n * self.theta) * (ratio / (1 + ratio))
         return y - expected, expected / (1 + ratio)
 
-    def weight_slope(self, eta: Array, y: Array, n: Array, weight: Array) -> Array:
+    def weight_slope(self, eta: Array, y: Array, n: Array, score: Array, weight: Array) -> Array:
         return -weight * np.tanh((eta - np.log(self.theta)) / 2)
 
     def constant(self, y: Array, n: Array) -> Array:

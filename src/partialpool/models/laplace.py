@@ -126,7 +126,8 @@ class Laplace:
         covariance = Covariance(elimination)
         pairs = enumerate(zip(cells.rowmap.factors, cells.terms, strict=True))
         spread = covariance.variance([Loading(f, grouping.codes, z) for f, (grouping, z) in pairs])
-        through_weights = -0.5 * spread * family.weight_slope(mode.eta, cells.y, cells.size, weight)
+        bend = family.weight_slope(mode.eta, cells.y, cells.size, score, weight)
+        through_weights = -0.5 * spread * bend
         sums = term_sums(cells.rowmap, cells.terms, through_weights)
         adjoint = elimination.solve(elimination.spherical(sums))
         by_row = (

@@ -212,7 +212,7 @@ class Quadrature:
                 )
         by_row = by_row / block.grouping.spread(np.asarray(mass)) if points > 1 else score
 
-        bend = family.weight_slope(eta, y, size, weight)
+        bend = family.weight_slope(eta, y, size, score, weight)
         skew = block.sum(bend, 3)
         by_curvature = -0.5 * scale**2 * (1 + scale * by_scale / mass)
         adjoint = (by_mode / mass + by_curvature * root**3 * skew) / curvature
