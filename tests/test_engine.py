@@ -9,6 +9,9 @@ from support import Dense, close, covariance_of, indicators, same_tables
 
 import partialpool as pp
 from partialpool.engine import coupling, dense, layout
+from partialpool.engine.grouping import Grouping
+from partialpool.models.blocks import Block
+from partialpool.models.families import Logit
 from partialpool.models.line_deviance import is_small_line, line_deviance
 
 STRUCTURES = {
@@ -175,3 +178,16 @@ def test_the_closed_form_for_lines_is_the_eliminations_deviance(options):
     points[:3] *= 1 - np.eye(3)  # on each boundary
     assert is_small_line(model)
     close(line_deviance(model)(points), model.values(points), 1e-10)
+
+
+@pytest.mark.parametrize(("trials", "far"), [(1, 0), (1, 60), (7, 0)])
+def test_a_groups_likelihood_from_its_odds_is_the_sum_over_its_cells(trials, far):
+    rng = np.random.default_rng(0)
+    codes, x = np.repeat(np.arange(4), [1, 31, 33, 200]), rng.normal(size=(1, 265))
+    y, size = rng.binomial(trials, 0.4, 265) * 1.0, np.full(265, 1.0 * trials)
+    block = Block(slice(None), Grouping(codes, 4), x, np.zeros(265), None, y, size)
+    effects = rng.normal(size=(1, 4)) + far  # far out, the products overflow
+    eta = 0.7 * x + effects[:, codes]
+    loglik, score = block.at(Logit(), np.array([[0.7]])).loglik_and_score(effects)
+    close(loglik[0], np.bincount(codes, (y * eta - size * np.logaddexp(0, eta))[0]), 1e-10, 1e-10)
+    close(score, y - size / (1 + np.exp(-eta)), 0, 1e-12)

@@ -16,6 +16,7 @@ from partialpool.engine import newton
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.products import Products, Rows, row_effects
 from partialpool.engine.solution import Solution
+from partialpool.models.blocks import Block
 from partialpool.models.cells import Cells, cells_of
 from partialpool.models.counts import CountLikelihood, count_optimum
 from partialpool.models.exact import ExactGroups
@@ -23,7 +24,7 @@ from partialpool.models.fitted import Estimates, Fitted
 from partialpool.models.hyper import hyper_nodes
 from partialpool.models.laplace import Laplace
 from partialpool.models.prior import prior_for
-from partialpool.models.quadrature import Block, Quadrature
+from partialpool.models.quadrature import Quadrature
 from partialpool.posterior.independent import IndependentPosterior, beta_nodes
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior

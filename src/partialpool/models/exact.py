@@ -6,9 +6,8 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine.parameters import Parameters
+from partialpool.models.blocks import Conditioned, blocks_of
 from partialpool.models.cells import Cells
-from partialpool.models.families import Family
-from partialpool.models.quadrature import Conditioned, blocks_of
 from partialpool.posterior.curves import Curves
 
 _FINE_UP_TO = 60_000  # cells times nodes
@@ -37,7 +36,7 @@ class ExactGroups:
         )
         curves = Curves.joined(
             [
-                _curves(block.at(family, beta), family, sd, starts[:, block.groups], points, depth)
+                _curves(block.at(family, beta), sd, starts[:, block.groups], points, depth)
                 for block in blocks_of(self.cells, distinct, len(x))
             ]
         )
@@ -57,18 +56,15 @@ class TabulatedGroups:
         return self.curves.take(groups)
 
 
-def _curves(
-    given: Conditioned, family: Family, sd: Array, start: Array, points: int, depth: float
-) -> Curves:
+def _curves(given: Conditioned, sd: Array, start: Array, points: int, depth: float) -> Curves:
     """The grid reaches to where the log density is `depth` below its peak."""
-    block, base = given.block, given.base
-    mode, eta, _, weight = block.mode(family, base, sd**-2, start, 1e-2 if points < 41 else 1e-6)
+    block, tolerance = given.block, 1e-2 if points < 41 else 1e-6
+    mode, _, _, weight = block.mode(given.family, given.base, sd**-2, start, tolerance)
 
-    def log_density(effects: Array, eta: Array | None = None) -> Array:
-        eta = block.eta(base, effects) if eta is None else eta
-        return block.sum(family.loglik(eta, block.y, block.size)) - (effects / sd) ** 2 / 2
+    def log_density(effects: Array) -> Array:
+        return given.loglik(effects) - (effects / sd) ** 2 / 2
 
-    peak = log_density(mode, eta)
+    peak = log_density(mode)
     scale = (block.sum(weight, 2) + sd**-2) ** -0.5
     is_wide = scale * block.reach > 1
     width, ends = 2.5 * scale / np.maximum(scale * block.reach, 1), []

@@ -105,11 +105,6 @@ class Logit(Binomial):
         eta = np.minimum(eta, _LARGEST)
         return y * eta - n * np.log(1 + np.exp(eta))
 
-    def loglik_and_score(self, eta: Array, y: Array, n: Array) -> tuple[Array, Array]:
-        eta = np.minimum(eta, _LARGEST)
-        total = 1 + np.exp(eta)
-        return y * eta - n * np.log(total), y - n + n / total
-
     def slopes(self, eta: Array, y: Array, n: Array) -> tuple[Array, Array]:
         odds = _exp(eta)
         miss = 1 / (1 + odds)
