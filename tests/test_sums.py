@@ -82,6 +82,13 @@ def test_every_engine_gives_the_fit_of_the_rows(call, in_engine):
     close(np.sort(got.fitted), np.sort(want.fitted), 0, 1e-4)
 
 
+def test_engines_keep_fractions_of_a_second_on_both_sides_of_1970(in_engine):
+    ticks = (rows()["x"].to_numpy() - rows()["x"].mean()) * 1e6
+    frame = rows().assign(at=ticks.astype(np.int64).astype("datetime64[us]"))
+    got, want = (pp.fit("y ~ at + (1 | school)", data) for data in (in_engine(frame), frame))
+    close(got.fixed["estimate"], want.fixed["estimate"], 1e-5)
+
+
 def test_counts_collapse_in_the_engine(in_engine):
     frame = pd.concat([rows()] * 40, ignore_index=True)
     rng = np.random.default_rng(0)

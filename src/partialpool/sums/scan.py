@@ -85,25 +85,27 @@ class Scan:
         self._numeric.add(request)
         if dtype in (nw.Date, nw.Datetime):
             self._notes.append(date_note(name))
-            days = (column.dt.year() - 1969).cast(nw.Int64)
-            leaps = days // 4 - (days + 68) // 100 + (days + 368) // 400
-            clock = [
-                (column.dt.hour(), 24),
-                (column.dt.minute(), 1440),
-                (column.dt.second(), 86400),
-                (column.dt.microsecond(), 86400e6),
-            ]
-            whole = ((days - 1) * 365 + leaps + column.dt.ordinal_day() - 1).cast(nw.Float64)
-            return reduce(
-                add,
-                (part.cast(nw.Float64) / per_day for part, per_day in clock if dtype != nw.Date),
-                whole,
-            )
+            return self._days(column, has_clock=dtype != nw.Date)
         if not is_number:
             raise PartialPoolError(
                 f"Column {name!r} must hold numbers, but its type is {dtype}. Convert it first."
             )
         return column.cast(nw.Float64)
+
+    def _days(self, column: nw.Expr, has_clock: bool) -> nw.Expr:
+        """Days since 1970, by the calendar and the clock that the column shows."""
+        years = (column.dt.year() - 1969).cast(nw.Int64)
+        leaps = years // 4 - (years + 68) // 100 + (years + 368) // 400
+        days = ((years - 1) * 365 + leaps + column.dt.ordinal_day() - 1).cast(nw.Float64)
+        if not has_clock:
+            return days
+        clock = [(column.dt.hour(), 24.0), (column.dt.minute(), 1440.0)]
+        if self._frame.implementation.is_spark_like():
+            # There, microsecond() is negative before 1970, and may refuse a time with no zone.
+            clock.append((column.cast(nw.String).str.slice(len("1970-01-01 00:00:")), 86400.0))
+        else:
+            clock += [(column.dt.second(), 86400.0), (column.dt.microsecond(), 86400e6)]
+        return reduce(add, (part.cast(nw.Float64) / per_day for part, per_day in clock), days)
 
     def _one_row(self, frame: Any, *aggregates: nw.Expr) -> tuple[Any, ...]:
         named = frame.select(aggregate.alias(f"a{i}") for i, aggregate in enumerate(aggregates))
