@@ -80,20 +80,10 @@ def main():
         measure("`ranks`, 100,000 groups", f"{estimates}.ranks()", GROUPS.format(10**5))
         call = "pp.fit('{} ~ 1 + (1 | g) + (1 | h)', data, '{}').groups()"
         small, wide = CROSSED.format(10**5, 3000, 1000), CROSSED.format(10**6, 50_000, 50_000)
-        for when in ("first call, which compiles", "a later process"):
-            measure(
-                f"3,000 × 1,000 crossed: {when}",
-                call.format("y", "gaussian"),
-                small,
-                NUMBA_CACHE_DIR=folder,
-            )
-        for when in ("first call, which compiles", "a later process"):
-            measure(
-                f"50,000 × 50,000 crossed: {when}",
-                call.format("y", "gaussian"),
-                wide,
-                NUMBA_CACHE_DIR=folder,
-            )
+        for shape, setup in (("3,000 × 1,000", small), ("50,000 × 50,000", wide)):
+            for when in ("first call, which compiles", "a later process"):
+                name = f"{shape} crossed: {when}"
+                measure(name, call.format("y", "gaussian"), setup, NUMBA_CACHE_DIR=folder)
         measure(
             "50,000 × 50,000 crossed, Poisson",
             call.format("k", "poisson"),
