@@ -8,7 +8,6 @@ Under the logit it scales all of a group's odds o alike, so the log-likelihood
 many cells are one log of their product.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -66,39 +65,16 @@ class Block:
 
     def at(self, family: Family, beta: Array) -> "Conditioned":
         base = beta @ self.fixed + self.offset
-        if not isinstance(family, Poisson) or self.z is not None:
-            kind = _Odds if isinstance(family, Logit) and self.z is None else Conditioned
-            return kind(self, family, base, 0.0, lambda by_row: by_row @ self.fixed.T)
-        totals, expected = self.totals, self.size * family.mean(base)
-        in_all = np.maximum(self.sum(expected), 1e-300)
-
-        def along_beta(by_group: Array) -> Array:
-            taken = self.grouping.spread((totals.y - by_group) / in_all)
-            return (self.y - expected * taken) @ self.fixed.T
-
-        pooled = np.log(in_all)
-        rest = self.sum(base * self.y) - pooled * totals.y
-        return Conditioned(totals, family, pooled, rest, along_beta)
-
-    def mode(
-        self, family: Family, base: Array, precision: Array | float, start: Array, tolerance: float
-    ) -> tuple[Array, Array, Array, Array]:
-        """Each group's most probable b, and the rows' η, score and weight there."""
-        effects, usual = start, _LONGEST_STEP / np.maximum(self.reach, 1e-300)
-        last: Array = np.zeros(1)
-        for _ in range(300):
-            eta = self.eta(base, effects)
-            score, weight = family.slopes(eta, self.y, self.size)
-            curvature = self.sum(weight, 2) + precision + 1e-300
-            step = (self.sum(score, 1) - precision * effects) / curvature
-            if (step * step * np.maximum(curvature, 1e-2)).max() < tolerance**2:
-                break
-            # A long way is covered by doubling the limit, and an overshoot by halving it.
-            is_onward = step * last > 0
-            longest = np.maximum(np.where(is_onward, 1.5 * abs(last), abs(last) / 2), usual)
-            last = np.maximum(np.minimum(step, longest), -longest)
-            effects = effects + last
-        return np.broadcast_to(effects, step.shape), eta, score, weight
+        if isinstance(family, Poisson) and self.z is None:
+            expected = self.size * family.mean(base)
+            in_all = np.maximum(self.sum(expected), 1e-300)
+            pooled = np.log(in_all)
+            rest = self.sum(base * self.y) - pooled * self.totals.y
+            return _Totals(
+                self.totals, family, pooled, rest, cells=self, expected=expected, in_all=in_all
+            )
+        kind = _Odds if isinstance(family, Logit) and self.z is None else Conditioned
+        return kind(self, family, base)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +84,11 @@ class Conditioned:
     block: Block
     family: Family
     base: Array  # η without the effects
-    rest: Array | float  # each group's log-likelihood that those cells leave out
-    along_beta: Callable[[Array], Array]  # turns a gradient in `base` into one in β
+    rest: Array | float = 0.0  # each group's log-likelihood that those cells leave out
+
+    def along_beta(self, by_cell: Array) -> Array:
+        """Turns a gradient in `base` into one in β."""
+        return by_cell @ self.block.fixed.T
 
     def loglik(self, effects: Array) -> Array:
         """Each group's, without `rest`."""
@@ -122,6 +101,44 @@ class Conditioned:
         loglik, score = self.family.loglik_and_score(eta, block.y, block.size)
         return block.sum(loglik), score
 
+    def slopes(self, effects: Array) -> tuple[Array, Array]:
+        """Each cell's score and weight."""
+        block = self.block
+        return self.family.slopes(block.eta(self.base, effects), block.y, block.size)
+
+    def mode(
+        self, precision: Array | float, start: Array, tolerance: float
+    ) -> tuple[Array, Array, Array]:
+        """Each group's most probable b, and the cells' scores and weights there."""
+        block = self.block
+        effects, usual = start, _LONGEST_STEP / np.maximum(block.reach, 1e-300)
+        last: Array = np.zeros(1)
+        for _ in range(300):
+            score, weight = self.slopes(effects)
+            curvature = block.sum(weight, 2) + precision + 1e-300
+            step = (block.sum(score, 1) - precision * effects) / curvature
+            if (step * step * np.maximum(curvature, 1e-2)).max() < tolerance**2:
+                break
+            # A long way is covered by doubling the limit, and an overshoot by halving it.
+            is_onward = step * last > 0
+            longest = np.maximum(np.where(is_onward, 1.5 * abs(last), abs(last) / 2), usual)
+            last = np.maximum(np.minimum(step, longest), -longest)
+            effects = effects + last
+        return np.broadcast_to(effects, step.shape), score, weight
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Totals(Conditioned):
+    """Intercepts under a Poisson model: one cell for each group."""
+
+    cells: Block
+    expected: Array  # each original cell's μ
+    in_all: Array  # each group's Σμ
+
+    def along_beta(self, by_cell: Array) -> Array:
+        taken = self.cells.grouping.spread((self.block.y - by_cell) / self.in_all)
+        return (self.cells.y - self.expected * taken) @ self.cells.fixed.T
+
 
 class _Odds(Conditioned):
     """Intercepts under the logit."""
@@ -131,12 +148,16 @@ class _Odds(Conditioned):
         base = np.minimum(self.base, _LARGEST)
         return np.exp(base), self.block.sum(base * self.block.y)
 
+    def _odds(self, effects: Array) -> Array:
+        return self._at_zero[0] * self.block.grouping.spread(np.exp(np.minimum(effects, _LARGEST)))
+
+    def slopes(self, effects: Array) -> tuple[Array, Array]:
+        return Logit.slopes_at_odds(self._odds(effects), self.block.y, self.block.size)
+
     def _with_totals(self, effects: Array) -> tuple[Array, Array]:
         """The groups' log-likelihoods, and each cell's 1 + odds."""
-        block, (odds, linear) = self.block, self._at_zero
-        effects = np.minimum(effects, _LARGEST)
-        linear = linear + effects * block.totals.y
-        totals = 1 + odds * block.grouping.spread(np.exp(effects))
+        block, totals = self.block, 1 + self._odds(effects)
+        linear = self._at_zero[1] + np.minimum(effects, _LARGEST) * block.totals.y
         if block.runs:
             starts, groups = block.runs
             with np.errstate(over="ignore"):

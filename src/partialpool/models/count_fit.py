@@ -16,7 +16,7 @@ from partialpool.engine import newton
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.products import Products, Rows, row_effects
 from partialpool.engine.solution import Solution
-from partialpool.models.blocks import Block
+from partialpool.models.blocks import Block, Conditioned
 from partialpool.models.cells import Cells, cells_of
 from partialpool.models.counts import CountLikelihood, count_optimum
 from partialpool.models.exact import ExactGroups
@@ -202,9 +202,9 @@ class CountFit(Fitted):
             cells.y * heard,
             cells.size * heard,
         )
-        effects, _, _, weight = block.mode(cells.family(x), base, 0.0, self.modes[factor], 1e-5)
+        given = Conditioned(block, cells.family(x), base)
+        effects, score, weight = given.mode(0.0, self.modes[factor], 1e-5)
         # One more step squares what is left of the error.
-        score, weight = cells.family(x).slopes(block.eta(base, effects), block.y, block.size)
         information = block.sum(weight)
         with np.errstate(divide="ignore", invalid="ignore"):
             effects = np.where(

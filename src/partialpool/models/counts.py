@@ -119,8 +119,13 @@ def _start(design: Design, cells: Cells) -> Array:
     sds = np.sinh(moment_start(products, parameters, design.n_obs, 1.0)[0])
     # The linearised moment grows like exp(τ²) − 1 under a log link, and saturates under the others.
     sds = np.sqrt(np.log1p(sds**2)) if cells.link == "log" else sds.clip(max=2)
+    are_intercepts = len(beta) and all(map(is_ones, cells.terms))
+    if cells.link == "logit" and are_intercepts:
+        # Averaging over intercepts flattens the curve that the plain regression saw.
+        flattening = np.sqrt(1 + 0.346 * (sds**2).sum())
+        x, sds = x * flattening, sds * flattening
     x[:, : parameters.size] = np.arcsinh(sds)
-    if cells.link == "log" and len(beta) and all(map(is_ones, cells.terms)):
+    if cells.link == "log" and are_intercepts:
         # Intercepts raise the mean count by exp(τ²/2), which the plain regression took for β.
         first = cells.fixed[0]
         x[:, -len(beta)] -= (sds**2).sum() / 2 * first.sum() / (first @ first)

@@ -59,7 +59,7 @@ class TabulatedGroups:
 def _curves(given: Conditioned, sd: Array, start: Array, points: int, depth: float) -> Curves:
     """The grid reaches to where the log density is `depth` below its peak."""
     block, tolerance = given.block, 1e-2 if points < 41 else 1e-6
-    mode, _, _, weight = block.mode(given.family, given.base, sd**-2, start, tolerance)
+    mode, _, weight = given.mode(sd**-2, start, tolerance)
 
     def log_density(effects: Array) -> Array:
         return given.loglik(effects) - (effects / sd) ** 2 / 2

@@ -106,7 +106,10 @@ class Logit(Binomial):
         return y * eta - n * np.log(1 + np.exp(eta))
 
     def slopes(self, eta: Array, y: Array, n: Array) -> tuple[Array, Array]:
-        odds = _exp(eta)
+        return self.slopes_at_odds(_exp(eta), y, n)
+
+    @staticmethod
+    def slopes_at_odds(odds: Array, y: Array, n: Array) -> tuple[Array, Array]:
         miss = 1 / (1 + odds)
         expected = n * odds * miss
         return y - expected, expected * miss

@@ -74,7 +74,7 @@ class Quadrature:
         start = self._effects[: 1 if len(self._effects) != len(root) else None, block.groups].clip(
             -8 * abs(root), 8 * abs(root)
         )
-        effects, eta, score, weight = block.mode(family, base, root**-2, start, self.tolerance)
+        effects, score, weight = given.mode(root**-2, start, self.tolerance)
         mode = effects / root
         information = block.sum(weight, 2)
         pull = block.sum(score, 1)
@@ -98,7 +98,7 @@ class Quadrature:
                 )
         by_row = by_row / block.grouping.spread(np.asarray(mass)) if points > 1 else score
 
-        bend = family.weight_slope(eta, y, size, score, weight)
+        bend = family.weight_slope(block.eta(base, effects), y, size, score, weight)
         skew = block.sum(bend, 3)
         by_curvature = -0.5 * scale**2 * (1 + scale * by_scale / mass)
         adjoint = (by_mode / mass + by_curvature * root**3 * skew) / curvature
