@@ -8,6 +8,8 @@ and one point gives the Laplace approximation. The gradient is that of this sum,
 of m and s included, so that it is exact for any number of points.
 """
 
+from functools import cache
+
 import numpy as np
 
 from partialpool.base.arrays import Array
@@ -17,6 +19,7 @@ from partialpool.models.cells import Cells
 from partialpool.posterior.mixture import normal_rule
 
 _LADDER = (3, 5, 7, 11, 17, 25, 41, 61, 101)
+_NEARLY_NORMAL = 7  # points
 
 
 class Quadrature:
@@ -43,12 +46,13 @@ class Quadrature:
     def points_needed(self, x: Array) -> int:
         """The fewest points after which more change the log-likelihood by under 0.002."""
         ladder = [points for points in _LADDER if points >= self.points]
-        last = self.evaluate(x, ladder[0])[0]
-        for points, more in zip(ladder, ladder[1:], strict=False):
-            value = self.evaluate(x, more)[0]
-            if abs(value - last) < 2e-3 + 2e-7 * abs(value):
+        value = cache(lambda points: float(self.evaluate(x, points)[0][0]))
+        for rung, points in enumerate(ladder[:-1]):
+            # Far from normal, the values swing, and two neighbours can agree by chance.
+            others = ladder[rung + 1 : rung + 2 + (points > _NEARLY_NORMAL)]
+            limit = 2e-3 + 2e-7 * abs(value(points))
+            if all(abs(value(more) - value(points)) < limit for more in others):
                 return points
-            last = value
         return ladder[-1]
 
     def evaluate(self, x: Array, points: int | None = None) -> tuple[Array, Array, Array]:
