@@ -153,9 +153,8 @@ def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
     cells, x = fitted.cells, fitted.estimates.x[None]
     eta = fitted.likelihood("check()").method.last_predictor(x)
     family = cells.family(x)
-    bend = family.weight_slope(eta, cells.y, cells.size, *family.slopes(eta, cells.y, cells.size))[
-        0
-    ]
+    score, weight = family.slopes(eta, cells.y, cells.size)
+    bend = family.weight_slope(eta, cells.y, cells.size, score, weight)[0]
     skew = cells.rowmap.factors[deviations.factor].sum(
         bend * cells.terms[deviations.factor][0, deviations.term] ** 3
     )

@@ -86,7 +86,7 @@ class Layout:
 
     @cached_property
     def is_iterative(self) -> bool:
-        """Whether the crossed block is too wide to factor in reasonable time, or in memory."""
+        """Whether this is a scout, or its crossed block would take too long or too much memory."""
         return (
             self.step_limit is not None
             or self.crossed_size > EXACT_UP_TO

@@ -65,8 +65,8 @@ def plus_identity(stack: Array) -> Array:
 def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
     """Inverses of symmetric matrices by the sweep operator, and the `[K, rows, G]` pivots.
 
-    With `singular_below`, a pivot under that fraction of its diagonal is left
-    out, which gives a generalised inverse.
+    With `singular_below`, a pivot under that fraction of its diagonal is left out, which gives a
+    generalised inverse.
     """
     size = stack.shape[1]
     if size == 1 and not singular_below:

@@ -119,7 +119,7 @@ def _start(design: Design, cells: Cells) -> Array:
     sds = np.sinh(moment_start(products, parameters, design.n_obs, 1.0)[0])
     # The linearised moment grows like exp(τ²) − 1 under a log link, and saturates under the others.
     sds = np.sqrt(np.log1p(sds**2)) if cells.link == "log" else sds.clip(max=2)
-    are_intercepts = len(beta) and all(map(is_ones, cells.terms))
+    are_intercepts = len(beta) > 0 and all(map(is_ones, cells.terms))
     if cells.link == "logit" and are_intercepts:
         # Averaging over intercepts flattens the curve that the plain regression saw.
         flattening = np.sqrt(1 + 0.346 * (sds**2).sum())
