@@ -7,10 +7,10 @@ from partialpool.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from partialpool import plan
+    from partialpool.api.calls import estimates, fit, means, proportions, rates, slopes, summarize
+    from partialpool.api.fit import Fit, compare, load
     from partialpool.base.errors import PartialPoolError
-    from partialpool.calls import estimates, fit, means, proportions, rates, slopes, summarize
     from partialpool.data.source import read
-    from partialpool.fit_object import Fit, compare, load
     from partialpool.sums.summary import Summary
 
 __all__ = [
@@ -22,7 +22,7 @@ _HOMES = {
     "PartialPoolError": "base.errors",
     "read": "data.source",
     "Summary": "sums.summary",
-    **dict.fromkeys(["Fit", "compare", "load"], "fit_object"),
+    **dict.fromkeys(["Fit", "compare", "load"], "api.fit"),
 }
 
 
@@ -32,7 +32,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'partialpool' has no attribute {name!r}")
     if name == "plan":
         return import_module("partialpool.plan")
-    globals()[name] = getattr(import_module(f"partialpool.{_HOMES.get(name, 'calls')}"), name)
+    globals()[name] = getattr(import_module(f"partialpool.{_HOMES.get(name, 'api.calls')}"), name)
     return globals()[name]
 
 

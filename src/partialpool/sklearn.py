@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from partialpool import calls
+from partialpool.api import calls
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice
 from partialpool.data.columns import column_of

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from partialpool import calls
+from partialpool.api import calls
+from partialpool.api.fit import Fit, load
 from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
 from partialpool.base.terminal import printable
@@ -21,7 +22,6 @@ from partialpool.checks.finding import Remedy
 from partialpool.command.arguments import MODELS, flag
 from partialpool.data.source import read, source_of
 from partialpool.data.table import Table
-from partialpool.fit_object import Fit, load
 from partialpool.present import export, text
 from partialpool.present.cells import cells_of
 from partialpool.present.overview import Overview, overview

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from partialpool.api.fit import Fit
 from partialpool.base import work
 from partialpool.design.spec import Spec
 from partialpool.design.specify import formula_spec, short_spec
-from partialpool.fit_object import Fit
 from partialpool.models.fitting import fit_model, prepare
 from partialpool.sums.gather import gather, summarise
 from partialpool.sums.summary import Summary

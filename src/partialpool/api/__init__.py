@@ -1,0 +1,1 @@
+"""The public calls, and the `Fit` that they return."""

@@ -1,0 +1,82 @@
+"""What the parts of a `Fit` share: its model, its data, and the kind of frame to return."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from partialpool.base import work
+from partialpool.base.errors import PartialPoolError
+from partialpool.data.source import Source
+from partialpool.data.table import Table
+from partialpool.design.observations import observe
+from partialpool.models.fitted import Fitted
+from partialpool.models.fitting import fit_model, prepare
+
+if TYPE_CHECKING:
+    pass
+
+Frame = Any  # a Polars frame for Polars input, and otherwise a pandas one
+Path = str | os.PathLike[str]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def long_running(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a method that may run long enough to show its progress."""
+
+    @wraps(method)
+    def wrapped(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        with work.working(f"Computing {method.__name__.strip('_')}"):
+            return method(*arguments, **options)
+
+    return wrapped
+
+
+class FitCore:
+    def __init__(
+        self,
+        fitted: Fitted,
+        library: str,
+        source: Source | None = None,
+        results: dict[str, Any] | None = None,
+    ) -> None:
+        self._fitted = fitted
+        self._design = fitted.design
+        self._estimates = fitted.estimates
+        self._library, self._source = library, source
+        self._inputs = [os.path.abspath(path) for path in source.paths()] if source else []
+        self._results = results or {}  # those of a saved fit that were computed from its rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle keeps the model's own columns, and not the rest of the user's table."""
+        return {
+            name: None if name == "_source" else v
+            for name, v in vars(self).items()
+            if name != "plot"
+        }
+
+    def _frame(self, table: Table) -> Frame:
+        return table.frame(self._library)
+
+    @property
+    def _can_read_rows(self) -> bool:
+        return self._source is not None and not self._fitted.has_rows and not self._design.spec.n
+
+    @cached_property
+    def _with_rows(self) -> Fitted:
+        """The same fit with its rows, which are read again if they were only summed."""
+        if self._source is None or not self._can_read_rows:
+            return self._fitted
+        spec = self._design.spec
+        fitted = fit_model(*prepare(spec, observe(spec, self._source.load(spec.requests()))))
+        if fitted.design.n_obs != self._design.n_obs or not np.allclose(
+            fitted.design.fingerprint[0],
+            self._design.fingerprint[0],
+            1e-9,
+            1e-7 * self._design.scale,
+        ):
+            raise PartialPoolError("The data has changed since it was fitted. Fit it again.")
+        return fitted

@@ -1,0 +1,92 @@
+"""`Fit`: a thin front. Each method calls a function that lives with its subject.
+
+Those that few users need are imported when they are first called, to keep start-up short.
+"""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from partialpool.api.core import Frame, Path, long_running
+from partialpool.api.diagnostics import Diagnostics
+from partialpool.api.groups import GroupMethods
+from partialpool.api.inference import Inference
+from partialpool.api.parameters import Parameters
+from partialpool.base import work
+from partialpool.base.errors import PartialPoolError
+from partialpool.results import groups
+from partialpool.sums.summary import Summary
+
+if TYPE_CHECKING:
+    from partialpool.present.overview import Overview
+    from partialpool.present.plots import Plots
+
+
+class Fit(Parameters, GroupMethods, Diagnostics, Inference):
+    """A fitted model. `print(fit)` describes it, and `fit.groups()` is the main table."""
+
+    @cached_property
+    def plot(self) -> "Plots":
+        from partialpool.present.plots import Plots
+
+        return Plots(self._fitted, lambda: self._with_rows)
+
+    @cached_property
+    def _overview(self) -> "Overview":
+        from partialpool.present.overview import overview
+
+        return overview(
+            self._fitted,
+            groups.quantity_of(self._fitted, None, None, None),
+            can_read_rows=self._can_read_rows,
+        )
+
+    @long_running
+    def report(self, path: Path) -> None:
+        """Writes one HTML page with the findings, pictures, groups, checks and method."""
+        from partialpool.present.page import write_report
+
+        write_report(self._overview, self.plot, self._design.spec.call(), path, self._inputs)
+
+    @long_running
+    def save(self, path: Path) -> None:
+        """Writes versioned JSON with no rows in it, which `pp.load` reads."""
+        from partialpool.present.saved import save
+
+        save(self._fitted, self._library, self._results, path, self._inputs)
+
+    @long_running
+    def __str__(self) -> str:
+        from partialpool.present.text import printout
+
+        return printout(self._overview)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    @long_running
+    def _repr_html_(self) -> str:
+        from partialpool.present.page import notebook_html
+
+        return notebook_html(self._overview)
+
+
+def compare(*fits: Fit) -> Frame:
+    """Likelihood-ratio tests, AIC and BIC for fits of the same rows."""
+    from partialpool.inference import comparison
+
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+        raise PartialPoolError("compare takes two or more fits, as in pp.compare(small, large).")
+    with work.working("Comparing"):
+        return fits[0]._frame(comparison.compare([fit._fitted for fit in fits]))
+
+
+def load(path: Path) -> Any:
+    """A `Fit` or a `Summary` that was saved."""
+    from partialpool.present import saved
+
+    found = saved.load(path)
+    return (
+        found
+        if isinstance(found, Summary)
+        else Fit(found.fitted, found.library, results=found.results)
+    )
