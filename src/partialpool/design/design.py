@@ -9,7 +9,9 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, unknown
 from partialpool.data.labels import Labels
 from partialpool.design.basis import Basis
+from partialpool.design.imprint import Imprint
 from partialpool.design.observations import Observations
+from partialpool.design.profile import Profile
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import RowMap, widest_chain
@@ -75,6 +77,9 @@ class Design:
     strata: Labels | None
     spelled: dict[str, str]
     notes: tuple[str, ...]
+    # These are filled in when the fit is saved. Format 1 has neither.
+    imprint: Imprint | None = None
+    profiles: tuple[Profile, ...] = ()  # one for each factor
 
     @cached_property
     def parameters(self) -> Parameters:
