@@ -15,7 +15,10 @@ from partialpool.models.heavy import HeavyFit
 
 
 def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
-    """2v² / Var(v), for the variance v of each of the `[m, p]` standard contrasts."""
+    """2v² / Var(v), for the variance v of each of the `[m, p]` standard contrasts.
+
+    It is at least 1: below that the approximation fails, and a t's limits grow without bound.
+    """
     sensitivity = estimates.sensitivity
     if sensitivity is None:
         return np.full(len(contrasts), np.inf)
@@ -24,7 +27,7 @@ def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
     inverse = (sensitivity.covariance @ slopes * slopes).sum(
         axis=0
     ) / 2 + 1 / sensitivity.residual_df
-    return np.where(inverse > 1e-12, 1 / np.maximum(inverse, 1e-12), np.inf)
+    return np.where(inverse > 1e-12, 1 / inverse.clip(1e-12, 1), np.inf)
 
 
 def t_columns(estimate: Array, se: Array, df: Array, level: float = 0.95) -> dict[str, Array]:
