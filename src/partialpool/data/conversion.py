@@ -22,7 +22,9 @@ def converted(
         if role in (Role.ID, Role.CATEGORY):
             loaded.columns[name, role] = column.labels()
         elif (kind := column.kind()) in ("number", "date"):
-            loaded.columns[name, role] = column.numbers()
+            numbers = column.numbers()
+            is_category = role is Role.EITHER and numbers.dtype == bool
+            loaded.columns[name, role] = column.labels() if is_category else numbers
             loaded.notes += [date_note(name)] if kind == "date" else []
         elif role is Role.EITHER and kind == "category":
             loaded.columns[name, role] = column.labels()

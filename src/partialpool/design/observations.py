@@ -10,7 +10,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels
 from partialpool.data.request import Loaded, Role
 from partialpool.design.cleaning import Cleaner, complete_rows
-from partialpool.design.outcomes import events_of, successes_of, whole_counts
+from partialpool.design.outcomes import events_of, require_frequencies, successes_of, whole_counts
 from partialpool.design.spec import Spec
 from partialpool.formula.evaluate import Memory, Values
 
@@ -112,6 +112,8 @@ def observe(spec: Spec, loaded: Loaded) -> Observations:
         response, size, weights = successes_of(spec, cleaner, weights)
     else:
         response, size, offset = events_of(spec, cleaner, offset)
+    if size is not None and weights is not None:
+        require_frequencies(cleaner, str(spec.weights), weights)
     if cleaner.frequency is not None:
         weights = cleaner.frequency * (1.0 if weights is None else weights)
     observations = Observations(

@@ -11,6 +11,7 @@ from partialpool.design.spec import Spec
 from partialpool.formula.evaluate import Values
 
 _ROUNDING = 1e-6  # how far a count that was computed may lie from a whole number
+_ROUNDED_WEIGHTS = 1.01  # weights that were scaled to a mean of 1 and then rounded
 
 
 def whole_counts(cleaner: Cleaner, name: str, values: Values) -> Array:
@@ -23,11 +24,25 @@ def whole_counts(cleaner: Cleaner, name: str, values: Values) -> Array:
     return np.asarray(values, float)
 
 
+def require_frequencies(cleaner: Cleaner, name: str, weights: Array) -> None:
+    """A weight on a count repeats its row. Fractions may discount rows, but not invent them."""
+    claimed = weights.sum() if cleaner.frequency is None else weights @ cleaner.frequency
+    is_whole = (abs(weights - np.rint(weights)) <= _ROUNDING).all()
+    if not is_whole and claimed > _ROUNDED_WEIGHTS * cleaner.count():
+        raise PartialPoolError(
+            f"Weights on counts are frequencies, but {name!r} has fractions, and would make "
+            f"{cleaner.count():,} rows count as {claimed:,.0f}. If they are sampling weights, give "
+            "them as survey_weights= (--survey-weights)."
+        )
+
+
 def successes_of(
     spec: Spec, cleaner: Cleaner, weights: Array | None
 ) -> tuple[Array, Array, Array | None]:
     part, *rest = spec.formula.response
     name, values = part.name, cleaner.evaluate(part, spec.response_role)
+    if isinstance(values, Labels) and values.levels.dtype == bool:
+        values = values.values.astype(float) if spec.success is None else values
     if isinstance(values, Labels) or spec.success is not None:
         labels = values.compacted() if isinstance(values, Labels) else Labels.of(values)
         values = _two_labels(spec, cleaner, labels)

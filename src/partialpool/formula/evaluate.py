@@ -62,6 +62,8 @@ def _learned(name: str, values: Array, node: ast.Call, state: dict[str, Any]) ->
 
     if any(key.startswith("_") for key in keywords):
         raise ValueError(f"{name}() has no such option.")
+    if name == "bs":  # beyond the fitted range the outer polynomials go on, as in R
+        keywords = {"extrapolation": "extend", **keywords}
     basis = TRANSFORMS[name](values, *arguments, **keywords, _state=state)
     basis = getattr(basis, "__wrapped__", basis)
     if isinstance(basis, dict):

@@ -79,7 +79,7 @@ class Scan:
         name, role = request
         is_number = dtype.is_numeric() or dtype == nw.Boolean
         if role in (Role.ID, Role.CATEGORY) or (
-            role is Role.EITHER and not (is_number or dtype.is_temporal())
+            role is Role.EITHER and not (dtype.is_numeric() or dtype.is_temporal())
         ):
             return column.fill_nan(None) if dtype.is_float() else column
         self._numeric.add(request)
