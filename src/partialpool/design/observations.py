@@ -1,5 +1,6 @@
 """A model's rows, with its formula evaluated on them."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -37,6 +38,7 @@ class Observations:
     memory: Memory = field(default_factory=dict)
     spelled: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    inner: dict[str, Array] = field(default_factory=dict)  # the numbers inside calls and offsets
 
     @property
     def importance(self) -> Array | None:
@@ -70,6 +72,7 @@ class Observations:
             "stands_for",
             "products",
             "time",
+            "inner",
         )
         count = len(index) if self.stands_for is None else round(self.stands_for[index].sum())
         strata = None if self.strata is None else self.strata[index].compacted()
@@ -82,8 +85,10 @@ class Observations:
         return int(row if self.positions is None else self.positions[row]) + 1
 
 
-def observe(spec: Spec, loaded: Loaded) -> Observations:
+def observe(spec: Spec, loaded: Loaded, memory: Memory | None = None) -> Observations:
+    """`memory` holds what an earlier fit's scale(), poly() and splines learned."""
     cleaner = complete_rows(spec, loaded)
+    cleaner.memory = deepcopy(memory or {})
     count = cleaner.count()
     parts, offset = cleaner.predictors(spec)
     parts = {name: v.compacted() if isinstance(v, Labels) else v for name, v in parts.items()}
@@ -126,6 +131,11 @@ def observe(spec: Spec, loaded: Loaded) -> Observations:
             name: float(cleaner.number(name).mean())
             for part in spec.formula.predictors
             for name, role in ([] if part.is_column else part.requests())
+            if role is Role.NUMBER
+        },
+        inner={
+            name: cleaner.number(name)
+            for name, role in spec.predictor_requests()
             if role is Role.NUMBER
         },
         time=cleaner.number(spec.ar1).astype(float) if spec.ar1 else None,
