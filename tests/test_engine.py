@@ -12,7 +12,6 @@ from partialpool.engine import coupling, dense, layout
 from partialpool.engine.grouping import Grouping
 from partialpool.models.blocks import Block
 from partialpool.models.families import Logit
-from partialpool.models.line_deviance import is_small_line, line_deviance
 
 STRUCTURES = {
     "(1 + x + w | school)": {"school": "1xw"},
@@ -169,15 +168,6 @@ def test_first_steps_by_the_iterative_solver_leave_the_exact_optimum(step_cost, 
     assert scouted._fitted.likelihood.products.layout.scout and not scouted.notes
     close(scouted.loglik, plain.loglik, 0, 2e-5)
     close(scouted.variances["sd"], plain.variances["sd"], 1e-3)
-
-
-@pytest.mark.parametrize("options", [{}, {"method": "ml"}, {"weights": "w"}])
-def test_the_closed_form_for_lines_is_the_eliminations_deviance(options):
-    model = pp.fit("y ~ x + u + (1 + x | school)", rows(), **options)._fitted.likelihood
-    points = np.random.default_rng(0).normal(size=(20, 3))
-    points[:3] *= 1 - np.eye(3)  # on each boundary
-    assert is_small_line(model)
-    close(line_deviance(model)(points), model.values(points), 1e-10)
 
 
 @pytest.mark.parametrize(("trials", "far"), [(1, 0), (1, 60), (7, 0)])

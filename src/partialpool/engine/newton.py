@@ -7,8 +7,6 @@ curvature it goes to the radius, which carries it off a saddle such as a varianc
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from itertools import combinations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,29 +71,6 @@ def differenced(objective: Objective, step: float = DIFFERENCE) -> Probe:
         return value[:: size + 1], gradient[:, 0], (change + change.mT) / (2 * step)
 
     return probe
-
-
-def twice_differenced(values: Callable[[Array], Array], step: float) -> Probe:
-    """The gradient and the Hessian of one problem, by central differences of its values."""
-
-    def probe(x: Array, problems: Array) -> tuple[Array, Array, Array]:
-        count, size = x.shape
-        offsets, weights = _stencil(size, step)
-        found = values((x[:, None] + offsets).reshape(-1, size)).reshape(count, -1)
-        slopes = (found - found[:, :1]) @ weights
-        return found[:, 0], slopes[:, :size], slopes[:, size:].reshape(count, size, size)
-
-    return probe
-
-
-@cache
-def _stencil(size: int, step: float) -> tuple[Array, Array]:
-    """Points around zero, and weights for the derivatives of the quadratic through them."""
-    axes = np.eye(size)
-    half = np.array([*axes, *map(sum, combinations(axes, 2))])
-    offsets = step * np.vstack([np.zeros(size), half, -half])
-    squares = (offsets[:, :, None] * offsets[:, None] / 2).reshape(len(offsets), -1)
-    return offsets, np.linalg.pinv(np.hstack([offsets, squares])).T
 
 
 def minimise(

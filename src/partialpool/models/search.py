@@ -15,11 +15,9 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.engine import newton
 from partialpool.engine.parameters import Parameters
 from partialpool.models.likelihood import Evaluation, Likelihood
-from partialpool.models.line_deviance import is_small_line, line_deviance
 from partialpool.models.starts import (
     binned_starts,
     far_origin_starts,
-    grid_start,
     moment_start,
     scattered_starts,
     scored_start,
@@ -33,16 +31,12 @@ _NEAR_ZERO = 0.01
 _UNEVEN = 40  # the largest group's information over the median's
 _ROUNDING = 3e-3  # the gain that rounding error can feign at very large SDs
 _COARSE = 1e-3  # a difference that stays clear of that error
-_SECOND_DIFFERENCE = 1e-4
 _SCOUTED_GAIN = 0.5  # a step that gains less lands within the exact search's tolerance
 _EXACT = 1e-9  # the gain at which a search with true Hessians stops
 
 
 def minimise(model: Likelihood, start: Array | None = None) -> tuple[newton.Minimum, Evaluation]:
     """The best optimum of one problem, and the model evaluated there."""
-    if start is None and is_small_line(model) and (found := _small_line(model)):
-        best = settled(found.best(), model.parameters, _EXACT)
-        return best, model.evaluate(best.x)
     guide, size = _Guide(model), model.parameters.size
     is_scalar = size == 1 and not (model.is_tied or model.residuals)
     starts = (
@@ -74,20 +68,6 @@ def minimise_each(
     found = newton.minimise(newton.differenced(model.objective), starts, tolerance=1e-8)
     found = settled(found, model.parameters, 1e-8)
     return found, model.evaluate(found.x, np.arange(len(starts)))
-
-
-def _small_line(model: Likelihood) -> newton.Minimum | None:
-    """The minima in closed form, unless they lie where that loses its digits."""
-    deviance = line_deviance(model)
-    probe = newton.twice_differenced(deviance, _SECOND_DIFFERENCE)
-    try:
-        starts = grid_start(deviance)
-        found = newton.minimise(probe, starts, tolerance=_EXACT, limit=30)
-        if (others := _restarts(model, starts, found)).size:
-            found = found.joined(newton.minimise(probe, others, tolerance=_EXACT, limit=60))
-    except np.linalg.LinAlgError:
-        return None
-    return found if found.gap.max() < 10 * _EXACT and abs(found.x).max() < _LARGE else None
 
 
 def _nothing_free(model: Likelihood, x: Array) -> tuple[newton.Minimum, Evaluation]:

@@ -1,21 +1,11 @@
 """Where the search for the variances begins."""
 
-from collections.abc import Callable
-from itertools import product
-
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine import stacks
 from partialpool.engine.parameters import Parameters
 from partialpool.engine.products import Products
-
-_LINE_GRID = np.arcsinh([
-    (first, corr * second, (1 - corr**2) ** 0.5 * second)
-    for first, second, corr in product(
-        0.15 * 1.75 ** np.arange(6), 0.1 * 1.85 ** np.arange(5), (-0.8, 0, 0.8)
-    )
-])  # fmt: skip
 
 
 def moment_start(
@@ -77,13 +67,6 @@ def scored_start(products: Products, parameters: Parameters, start: Array, sigma
     changes, axes = np.linalg.eigh(step)
     moved = axes * (1 + changes.clip(-0.8, 4))[:, None] @ axes.mT
     return parameters.of_triangles([np.linalg.cholesky(moved * scale)])
-
-
-def grid_start(deviance: Callable[[Array], Array]) -> Array:
-    """For two correlated terms: the mean of a grid of usual values, weighted by likelihood."""
-    values = deviance(_LINE_GRID)
-    weights = np.exp((values.min() - values) / 2)
-    return weights[None] @ _LINE_GRID / weights.sum()
 
 
 def valleys(grid: Array, deviances: Array) -> Array:
