@@ -13,12 +13,10 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from partialpool.base import memory
 from partialpool.base.arrays import Array
 from partialpool.engine.grouping import Grouping
 
 EXACT_UP_TO = 8000  # crossed effects
-_DENSE_COPIES = 5
 _SCOUTED_FROM = 2000  # crossed effects
 _STEP_COST = 2000  # of one step of conjugate gradients for each link, in units of size³
 _FEWEST_STEPS = 15  # what a well-connected design needs
@@ -86,12 +84,8 @@ class Layout:
 
     @cached_property
     def is_iterative(self) -> bool:
-        """Whether this is a scout, or its crossed block would take too long or too much memory."""
-        return (
-            self.step_limit is not None
-            or self.crossed_size > EXACT_UP_TO
-            or not memory.fits(_DENSE_COPIES * 8 * self.crossed_size**2)
-        )
+        """Whether this is a scout, or its crossed block would take too long to factor."""
+        return self.step_limit is not None or self.crossed_size > EXACT_UP_TO
 
     @property
     def scout(self) -> "Layout | None":

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from partialpool.base import memory
 from partialpool.design.build import build
 from partialpool.design.design import Design, Sample
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
 from partialpool.models.fitted import Fitted
 from partialpool.models.gaussian import fit_gaussian
+
+_DENSE_COPIES = 5  # of the crossed block, at a fit's peak
 
 
 def prepare(spec: Spec, observations: Observations) -> tuple[Design, Sample]:
@@ -22,16 +25,22 @@ def prepare(spec: Spec, observations: Observations) -> tuple[Design, Sample]:
 
 
 def fit_model(design: Design, sample: Sample) -> Fitted:
-    fitted = _fit(design, sample)
-    if not sample.rowmap.layout.is_iterative:
-        return fitted
+    layout = sample.rowmap.layout
+    if not layout.is_iterative:
+        memory.require(
+            _DENSE_COPIES * 8 * layout.crossed_size**2,
+            f"Factoring {layout.crossed_size:,} crossed effects",
+            "Free some memory, or leave out a crossed term.",
+        )
+        return _fit(design, sample)
     from partialpool.engine.iterative import IterativeBlock
 
+    fitted = _fit(design, sample)
     block = fitted.point.solution.elimination.crossed
     assert isinstance(block, IterativeBlock)
     loglik, se = block.errors()
     note = (
-        f"{sample.rowmap.layout.crossed_size:,} crossed effects are too many to factor exactly, "
+        f"{layout.crossed_size:,} crossed effects are too many to factor exactly, "
         "so they were solved iteratively, with seeded probes. The approximation error is about "
         f"{loglik:.2g} in the log-likelihood, and {se:.1%} in a group's standard error."
     )
