@@ -19,9 +19,12 @@ from partialpool.models.cells import Cells
 from partialpool.models.families import Family, Logit, Poisson
 
 _LONGEST_STEP = 1.5  # in η: short enough that Newton's method cannot cycle on a logistic
+_PATIENCE = 8  # steps, after which a search that is still at a `_STEEP` η starts again from 0
+_STEEP = 20.0
 _BLOCK = 25_000  # cells whose working arrays stay in cache
 _RUN = 32  # cells in one product
 _LARGEST = 300.0  # the exp of twice this does not overflow
+_MODERATE = _LARGEST / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,10 @@ class Block:
 
     def at(self, family: Family, beta: Array) -> "Conditioned":
         base = beta @ self.fixed + self.offset
-        if isinstance(family, Poisson) and self.z is None:
+        # The short cuts take exp(η₀) apart from exp(b). In τ's tail only η₀ + b is moderate.
+        if self.z is not None or abs(base).max() > _MODERATE:
+            return Conditioned(self, family, base)
+        if isinstance(family, Poisson):
             expected = self.size * family.mean(base)
             in_all = np.maximum(self.sum(expected), 1e-300)
             pooled = np.log(in_all)
@@ -73,7 +79,7 @@ class Block:
             return _Totals(
                 self.totals, family, pooled, rest, cells=self, expected=expected, in_all=in_all
             )
-        kind = _Odds if isinstance(family, Logit) and self.z is None else Conditioned
+        kind = _Odds if isinstance(family, Logit) else Conditioned
         return kind(self, family, base)
 
 
@@ -113,7 +119,7 @@ class Conditioned:
         block = self.block
         effects, usual = start, _LONGEST_STEP / np.maximum(block.reach, 1e-300)
         last: Array = np.zeros(1)
-        for _ in range(300):
+        for iteration in range(300):
             score, weight = self.slopes(effects)
             curvature = block.sum(weight, 2) + precision + 1e-300
             step = (block.sum(score, 1) - precision * effects) / curvature
@@ -124,6 +130,10 @@ class Conditioned:
             longest = np.maximum(np.where(is_onward, 1.5 * abs(last), abs(last) / 2), usual)
             last = np.maximum(np.minimum(step, longest), -longest)
             effects = effects + last
+            if iteration == _PATIENCE and block.z is None:
+                # Newton's method comes down an exponential by only 1 in each step.
+                highest = np.maximum.reduceat(self.base, block.grouping.starts, axis=-1) + effects
+                effects = effects - np.where((highest > _STEEP) & (step < -0.5), highest, 0)
         return np.broadcast_to(effects, step.shape), score, weight
 
 
@@ -145,8 +155,7 @@ class _Odds(Conditioned):
 
     @cached_property
     def _at_zero(self) -> tuple[Array, Array]:
-        base = np.minimum(self.base, _LARGEST)
-        return np.exp(base), self.block.sum(base * self.block.y)
+        return np.exp(self.base), self.block.sum(self.base * self.block.y)
 
     def _odds(self, effects: Array) -> Array:
         return self._at_zero[0] * self.block.grouping.spread(np.exp(np.minimum(effects, _LARGEST)))
