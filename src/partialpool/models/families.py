@@ -14,6 +14,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 
 _LARGEST = 600.0  # exp of this does not overflow when it is multiplied by a size
+_STIRLING_FROM = 40.0  # where three terms are right to 4e-15
 
 
 def _exp(eta: Array) -> Array:
@@ -31,6 +32,18 @@ def _log_factorial(values: Array) -> Array:
     if top > len(values):
         return _log_gamma(values + 1)
     return np.append(0.0, np.cumsum(np.log(np.arange(1, top + 1))))[values.astype(np.intp)]
+
+
+def _log_rising(y: Array, theta: Array) -> Array:
+    """log Γ(y + θ) − log Γ(θ) − y log θ. Stirling's series keeps its digits when θ is large."""
+
+    def remainder(z: Array) -> Array:
+        return (1 / 12 - (1 / 360 - 1 / (1260 * z**2)) / z**2) / z
+
+    large = np.maximum(theta, _STIRLING_FROM)
+    series = (y + large - 0.5) * np.log1p(y / large) - y + remainder(y + large) - remainder(large)
+    direct = _log_gamma(y + theta) - _log_gamma(theta) - y * np.log(theta)
+    return np.where(theta > _STIRLING_FROM, series, direct)
 
 
 class Family(ABC):
@@ -243,11 +256,7 @@ class NegativeBinomial(_LogLink):
         return -weight * np.tanh((eta - np.log(self.theta)) / 2)
 
     def constant(self, y: Array, n: Array) -> Array:
-        from scipy.special import betaln
-
-        # log Γ(y + θ) − log Γ(θ) − log y!, in a form that keeps its digits when θ is large.
-        some = np.maximum(y, 1)
-        return (y > 0) * -(betaln(some, self.theta) + np.log(some)) - y * np.log(self.theta)
+        return _log_rising(y, self.theta) - _log_gamma(y + 1)
 
     def variance(self, mean: Array, n: Array) -> Array:
         return n * mean * (1 + n * mean / self.theta)
