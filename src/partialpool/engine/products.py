@@ -51,17 +51,22 @@ class TermProducts:
             layout, chain = layout.lineages[position], self.lineages[position]
         return TermProducts(replace(layout, chain_pairs=(), crossed_pairs=()), chain, (), (), ())
 
-    def information(self, factor: int) -> Array:
-        """The `[K, q, G]` diagonal of a factor's own block."""
+    def block(self, factor: int) -> Array:
+        """A factor's own `[K, q, q, G]` block."""
         lineage = self.lineage(factor)
         layout, depth = lineage.layout, lineage.layout.chain.index(factor)
-        terms = sum(layout.widths[f] for f in layout.chain[:depth]) + np.arange(
-            layout.widths[factor]
-        )
-        diagonal = lineage.chain[:, terms, terms]
+        first = sum(layout.widths[f] for f in layout.chain[:depth])
+        terms = slice(first, first + layout.widths[factor])
+        block = lineage.chain[:, terms, terms]
         for parent in layout.parents[:depth]:
-            diagonal = parent.sum(diagonal)
-        return diagonal
+            block = parent.sum(block)
+        return block
+
+    def information(self, factor: int) -> Array:
+        """The `[K, q, G]` diagonal of that block."""
+        block = self.block(factor)
+        terms = np.arange(block.shape[1])
+        return block[:, terms, terms]
 
 
 @dataclass(frozen=True, eq=False)

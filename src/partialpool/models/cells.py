@@ -6,13 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import PartialPoolError, listing
+from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels
 from partialpool.design.design import Design, Sample
 from partialpool.engine.grouping import Grouping, is_ones
 from partialpool.engine.layout import RowMap, arrange
 from partialpool.engine.products import Products, Rows, cross_products
 from partialpool.models.families import Family, family_for
+from partialpool.models.separation import separating_terms
 
 _STIFFEST = 1e6  # a negative binomial's θ, beyond which it is Poisson
 
@@ -179,18 +180,4 @@ def plain_regression(design: Design, cells: Cells) -> Array:
             while family.loglik(eta + length * change, y, size).sum() < value and length > 1e-9:
                 length /= 2
         beta, eta = beta + length * step, eta + length * change
-    raise _separation(design, step)
-
-
-def _separation(design: Design, step: Array) -> PartialPoolError:
-    standard = design.basis.matrix[design.kept, :-1]
-    lengths = np.linalg.norm(np.linalg.inv(standard), axis=0)  # of the centred columns
-    reach = abs(standard @ step) * lengths * [bool(design.columns[j].pieces) for j in design.kept]
-    names = [
-        term for term, far in zip(design.terms, reach, strict=True) if far >= 0.1 * reach.max()
-    ]
-    return PartialPoolError(
-        f"{listing(names)} separates the outcome {design.spec.response_name!r}: on one side of it "
-        "there are no events, or nothing else, so its coefficient has no finite estimate. Remove "
-        "the term, merge its categories, or pool them with a random term."
-    )
+    raise separating_terms(design, step)

@@ -25,6 +25,7 @@ from partialpool.models.hyper import hyper_nodes
 from partialpool.models.laplace import Laplace
 from partialpool.models.prior import prior_for
 from partialpool.models.quadrature import Quadrature
+from partialpool.models.separation import SeparationError, separating_levels
 from partialpool.posterior.independent import IndependentPosterior, beta_nodes
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior
@@ -218,7 +219,10 @@ class CountFit(Fitted):
 
 def fit_counts(design: Design, sample: Sample) -> CountFit:
     cells = cells_of(design, sample)
-    likelihood, minimum = count_optimum(design, cells)
+    try:
+        likelihood, minimum = count_optimum(design, cells)
+    except SeparationError as error:
+        raise separating_levels(design, sample.observations) or error from None
     x, method = minimum.x, likelihood.method
     beta, roots = cells.beta(x)[0], design.parameters.roots(x)
     for factor, root in zip(design.factors, roots, strict=True):

@@ -18,6 +18,7 @@ from partialpool.engine.products import Products, cross_products
 from partialpool.models import search
 from partialpool.models.classical import Between
 from partialpool.models.fitted import Estimates, Fitted, Sensitivity
+from partialpool.models.identifiability import require_identified_noise
 from partialpool.models.likelihood import Evaluation, Likelihood
 from partialpool.models.prior import prior_for, require_spare_groups
 from partialpool.posterior.joint import JointPosterior
@@ -100,6 +101,7 @@ def fit_gaussian(design: Design, sample: Sample) -> GaussianFit:
 def require_noise(design: Design, model: Likelihood) -> None:
     """Refuses the models whose likelihood has no finite peak."""
     require_spare_groups(design, model.products)
+    require_identified_noise(design, model)
     within, layout = model.products.within[0], model.products.layout
     innermost = design.factors[layout.chain[0]]
     if (
