@@ -27,6 +27,29 @@ T_DF = 4
 _SETTLED = 1e-5
 
 
+def is_two_valued(response: Array) -> bool:
+    return bool(((response == response.min()) | (response == response.max())).all())
+
+
+def commonest_share(response: Array) -> float:
+    """The share of the rows that have the commonest value."""
+    return float(np.unique(response, return_counts=True)[1].max() / len(response))
+
+
+def _require_a_scale(name: str, response: Array) -> None:
+    """Once ν / (ν + 1) of the rows are alike, the t likelihood treats all others as outliers."""
+    if is_two_valued(response):
+        raise PartialPoolError(
+            f"robust= is for measurements, and {name!r} takes only two values: the rarer one "
+            "would be discarded as an outlier. Leave robust= out, or fit it as a proportion."
+        )
+    if (share := commonest_share(response)) >= T_DF / (T_DF + 1):
+        raise PartialPoolError(
+            f"robust= is for measurements, and {name!r} has one value in {share:.0%} of its rows: "
+            "all the others would be discarded as outliers. Leave robust= out."
+        )
+
+
 def fit_student(
     design: Design, sample: Sample, plain: Likelihood, whitening: Whitening
 ) -> RepairedFit:
@@ -36,6 +59,7 @@ def fit_student(
     overstate the information, by the factor κ = mean ψ′ / mean w for ψ = w·e. So the working rows
     have weight κw and residual e/κ, which keeps the score, and σ² matches that score's variance.
     """
+    _require_a_scale(design.spec.response_name, sample.observations.response)
     rows, model = sample.rows, plain
     weights, shrink, scale = np.ones(design.n_obs), 1.0, 0.0
     precision = 1.0 if rows.weights is None else np.sqrt(rows.weights[0])
