@@ -36,7 +36,7 @@ def test_a_fault_is_found_and_its_remedy_repairs_it(fault):
     for _ in range(15):
         truth, data = grouped(rng, fault)
         fit = pp.means(data, "y", by="g")
-        found = fit.check().query("check == @fault")
+        found = fit.check(time="time").query("check == @fault")
         if len(found):
             repaired = eval(found["remedy"].iloc[0], {"pp": pp, "data": data})
             assert fault not in set(repaired.check()["check"])

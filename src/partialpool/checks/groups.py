@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from partialpool.base.arrays import Array
-from partialpool.checks.finding import ALPHA, MOST_LISTED, ROBUST, Finding, Remedy, overflow
-from partialpool.design.spec import LOG_SIZE
+from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Remedy, overflow
+from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.models.count_fit import CountFit
 from partialpool.models.fitted import Fitted
 from partialpool.results.population import boundary_factors, user_root
@@ -52,7 +52,16 @@ class Deviations:
         return self.values / np.sqrt(self.errors + self.spread)
 
 
-def outlying_groups(fitted: Fitted, deviations: Deviations, tests: int) -> list[Finding]:
+def marking_advice(spec: Spec) -> str:
+    if spec.mean is not None:
+        return "If some groups differ in kind, fit them apart from the rest."
+    place = "to the formula" if spec.kind == "fit" else "with toward="
+    return f"If some groups differ in kind, add a column that marks them {place}."
+
+
+def outlying_groups(
+    fitted: Fitted, deviations: Deviations, tests: int, remedy: Remedy
+) -> list[Finding]:
     """An exceptional group inflates τ and hides, so each is judged against the rest."""
     design = fitted.design
     values = deviations.values
@@ -83,23 +92,17 @@ def outlying_groups(fitted: Fitted, deviations: Deviations, tests: int) -> list[
         factor, group = design.factors[deviations.factor], deviations.groups[i]
         name = group_name(design, deviations.factor, group)
         term = factor.terms[deviations.term]
+        harm = (
+            "It inflates τ, so the others borrow too little, and it may itself be"
+            if factor.shape.known_sd is None
+            else "It may be"
+        )
         message = (
             f"The whole of {name} is {number(abs(z[i]), 2)} SDs from the other "
-            f"groups{'' if term == 'Intercept' else f' in its slope on {term}'}. It inflates τ, "
-            "so the others borrow too little, and it may itself be pulled in too far."
+            f"groups{'' if term == 'Intercept' else f' in its slope on {term}'}. {harm} pulled in "
+            "too far."
         )
-        advice = (
-            "See fit.influence(). If it differs in kind, add a column that marks it, with toward=."
-        )
-        findings.append(
-            Finding(
-                "outlier",
-                factor.label(group),
-                z[i],
-                message,
-                ROBUST if design.spec.se and design.is_scalar else Remedy(advice=advice),
-            )
-        )
+        findings.append(Finding("outlier", factor.label(group), z[i], message, remedy))
     return overflow(findings, len(flagged), "groups are outliers")
 
 
@@ -141,7 +144,19 @@ def informative_size(fitted: Fitted, deviations: Deviations) -> list[Finding]:
         f"(correlation {correlation:.2f} with log size). So {smaller} groups are pulled toward a "
         f"value that is too {'high' if slope > 0 else 'low'} for them."
     )
-    return [Finding("informative_size", None, correlation, message, Remedy(("toward_size", True)))]
+    return [Finding("informative_size", None, correlation, message, _size_remedy(fitted))]
+
+
+def _size_remedy(fitted: Fitted) -> Remedy:
+    spec, factor = fitted.design.spec, fitted.design.factors[fitted.design.finest]
+    if spec.mean is not None:
+        return Remedy(advice="Leave out the known mean, and shrink toward a line in log size.")
+    if spec.kind == "fit" and factor.columns[0].pieces:  # toward_size would move only the level
+        return Remedy(
+            advice="Put each group's log size in a column, and add its interaction with "
+            f"{factor.terms[0]} to the formula."
+        )
+    return Remedy(("toward_size", True))
 
 
 def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
@@ -162,32 +177,33 @@ def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
 
 
 def boundary(fitted: Fitted) -> list[Finding]:
-    findings = []
-    for f in boundary_factors(fitted):
-        factor = fitted.design.factors[f]
-        sds = np.linalg.norm(user_root(fitted, f), axis=1)
-        zero = [term for term, sd in zip(factor.terms, sds, strict=True) if not sd]
-        if zero:
-            which = "" if len(sds) == 1 else f" in {' and '.join(zero)}"
-            message = (
-                f"The SD between groups of {factor.name}{which} is estimated at zero. That means "
-                "that they differ no more than noise alone could explain. It does not mean that "
-                "they are the same: the default estimates and intervals allow for every SD that "
-                "the data leave plausible."
-            )
-        else:
-            message = (
-                f"The terms of {factor.name} are estimated to be perfectly correlated. That means "
-                "that the data cannot separate them, not that they are the same. The default "
-                "intervals allow for that."
-            )
-        findings.append(
-            Finding(
-                "boundary",
-                None,
-                0.0,
-                message,
-                Remedy(advice="fit.confint() shows how large the SDs could be."),
-            )
+    remedy = Remedy(advice="In Python, fit.confint() shows how large the SDs could be.")
+    return [
+        Finding("boundary", None, 0.0, _boundary_message(fitted, f), remedy)
+        for f in boundary_factors(fitted)
+    ]
+
+
+def _boundary_message(fitted: Fitted, f: int) -> str:
+    factor = fitted.design.factors[f]
+    sds = np.linalg.norm(user_root(fitted, f), axis=1)
+    # A user's term is a sum of standard ones, so an SD of zero comes out as that sum's rounding.
+    summed = abs(fitted.design.effect_map(f)) @ abs(fitted.estimates.roots[f])
+    is_zero = sds <= 1e-9 * np.linalg.norm(summed, axis=1)
+    if is_zero.any():
+        zero = " and ".join(np.array(factor.terms)[is_zero])
+        return (
+            f"The SD between groups of {factor.name}{'' if len(sds) == 1 else f' in {zero}'} is "
+            "estimated at zero. That means that they differ no more than noise alone could "
+            "explain. It does not mean that they are the same: the default estimates and "
+            "intervals allow for every SD that the data leave plausible."
         )
-    return findings
+    relation = (
+        f"The terms of {factor.name} are estimated to be perfectly correlated"
+        if len(sds) == 2
+        else f"One term of {factor.name} is estimated to follow exactly from the others"
+    )
+    return (
+        f"{relation}. That means that the data cannot separate them, not that they are the same. "
+        "The default intervals allow for that."
+    )

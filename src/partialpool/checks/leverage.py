@@ -5,7 +5,7 @@ from scipy import special
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
-from partialpool.checks.finding import ALPHA, MOST_LISTED, ROBUST, Finding, Remedy, overflow
+from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Remedy, overflow
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
 from partialpool.design.queries import group_quantity
@@ -93,7 +93,9 @@ def leverage_table(fitted: Fitted, factor: int, term: int | None) -> Table:
     return Table.keyed(design.keys(factor), columns)
 
 
-def leverage_findings(fitted: Fitted, sample: Sample, factor: int, term: int) -> list[Finding]:
+def leverage_findings(
+    fitted: Fitted, sample: Sample, factor: int, term: int, remedy: Remedy
+) -> list[Finding]:
     """A point counts if it lies further out than normal scatter in x would put any of the rows."""
     design, spread = fitted.design, Spread(fitted, sample, factor, term)
     counts = spread.groups.counts
@@ -112,14 +114,13 @@ def leverage_findings(fitted: Fitted, sample: Sample, factor: int, term: int) ->
             "its slope rests on one point. Without it the group would borrow "
             f"{spread.borrowed_without[group]:.0%}, not {spread.borrowed[group]:.0%}."
         )
-        advice = "fit.leverage() gives each slope without that point."
         findings.append(
             Finding(
                 "leverage",
                 design.factors[factor].label(group),
                 spread.share[group],
                 message,
-                ROBUST if design.spec.is_gaussian else Remedy(advice=advice),
+                remedy,
             )
         )
     return overflow(findings, len(flagged), "groups' slopes rest on one point")

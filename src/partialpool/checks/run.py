@@ -1,19 +1,22 @@
 """All the checks that apply to a fit."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks import groups, leverage, residuals
+from partialpool.checks.dependence import dependence
 from partialpool.checks.finding import Finding, Remedy
+from partialpool.checks.tails import Tails, two_valued_finding
+from partialpool.checks.variance import unequal_variance
 from partialpool.data.columns import column_of
 from partialpool.data.table import Table
-from partialpool.design.design import Sample
 from partialpool.design.spec import Spec
 from partialpool.models.fitted import Fitted
+from partialpool.models.student import is_two_valued
+
+_ROW_ADVICE = "Look for a mistake in the data there, and correct any that you find."
+_LEVERAGE_ADVICE = "In Python, fit.leverage() gives each slope without that point."
 
 
 def run_checks(
@@ -21,52 +24,70 @@ def run_checks(
 ) -> list[Finding]:
     design, spec, findings = fitted.design, fitted.design.spec, []
     if fitted.has_rows and not spec.se:
-        findings += _on_rows(fitted, fitted.require_sample("check()"), time, time_name)
+        left = residuals.Residuals.of(fitted, fitted.require_sample("check()"))
+        findings += _on_numbers(left) if spec.is_gaussian else _on_counts(left)
+        if time is None and spec.ar1:
+            time, time_name = left.sample.observations.time, spec.ar1
+        findings += dependence(left, time, time_name)
     deviations = [d for f in range(len(design.factors)) for d in groups.Deviations.of(fitted, f)]
     for one in deviations:
-        if not (spec.robust and spec.se):
-            findings += groups.outlying_groups(fitted, one, len(deviations))
-        if one.factor == design.finest and not one.term:
-            findings += groups.informative_size(fitted, one)
-            if spec.se and not spec.robust:
-                findings += residuals.shape_finding(one.standardised, "estimates", design.is_scalar)
-    return [_feasible(spec, finding) for finding in (*findings, *groups.boundary(fitted))]
+        findings += _on_groups(fitted, one, len(deviations))
+    return findings + groups.boundary(fitted)
 
 
-def _on_rows(
-    fitted: Fitted, sample: Sample, time: Array | None, time_name: str | None
-) -> list[Finding]:
-    spec = fitted.design.spec
-    left = residuals.Residuals.of(fitted, sample)
-    findings = []
-    if not spec.robust:
-        findings += residuals.outlying_rows(left)
-        for factor in range(len(fitted.design.factors)):
-            for term in leverage.slope_terms(fitted, factor):
-                findings += leverage.leverage_findings(fitted, sample, factor, term)
-    if spec.is_gaussian:
-        findings += residuals.unequal_variance(left)
-        if not spec.robust:
-            findings += residuals.shape_finding(
-                left.studentised[left.leverage < 0.99], "residuals", True
-            )
-    else:
-        findings += residuals.overdispersion(left)
-    if time is None and spec.ar1:
-        time, time_name = sample.observations.time, spec.ar1
-    return findings + residuals.dependence(left, time, time_name)
+def _on_groups(fitted: Fitted, deviations: groups.Deviations, tests: int) -> list[Finding]:
+    design, spec = fitted.design, fitted.design.spec
+    is_finest = deviations.factor == design.finest and not deviations.term
+    size = groups.informative_size(fitted, deviations) if is_finest else []
+    if spec.se and spec.robust:
+        return size
+    advice = groups.marking_advice(spec)
+    remedy, shape = Remedy(advice=advice), []
+    if spec.se and is_finest:
+        tails = Tails(deviations.standardised)
+        remedy = tails.remedy(spec, advice) if design.is_scalar else remedy
+        shape = tails.finding("estimates", remedy)
+    return groups.outlying_groups(fitted, deviations, tests, remedy) + size + shape
 
 
-def _feasible(spec: Spec, finding: Finding) -> Finding:
-    """A keyword that this model cannot take becomes advice."""
-    name, value = finding.remedy.option or ("", None)
-    try:
-        if name in ("robust", "variance_by", "ar1"):
-            changes: dict[str, Any] = {name: value}
-            replace(spec, **changes)
-    except PartialPoolError as error:
-        return replace(finding, remedy=Remedy(advice=f"Fit again with {name}={value!r}. {error}"))
-    return finding
+def _on_numbers(left: residuals.Residuals) -> list[Finding]:
+    spec, response = left.fitted.design.spec, left.sample.observations.response
+    usable = left.leverage < 0.99
+    tails = Tails(left.studentised[usable], left.sample.innermost.codes[usable], response)
+    if spec.robust:
+        return unequal_variance(left, tails)
+    if is_two_valued(response):  # its rarer value is no outlier, and its mean sets its variance
+        return _leverage(left, Remedy(advice=_LEVERAGE_ADVICE)) + two_valued_finding(spec, tails)
+    advice = (
+        "The estimates are still of means, which a robust fit of this outcome would not give. "
+        "If ratios matter more and it is positive, fit its log, which gives geometric means."
+        if tails.would_move_the_mean
+        else "Look for mistakes in the most extreme rows, and correct any that you find."
+    )
+    return [
+        *residuals.outlying_rows(left, tails.remedy(spec, _ROW_ADVICE)),
+        *_leverage(left, tails.remedy(spec, _LEVERAGE_ADVICE)),
+        *unequal_variance(left, tails),
+        *tails.finding("residuals", tails.remedy(spec, advice)),
+    ]
+
+
+def _on_counts(left: residuals.Residuals) -> list[Finding]:
+    return [
+        *residuals.outlying_rows(left, Remedy(advice=_ROW_ADVICE)),
+        *_leverage(left, Remedy(advice=_LEVERAGE_ADVICE)),
+        *residuals.overdispersion(left),
+    ]
+
+
+def _leverage(left: residuals.Residuals, remedy: Remedy) -> list[Finding]:
+    fitted = left.fitted
+    return [
+        finding
+        for factor in range(len(fitted.design.factors))
+        for term in leverage.slope_terms(fitted, factor)
+        for finding in leverage.leverage_findings(fitted, left.sample, factor, term, remedy)
+    ]
 
 
 def times_of(fitted: Fitted, values: object) -> Array:
