@@ -20,6 +20,12 @@ def even_spread(n: Array, span: Array | float) -> Array:
     return np.square(span) * n * (n + 1.0) / (12 * (n - 1.0))
 
 
+def representative(traits: list[Array], count: int) -> Array:
+    """`count` groups, evenly spaced in the order of their traits, so each kind keeps its share."""
+    order = np.lexsort(traits[::-1])
+    return order[(2 * np.arange(count) + 1) * len(order) // (2 * max(count, 1))]
+
+
 @dataclass(frozen=True, eq=False)
 class Assumptions:
     kind: str
@@ -62,14 +68,13 @@ class Assumptions:
         """The population value's standard error, and Satterthwaite's df from the expected
         information.
 
-        With `groups`, this plan's groups are repeated in turn up to that many.
+        With `groups`, there are that many: whole copies of this plan's, and then a typical part.
         """
         count = len(self.n)
-        copies = (
-            np.ones(count)
-            if groups is None
-            else groups // count + (np.arange(count) < groups % count)
-        )
+        whole, rest = divmod(groups or count, count)
+        copies = np.full(count, float(whole))
+        if rest:
+            copies[representative([self.information], rest)] += 1
         if copies.sum() < 2:
             raise PartialPoolError(
                 "A test of the population needs two or more groups: give groups=."

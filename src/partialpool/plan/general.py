@@ -15,12 +15,9 @@ from partialpool.base.errors import (
     require_number,
     unknown,
 )
-from partialpool.data.labels import Labels
-from partialpool.data.request import Role, folded
-from partialpool.data.source import source_of
 from partialpool.data.table import Table
 from partialpool.design.design import Design, Sample
-from partialpool.design.observations import Observations, observe
+from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
 from partialpool.design.specify import formula_spec
 from partialpool.inference.refit import with_response
@@ -29,6 +26,7 @@ from partialpool.models.families import family_for
 from partialpool.models.fitted import Fitted
 from partialpool.models.fitting import fit_model, prepare
 from partialpool.models.whitening import series_of
+from partialpool.plan.rows import outcome_free, unweighted
 from partialpool.results.groups import group_columns, quantity_of
 from partialpool.results.population import fixed_table
 
@@ -42,7 +40,7 @@ class Stated:
     sigma: float | None = None
     dispersion: float | None = None
     rho: float | None = None
-    sigma_ratios: Mapping[str, float] | None = None
+    sigma_ratios: Array | None = None  # for each level of variance_by=
 
     def truth(self, design: Design, sample: Sample) -> Truth:
         for term in self.effects.keys() - set(design.terms):
@@ -55,13 +53,8 @@ class Stated:
         seen = sample.observations
         sigma = np.array((self.sigma or 1.0) / design.scale)
         series = None
-        if self.sigma_ratios and seen.strata is not None:
-            sigma = (
-                sigma
-                * np.array([self.sigma_ratios.get(text, 1.0) for text in seen.strata.texts])[
-                    seen.strata.codes
-                ]
-            )
+        if self.sigma_ratios is not None and seen.strata is not None:
+            sigma = sigma * self.sigma_ratios[seen.strata.codes]
         if self.rho is not None and seen.time is not None:
             steps = series_of(design, sample, seen.time, str(design.spec.ar1))
             series = steps, np.sign(self.rho) * abs(self.rho) ** steps.unit
@@ -79,7 +72,7 @@ class ModelPlan:
     def of(
         cls, spec: Spec, observations: Observations, stated: Stated, library: str
     ) -> "ModelPlan":
-        design, sample = prepare(spec, observations)
+        design, sample = prepare(spec, unweighted(spec, observations))
         if spec.is_gaussian:  # standardise on a typical response, and not on the placeholder
             response = draw_responses(
                 design, sample, stated.truth(design, sample), 1, np.random.default_rng(0)
@@ -168,24 +161,6 @@ class ModelPlan:
         )
 
 
-def outcome_free(spec: Spec, data: Any) -> tuple[Observations, str]:
-    """A design's rows, with a placeholder where the response will be."""
-    source = source_of(data)
-    (response, *_) = spec.formula.response[0].requests(spec.response_role)
-    others = [request for request in spec.requests() if request[0] != response[0]]
-    present = set(map(folded, source.names([name for name, _ in others])))
-    if len(spec.formula.response) == 2 and all(
-        folded(n) not in present for n, _ in spec.formula.response[1].requests()
-    ):
-        raise PartialPoolError(
-            "The design needs the trials in a column: write cbind(k, n - k), with n in the design."
-        )
-    loaded = source.load(others)
-    placeholder = np.random.default_rng(0).uniform(1, 2, loaded.size) * spec.is_gaussian
-    loaded.columns |= {response: placeholder, (response[0], Role.NUMBER): placeholder}
-    return observe(replace(spec, success=None), loaded), source.library
-
-
 def model(
     formula: str,
     design: Any,
@@ -267,20 +242,3 @@ def _roots(design: Design, sd: float | Mapping[str, Any], correlation: float) ->
         matrix = correlation * (block[:, None] == block) + (1 - correlation) * np.eye(len(sds))
         roots.append(sds[:, None] * np.linalg.cholesky(matrix))
     return roots
-
-
-def with_groups(design: Design, sample: Sample, count: int) -> Observations:
-    """The same rows, with the outermost groups repeated in turn until there are `count`."""
-    chain, seen = sample.rowmap.layout.chain, sample.observations
-    outer = sample.rowmap.factors[chain[-1]]
-    members = np.split(outer.order, outer.starts[1:])
-    picked = [members[i % outer.size] for i in range(require_count("groups", count, 2))]
-    copy = np.repeat(np.arange(count) // outer.size, list(map(len, picked)))
-    taken = seen.take(np.concatenate(picked))
-    renamed = {key for factor in chain for key in design.factors[factor].keys}
-    keys = {
-        name: Labels.of(key.codes + copy * len(key.levels)) if name in renamed else key.compacted()
-        for name, key in taken.keys.items()
-    }
-    parts = {name: v.compacted() if isinstance(v, Labels) else v for name, v in taken.parts.items()}
-    return replace(taken, keys=keys, parts=parts)

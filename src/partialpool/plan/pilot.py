@@ -1,17 +1,24 @@
 """A plan that starts from a pilot's estimates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
+from partialpool.data.labels import Labels
+from partialpool.design.design import Design, Sample
+from partialpool.design.matrices import design_matrix, within
+from partialpool.design.observations import Observations
 from partialpool.models.fitted import Fitted
+from partialpool.models.fitting import prepare
 from partialpool.plan import designs
-from partialpool.plan.assumptions import even_spread
-from partialpool.plan.general import ModelPlan, Stated, outcome_free, with_groups
+from partialpool.plan.assumptions import even_spread, representative
+from partialpool.plan.general import ModelPlan, Stated
 from partialpool.plan.plan import Plan
+from partialpool.plan.rows import outcome_free, with_groups
 from partialpool.results.groups import group_columns, own_values, quantity_of
 from partialpool.results.population import user_root
 
@@ -43,32 +50,101 @@ def from_pilot(
         )
         return _simple(fitted, changes)
     _allow(changes, "effects", *["groups"] * (design is None))
-    if design is None:
-        pilot = with_rows()
-        sample = pilot.require_sample("plan() without design=")
-        observations = (
-            with_groups(pilot.design, sample, changes["groups"])
-            if "groups" in changes
-            else sample.observations
-        )
+    if design is not None:
+        observations, library = outcome_free(spec, design, fitted.design)
+    elif "groups" in changes:
+        observations = _resized(with_rows(), changes["groups"])
     else:
-        observations, library = outcome_free(spec, design)
-    estimates, own = fitted.estimates, fitted.design
-    ratios = (
-        None
-        if own.strata is None or estimates.sigma_ratios is None
-        else dict(zip(own.strata.texts, estimates.sigma_ratios, strict=True))
-    )
+        observations = with_rows().require_sample("plan() without design=").observations
+    return _simulated(fitted, observations, changes.get("effects", {}), library)
+
+
+def _resized(pilot: Fitted, count: int) -> Observations:
+    seen = with_groups(pilot.design, pilot.require_sample("plan() without design="), count)
+    for name, known in pilot.design.levels.items():
+        values = seen.parts[name]
+        assert isinstance(values, Labels)
+        if lost := [text for text in known.texts if text not in values.texts]:
+            raise PartialPoolError(
+                f"{count} groups in the pilot's proportions leave none with {name} = {lost[0]}. "
+                "Plan for more, or give design=."
+            )
+    return seen
+
+
+def _simulated(
+    pilot: Fitted, seen: Observations, given: Mapping[str, float], library: str
+) -> ModelPlan:
+    own, estimates = pilot.design, pilot.estimates
+    design, sample = prepare(own.spec, seen)
+    for old, new in zip(own.factors, design.factors, strict=True):
+        if old.terms != new.terms:
+            raise PartialPoolError(
+                f"The pilot's random terms for {old.name} are {listing(old.terms)}, and the "
+                f"design's are {listing(new.terms)}. Give it the same categories, or use "
+                "pp.plan.model."
+            )
+    if unknown := [term for term in _unmeasured(own, design) if term not in given]:
+        raise PartialPoolError(
+            f"The pilot has no estimate for {listing(unknown)}. Give effects=, as in "
+            f"effects={{{unknown[0]!r}: 0.5}}."
+        )
     stated = Stated(
-        dict(zip(own.terms, own.coefficients(estimates.beta), strict=True))
-        | changes.get("effects", {}),
-        [user_root(fitted, f) for f in range(len(own.factors))],
+        dict(zip(design.terms, _coefficients(pilot, design, sample), strict=True)) | dict(given),
+        [user_root(pilot, f) for f in range(len(own.factors))],
         estimates.sigma and estimates.sigma * own.scale,
         estimates.dispersion,
         estimates.rho,
-        ratios,
+        _sigma_ratios(pilot, seen.strata),
     )
-    return ModelPlan.of(spec, observations, stated, library)
+    return ModelPlan.of(own.spec, seen, stated, library)
+
+
+def _unmeasured(pilot: Design, design: Design) -> list[str]:
+    """The design's terms that the pilot could not estimate: new levels, and columns it dropped."""
+    for name, values in design.levels.items():
+        if values.texts[0] not in pilot.levels[name].texts:
+            raise PartialPoolError(
+                f"The design has none of the pilot's levels of {name!r}, which are "
+                f"{listing(pilot.levels[name].texts)}."
+            )
+    return [term for term in design.terms if term not in pilot.terms]
+
+
+def _coefficients(pilot: Fitted, design: Design, sample: Sample) -> Array:
+    """Those that give each row the mean that the pilot expects of it.
+
+    They are the pilot's own, unless the design lacks a level or a column, so that a term is
+    measured from another baseline.
+    """
+    own, seen = pilot.design, sample.observations
+    coefficients = own.coefficients(pilot.estimates.beta)
+    if design.terms == own.terms:
+        return coefficients
+    parts = dict(seen.parts)
+    for name, known in own.levels.items():
+        values = parts[name]
+        assert isinstance(values, Labels)
+        parts[name] = replace(known, codes=values.recoded(known))
+    columns = [own.columns[j] for j in own.kept]
+    means = coefficients @ design_matrix(columns, replace(seen, parts=parts))
+    if own.spec.absorbs:
+        means = within(sample.innermost, means[None], seen)[0][0]
+    beta = np.linalg.lstsq(sample.rows.columns[0, :-1].T, means / design.scale)[0]
+    return design.coefficient_map @ beta
+
+
+def _sigma_ratios(pilot: Fitted, strata: Labels | None) -> Array | None:
+    known, ratios = pilot.design.strata, pilot.estimates.sigma_ratios
+    if strata is None or known is None or ratios is None:
+        return None
+    places = Labels(np.arange(len(strata.levels)), strata.levels).recoded(known)
+    spec, is_new = pilot.design.spec, places < 0
+    if is_new.any() and spec.variance_by not in spec.formula.keys:
+        level = strata.texts[is_new.argmax()]
+        raise PartialPoolError(f"The pilot has no residual SD for {spec.variance_by} = {level}.")
+    places[is_new] = representative([ratios], is_new.sum())  # new groups vary as the pilot's did
+    return ratios[places]
 
 
 def _allow(changes: dict[str, Any], *names: str) -> None:
@@ -106,12 +182,11 @@ def _simple(fitted: Fitted, changes: dict[str, Any]) -> Plan:
         }
     lengths = [np.size(changes[name]) for name in ("n", "span") if np.ndim(changes.get(name, 0))]
     count = changes.get("groups") or max(lengths, default=len(given["n"]))
-    for name in {"n", "span"} & given.keys():
-        given[name] = (
-            np.resize(given[name], count)
-            if isinstance(count, int) and 0 < count <= designs.MOST_GROUPS
-            else given[name]
-        )
+    if isinstance(count, int | np.integer) and 0 < count <= designs.MOST_GROUPS:
+        layout = {name: given[name] for name in ("n", "span") if name in given}
+        whole, rest = divmod(int(count), len(given["n"]))
+        part = representative(list(layout.values()), rest)
+        given |= {name: np.append(np.tile(v, whole), v[part]) for name, v in layout.items()}
     given |= {"n": None, "span": None} if "x" in changes else {"groups": count}
     plan: Plan = getattr(designs, design.spec.kind)(**given | changes)
     return Plan(replace(plan.assumptions, notes=(*plan.assumptions.notes, *notes)))
