@@ -6,6 +6,7 @@ and n·p(1 − p) for a proportion on the logit scale. For n points evenly space
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def representative(traits: list[Array], count: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Assumptions:
-    kind: str
+    kind: Literal["means", "slopes", "proportions"]
     n: Array
     information: Array
     tau: float

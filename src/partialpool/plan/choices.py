@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from partialpool.models.whitening import Series
 from partialpool.plan import designs
 from partialpool.plan.plan import Plan
 from partialpool.results.design_effect import Component, DesignEffect, inflation
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_ROWS = 10_000_000
 
@@ -56,11 +59,33 @@ def compare(
     tau: designs.Numbers | None = None,
     effect: float | None = None,
     **named: Plan,
-) -> Any:
-    """Designs side by side over a range of τ, by default from a quarter to four times the first
-    one's.
+) -> "pd.DataFrame":
+    """Designs side by side, over a range of τ.
 
-    `se` is a group's typical error once pooled, and `population_se` the population value's.
+    Parameters
+    ----------
+    *plans : Plan or mapping of str to Plan
+        Plans that are numbered in turn, or a mapping that names them.
+    tau : float or sequence of float, optional
+        The values to try. By default they run from a quarter to four times the first plan's.
+    effect : float, optional
+        Adds each design's power for this effect.
+    **named : Plan
+        Plans that are named by their keywords.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each τ and design: its `rows`, the mean share `borrowed`, a group's typical
+        error once pooled (`se`), and the population value's (`population_se`).
+
+    Examples
+    --------
+    >>> few, many = pp.plan.means(40, 1, 2, groups=5), pp.plan.means(5, 1, 2, groups=40)
+    >>> pp.plan.compare(few=few, many=many, tau=1).round(2)
+      design  tau  rows  borrowed    se  population_se
+    0    few  1.0   200      0.09  0.30           0.47
+    1   many  1.0   200      0.44  0.67           0.21
     """
     listed: dict[str, Plan] = {}
     for number, plan in enumerate(plans, 1):
@@ -70,6 +95,28 @@ def compare(
 
 @dataclass(frozen=True)
 class Allocation:
+    """The best split of a budget, as `allocate` gives it.
+
+    Attributes
+    ----------
+    groups : int
+        How many groups to take.
+    n : int
+        The rows or trials in each.
+    cost : float
+        What they cost in all.
+    population_se : float
+        The standard error of the population value.
+    plan : Plan
+        The plan for that study.
+
+    Examples
+    --------
+    >>> best = pp.plan.allocate(20_000, group_cost=200, row_cost=10, tau=2, sigma=6)
+    >>> best.cost, round(best.plan.power(effect=1), 2)
+    (19950.0, 0.83)
+    """
+
     groups: int
     n: int
     cost: float
@@ -88,16 +135,43 @@ def allocate(
     mean: float | None = None,
     most_borrowed: float | None = None,
 ) -> Allocation:
-    """The groups and rows that measure the population value best, within the budget.
+    """The groups and rows that measure the population value best, within a budget.
 
     Give `sigma` for means, `sigma` and `span` for slopes, or `mean` for proportions.
-    `most_borrowed` keeps groups large enough to speak for themselves.
+
+    Parameters
+    ----------
+    budget : float
+        The most that the study may cost.
+    group_cost, row_cost : float
+        What one more group costs, and one more row.
+    tau : float
+        The SD between groups. For proportions it is on the logit scale.
+    sigma : float, optional
+        The SD of the rows within a group.
+    span : float, optional
+        The largest x less the smallest.
+    mean : float, optional
+        A typical group's proportion.
+    most_borrowed : float, optional
+        Keeps groups large enough to borrow no more than this share.
+
+    Returns
+    -------
+    Allocation
+        The split, its cost and its precision.
+
+    Examples
+    --------
+    >>> best = pp.plan.allocate(20_000, group_cost=200, row_cost=10, tau=2, sigma=6)
+    >>> best.groups, best.n, round(best.population_se, 2)
+    (57, 15, 0.34)
     """
     budget = require_number("budget", budget, above=0)
     row_cost = require_number("row_cost", row_cost, above=0)
     group_cost = require_number("group_cost", group_cost, at_least=0)
 
-    def plan_for(n: Any, groups: int | None = None) -> Plan:
+    def plan_for(n: designs.Numbers, groups: int | None = None) -> Plan:
         if (sigma is None) == (mean is None) or (span is not None and sigma is None):
             raise PartialPoolError(
                 "Give sigma= for means, sigma= and span= for slopes, or mean= for proportions."
@@ -112,7 +186,7 @@ def allocate(
 
     least = 2 if span is None else 3  # so that the noise can be estimated
     if most_borrowed is not None:
-        least = max(least, plan_for(least).rows_needed(borrowed=most_borrowed))
+        least = max(least, int(plan_for(least).rows_needed(borrowed=most_borrowed)))
     most = int((budget / 2 - group_cost) / row_cost + 1e-9)
     if most < least:
         raise PartialPoolError(
@@ -137,11 +211,28 @@ def allocate(
 def design_effect(
     n: int | Sequence[int], icc: float | Sequence[float] | None = None, *, rho: float | None = None
 ) -> DesignEffect:
-    """For nested levels, an AR(1) series, or both. `effective_n` is for one outermost group.
+    """How much nested levels, an AR(1) series or both inflate a mean's variance.
 
-    Both lists run from the outermost level in: n=[5, 20] is 5 schools in a district and 20 pupils
-    in a school, and icc=[0.05, 0.1] the shares of variance between districts and between schools.
-    `rho` correlates successive rows of an innermost group.
+    Parameters
+    ----------
+    n : int or sequence of int
+        The sizes from the outermost level in: [5, 20] is 5 schools in a district and 20 pupils in
+        a school.
+    icc : float or sequence of float, optional
+        Each level's share of the variance: [0.05, 0.1] is that between districts, and that
+        between schools.
+    rho : float, optional
+        The correlation of successive rows in an innermost group.
+
+    Returns
+    -------
+    DesignEffect
+        Its `value`, the `effective_n` of one outermost group, and each level's `icc`.
+
+    Examples
+    --------
+    >>> round(pp.plan.design_effect(n=[5, 20], icc=[0.05, 0.1]).value, 2)
+    7.85
     """
     sizes = [require_count("n", size) for size in np.ravel(n)]
     shares = [

@@ -15,7 +15,31 @@ MOST_GROUPS = 10_000_000
 
 
 def means(n: Numbers, tau: float, sigma: float, groups: int | None = None) -> Plan:
-    """Group means. `n` is one size for all, or one for each group."""
+    """A plan for group means.
+
+    Parameters
+    ----------
+    n : int or sequence of int
+        The rows in every group, or in each.
+    tau : float
+        The SD between the groups' true values.
+    sigma : float
+        The SD of the rows within a group.
+    groups : int, optional
+        How many groups. By default it is the length of the lists, or 1.
+
+    Returns
+    -------
+    Plan
+        What each group will borrow, and the power of the study.
+
+    Examples
+    --------
+    >>> pp.plan.means(n=[4, 36], tau=1, sigma=2).groups().round(2)
+        n  own_se  borrowed    se
+    0   4    1.00       0.5  0.71
+    1  36    0.33       0.1  0.32
+    """
     (sizes,) = _by_group(groups, n=_sizes(n, 1))
     return Plan(Assumptions("means", sizes, 1.0 * sizes, _sd("tau", tau), _sd("sigma", sigma)))
 
@@ -29,7 +53,35 @@ def slopes(
     sigma: float,
     x: Sequence[Any] | None = None,
 ) -> Plan:
-    """Group slopes, from `n` points evenly spaced over `span` (the full range), or from `x`."""
+    """A plan for group slopes, from `n` and `span` or else from `x`.
+
+    Parameters
+    ----------
+    n : int or sequence of int, optional
+        The evenly spaced points in every group, or in each.
+    span : float or sequence of float, optional
+        The largest x less the smallest, in every group or in each.
+    groups : int, optional
+        How many groups. By default it is the length of the lists, or 1.
+    tau : float
+        The SD between the groups' true slopes.
+    sigma : float
+        The SD of the rows around their group's line.
+    x : sequence, optional
+        The values of x that all groups share, or a list of them for each group.
+
+    Returns
+    -------
+    Plan
+        What each group will borrow, and the power of the study.
+
+    Examples
+    --------
+    >>> pp.plan.slopes(n=10, span=[0.8, 4], tau=0.6, sigma=1.5).groups().round(2)
+        n  span  own_se  borrowed    se
+    0  10   0.8    1.86      0.91  0.57
+    1  10   4.0    0.37      0.28  0.32
+    """
     sds = _sd("tau", tau), _sd("sigma", sigma)
     if x is None and n is not None and span is not None:
         sizes, spans = _by_group(groups, n=_sizes(n, 2), span=positive("span", span))
@@ -70,9 +122,30 @@ def slopes(
 
 
 def proportions(n: Numbers, mean: float, tau: float, groups: int | None = None) -> Plan:
-    """Proportions from `n` trials each.
+    """A plan for group proportions.
 
-    `mean` is a typical group's, and `tau` is on the logit scale.
+    Parameters
+    ----------
+    n : int or sequence of int
+        The trials in every group, or in each.
+    mean : float
+        A typical group's proportion, between 0 and 1.
+    tau : float
+        The SD between groups, on the logit scale.
+    groups : int, optional
+        How many groups. By default it is the length of the lists, or 1.
+
+    Returns
+    -------
+    Plan
+        What each group will borrow, and the power of the study.
+
+    Examples
+    --------
+    >>> pp.plan.proportions(n=[20, 400], mean=0.05, tau=0.5).groups().round(3)
+         n  own_se  borrowed     se
+    0   20   0.049     0.808  0.021
+    1  400   0.011     0.174  0.010
     """
     (sizes,) = _by_group(groups, n=_sizes(n, 1))
     mean = require_number("mean", mean, above=0, below=1)

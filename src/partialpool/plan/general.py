@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -29,6 +29,10 @@ from partialpool.models.whitening import series_of
 from partialpool.plan.rows import outcome_free, unweighted
 from partialpool.results.groups import group_columns, quantity_of
 from partialpool.results.population import fixed_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
 
 
 @dataclass(frozen=True)
@@ -63,26 +67,23 @@ class Stated:
 
 @dataclass(frozen=True, repr=False)
 class ModelPlan:
+    """A study under any model, worked out by simulating and fitting it.
+
+    `pp.plan.model` and `Fit.plan` make one.
+
+    Examples
+    --------
+    >>> design = {"g": [*range(12)] * 5, "treated": [0, 1] * 30}
+    >>> formula = "y ~ treated + (1 | g)"
+    >>> plan = pp.plan.model(formula, design, sd=1, sigma=2, effects={"treated": 2})
+    >>> plan
+    <A plan for 60 rows in 12 groups of g. See power() and groups().>
+    """
+
     design: Design
     sample: Sample
     stated: Stated
     library: str = "pandas"
-
-    @classmethod
-    def of(
-        cls, spec: Spec, observations: Observations, stated: Stated, library: str
-    ) -> "ModelPlan":
-        design, sample = prepare(spec, unweighted(spec, observations))
-        if spec.is_gaussian:  # standardise on a typical response, and not on the placeholder
-            response = draw_responses(
-                design, sample, stated.truth(design, sample), 1, np.random.default_rng(0)
-            )[0][0]
-            response = observations.response + design.scale * (
-                response - sample.rows.columns[0, -1]
-            )
-            design, sample = prepare(spec, replace(observations, response=response))
-        stated.truth(design, sample)
-        return cls(design, sample, stated, library)
 
     def _fits(self, runs: int, seed: int) -> Iterator[tuple[Fitted | None, list[Array]]]:
         """Each run's fit, or None where it was refused, and its true effects."""
@@ -104,10 +105,36 @@ class ModelPlan:
                     ) from error
                 yield None, effects
 
-    def power(self, runs: int = 500, seed: int = 0, alpha: float = 0.05) -> Any:
-        """For each fixed term: how often its test is significant.
+    def power(
+        self, runs: int = 500, seed: int = 0, alpha: float = 0.05
+    ) -> "pd.DataFrame | pl.DataFrame":
+        """How often each fixed term's test is significant.
 
         A study that cannot be fitted is a miss.
+
+        Parameters
+        ----------
+        runs : int, default 500
+            How many studies to simulate.
+        seed : int, default 0
+            The same seed gives the same result.
+        alpha : float, default 0.05
+            The level of the two-sided test.
+
+        Returns
+        -------
+        DataFrame
+            One row for each `term`: its true `effect`, its median `se`, the `power` with its
+            simulation error `power_se`, and the number of fits that `failed`.
+
+        Examples
+        --------
+        >>> design = {"g": [*range(12)] * 5, "treated": [0, 1] * 30}
+        >>> formula = "y ~ treated + (1 | g)"
+        >>> plan = pp.plan.model(formula, design, sd=1, sigma=2, effects={"treated": 2})
+        >>> plan.power(runs=100)[["term", "effect", "power"]].tail(1).round(1)
+              term  effect  power
+        1  treated     2.0    0.7
         """
         require_number("alpha", alpha, above=0, below=1)
         with work.working("Simulating"):
@@ -127,9 +154,34 @@ class ModelPlan:
 
     def groups(
         self, factor: str | None = None, term: str | None = None, *, runs: int = 100, seed: int = 0
-    ) -> Any:
-        """Each group's own standard error, borrowing and pooled SD, averaged over simulated
-        studies.
+    ) -> "pd.DataFrame | pl.DataFrame":
+        """What each group will know alone and once pooled, averaged over simulated studies.
+
+        Parameters
+        ----------
+        factor : str, optional
+            The grouping factor. By default it is the innermost.
+        term : str, optional
+            The factor's random term. By default it is the first.
+        runs : int, default 100
+            How many studies to simulate.
+        seed : int, default 0
+            The same seed gives the same result.
+
+        Returns
+        -------
+        DataFrame
+            One row for each group: its keys, `n`, its own standard error `own_se`, the share
+            `borrowed`, and `se` once pooled.
+
+        Examples
+        --------
+        >>> design = {"g": [*range(12)] * 5, "treated": [0, 1] * 30}
+        >>> formula = "y ~ treated + (1 | g)"
+        >>> plan = pp.plan.model(formula, design, sd=1, sigma=2, effects={"treated": 2})
+        >>> plan.groups(runs=20)[["g", "n", "own_se"]].head(1).round(1)
+           g  n  own_se
+        0  0  5     0.9
         """
         with work.working("Simulating"):
             fits = (fit for fit, _ in self._fits(runs, seed) if fit)
@@ -161,10 +213,22 @@ class ModelPlan:
         )
 
 
+def model_plan(spec: Spec, observations: Observations, stated: Stated, library: str) -> ModelPlan:
+    design, sample = prepare(spec, unweighted(spec, observations))
+    if spec.is_gaussian:  # standardise on a typical response, and not on the placeholder
+        response = draw_responses(
+            design, sample, stated.truth(design, sample), 1, np.random.default_rng(0)
+        )[0][0]
+        response = observations.response + design.scale * (response - sample.rows.columns[0, -1])
+        design, sample = prepare(spec, replace(observations, response=response))
+    stated.truth(design, sample)
+    return ModelPlan(design, sample, stated, library)
+
+
 def model(
     formula: str,
     design: Any,
-    family: str = "gaussian",
+    family: Literal["gaussian", "binomial", "poisson", "negative_binomial"] = "gaussian",
     *,
     sd: float | Mapping[str, float | Mapping[str, float]],
     effects: Mapping[str, float] | None = None,
@@ -173,14 +237,51 @@ def model(
     ratios: Mapping[str, float] | None = None,
     correlation: float = 0.0,
     dispersion: float | None = None,
-    link: str | None = None,
+    link: Literal["identity", "logit", "probit", "cloglog", "log"] | None = None,
     weights: str | None = None,
 ) -> ModelPlan:
-    """A plan for any model. `design` is a table of the predictors and groups, with no response.
+    """A plan for any formula and family.
 
-    `sd` gives each factor's SD, or each of its terms': `{"g": {"Intercept": 2, "x": 0.5}}`.
-    `effects` gives fixed terms in the response's units, or on the link scale for counts. For those,
-    `mean` gives the baseline proportion or rate instead, and `ratios` gives odds or rate ratios.
+    Parameters
+    ----------
+    formula : str
+        The model, as for `pp.fit`.
+    design : table or path
+        The predictors and groups of each row, with no response.
+    family : str, default "gaussian"
+        The response's distribution, as for `pp.fit`.
+    sd : float or mapping
+        Each factor's SD, or each of its terms', as in `{"g": {"Intercept": 2, "x": 0.5}}`. For
+        counts they are on the link scale.
+    effects : mapping of str to float, optional
+        Fixed terms in the response's units, or on the link scale for counts. Those left out are
+        0.
+    sigma : float, optional
+        The residual SD, which a Gaussian plan needs.
+    mean : float, optional
+        The baseline mean, proportion or rate, in place of the intercept.
+    ratios : mapping of str to float, optional
+        Odds or rate ratios, in place of `effects`.
+    correlation : float, default 0
+        That of every pair of a factor's correlated terms.
+    dispersion : float, optional
+        The θ that a negative binomial plan needs.
+    link : str, optional
+        The link, as for `pp.fit`.
+    weights : str, optional
+        The design's column of weights.
+
+    Returns
+    -------
+    ModelPlan
+        Its `power` and `groups` simulate the study.
+
+    Examples
+    --------
+    >>> design = {"clinic": range(30), "treated": [0, 1] * 15, "n": [40] * 30}
+    >>> formula = "cbind(cured, n - cured) ~ treated + (1 | clinic)"
+    >>> pp.plan.model(formula, design, "binomial", mean=0.3, ratios={"treated": 1.8}, sd=0.4)
+    <A plan for 30 rows in 30 groups of clinic. See power() and groups().>
     """
     spec = formula_spec(formula, family, link=link, weights=weights)
     if spec.is_gaussian != (sigma is not None) or (family == "negative_binomial") != (
@@ -211,7 +312,7 @@ def model(
         stated = Stated(
             effects, _roots(prepare(spec, observations)[0], sd, correlation), sigma, dispersion
         )
-        return ModelPlan.of(spec, observations, stated, library)
+        return model_plan(spec, observations, stated, library)
 
 
 def _roots(design: Design, sd: float | Mapping[str, Any], correlation: float) -> list[Array]:

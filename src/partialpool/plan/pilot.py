@@ -16,7 +16,7 @@ from partialpool.models.fitted import Fitted
 from partialpool.models.fitting import prepare
 from partialpool.plan import designs
 from partialpool.plan.assumptions import even_spread, representative
-from partialpool.plan.general import ModelPlan, Stated
+from partialpool.plan.general import ModelPlan, Stated, model_plan
 from partialpool.plan.plan import Plan
 from partialpool.plan.rows import outcome_free, with_groups
 from partialpool.results.groups import group_columns, own_values, quantity_of
@@ -97,7 +97,7 @@ def _simulated(
         estimates.rho,
         _sigma_ratios(pilot, seen.strata),
     )
-    return ModelPlan.of(own.spec, seen, stated, library)
+    return model_plan(own.spec, seen, stated, library)
 
 
 def _unmeasured(pilot: Design, design: Design) -> list[str]:
