@@ -130,10 +130,12 @@ class Conditioned:
             longest = np.maximum(np.where(is_onward, 1.5 * abs(last), abs(last) / 2), usual)
             last = np.maximum(np.minimum(step, longest), -longest)
             effects = effects + last
-            if iteration == _PATIENCE and block.z is None:
+            if iteration >= _PATIENCE and block.z is None:
                 # Newton's method comes down an exponential by only 1 in each step.
                 highest = np.maximum.reduceat(self.base, block.grouping.starts, axis=-1) + effects
-                effects = effects - np.where((highest > _STEEP) & (step < -0.5), highest, 0)
+                is_stranded = (highest > _STEEP) & (step < -0.5)
+                effects = np.where(is_stranded, effects - highest, effects)
+                last = np.where(is_stranded, 0, last)
         return np.broadcast_to(effects, step.shape), score, weight
 
 
