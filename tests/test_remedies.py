@@ -151,3 +151,12 @@ def test_an_sd_at_zero_is_not_called_a_correlation(seed):
     assert (
         "in Intercept is estimated at zero" in found.query("check == 'boundary'")["message"].item()
     )
+
+
+def test_a_tail_beyond_the_fitted_dispersion_is_called_a_tail():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.poisson(np.where(rng.random(len(G)) < 0.03, 150, 8)), "g": G}
+    (remedy,) = remedies(pp.rates(data, "y", by="g"), "overdispersion")
+    repaired = eval(remedy, {"pp": pp, "data": data})
+    assert not remedies(repaired, "overdispersion")
+    assert "group by g and row" in remedies(repaired, "non_normal")[0]

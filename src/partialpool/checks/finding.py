@@ -1,5 +1,6 @@
 """One thing that a check found, and the thresholds that all the checks share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +30,9 @@ class Remedy:
 
     def text(self, spec: Spec) -> str:
         return self.advice if self.option is None else spec.call(**dict([self.option]))
+
+
+Offer = Callable[[], Remedy]  # choosing a remedy takes time, which clean data should not pay
 
 
 @dataclass(frozen=True)

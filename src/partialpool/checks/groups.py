@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from partialpool.base.arrays import Array
-from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Remedy, overflow
+from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.models.count_fit import CountFit
 from partialpool.models.fitted import Fitted
@@ -60,7 +60,7 @@ def marking_advice(spec: Spec) -> str:
 
 
 def outlying_groups(
-    fitted: Fitted, deviations: Deviations, tests: int, remedy: Remedy
+    fitted: Fitted, deviations: Deviations, tests: int, offer: Offer
 ) -> list[Finding]:
     """An exceptional group inflates τ and hides, so each is judged against the rest."""
     design = fitted.design
@@ -102,7 +102,7 @@ def outlying_groups(
             f"groups{'' if term == 'Intercept' else f' in its slope on {term}'}. {harm} pulled in "
             "too far."
         )
-        findings.append(Finding("outlier", factor.label(group), z[i], message, remedy))
+        findings.append(Finding("outlier", factor.label(group), z[i], message, offer()))
     return overflow(findings, len(flagged), "groups are outliers")
 
 

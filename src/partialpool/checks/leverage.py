@@ -5,7 +5,7 @@ from scipy import special
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
-from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Remedy, overflow
+from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, overflow
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
 from partialpool.design.queries import group_quantity
@@ -94,7 +94,7 @@ def leverage_table(fitted: Fitted, factor: int, term: int | None) -> Table:
 
 
 def leverage_findings(
-    fitted: Fitted, sample: Sample, factor: int, term: int, remedy: Remedy
+    fitted: Fitted, sample: Sample, factor: int, term: int, offer: Offer
 ) -> list[Finding]:
     """A point counts if it lies further out than normal scatter in x would put any of the rows."""
     design, spread = fitted.design, Spread(fitted, sample, factor, term)
@@ -120,7 +120,7 @@ def leverage_findings(
                 design.factors[factor].label(group),
                 spread.share[group],
                 message,
-                remedy,
+                offer(),
             )
         )
     return overflow(findings, len(flagged), "groups' slopes rest on one point")

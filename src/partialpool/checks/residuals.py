@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from partialpool.base.arrays import Array
-from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Remedy, overflow
+from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.design import Sample
 from partialpool.engine.products import Rows
 from partialpool.models.fitted import Fitted
@@ -54,7 +54,7 @@ def intercept_shares(sample: Sample) -> Array:
     return np.sqrt(weights / groups.spread(groups.sum(weights)))
 
 
-def outlying_rows(residuals: Residuals, remedy: Remedy) -> list[Finding]:
+def outlying_rows(residuals: Residuals, offer: Offer) -> list[Finding]:
     fitted = residuals.fitted
     seen = residuals.sample.observations
     t = residuals.studentised
@@ -90,7 +90,9 @@ def outlying_rows(residuals: Residuals, remedy: Remedy) -> list[Finding]:
             f"estimate by about {number(shift[i], 2)} standard errors."
         )
         findings.append(
-            Finding("outlier", design.factors[residuals.factor].label(group), t[i], message, remedy)
+            Finding(
+                "outlier", design.factors[residuals.factor].label(group), t[i], message, offer()
+            )
         )
     return overflow(findings, len(flagged), "rows are outliers")
 
@@ -134,6 +136,13 @@ def overdispersion(residuals: Residuals) -> list[Finding]:
     equivalent = 2 * df**2 / (2 * df + extra)
     if ratio < 1.2 or special.chdtrc(equivalent, ratio * equivalent) > ALPHA:
         return []
+    if fitted.estimates.dispersion is not None:  # the spread is fitted, so the shape is at fault
+        message = (
+            "The counts have a heavier tail than the fitted dispersion allows: their variance "
+            f"within groups is {number(ratio, 2)} times the model's. A few large counts steer the "
+            "estimates, and intervals can be too short."
+        )
+        return [Finding("non_normal", None, ratio, message, _dispersion_remedy(fitted))]
     message = (
         f"Counts vary {number(ratio, 2)} times as much within groups as the model allows. "
         "So groups borrow too little, their intervals are too short, and they seem to differ "

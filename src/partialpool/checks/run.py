@@ -1,12 +1,14 @@
 """All the checks that apply to a fit."""
 
+from functools import partial
+
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks import groups, leverage, residuals
 from partialpool.checks.dependence import dependence
-from partialpool.checks.finding import Finding, Remedy
+from partialpool.checks.finding import Finding, Offer, Remedy
 from partialpool.checks.tails import Tails, two_valued_finding
 from partialpool.checks.variance import unequal_variance
 from partialpool.data.columns import column_of
@@ -16,6 +18,11 @@ from partialpool.models.fitted import Fitted
 from partialpool.models.student import is_two_valued
 
 _ROW_ADVICE = "Look for a mistake in the data there, and correct any that you find."
+_TAIL_ADVICE = "Look for mistakes in the most extreme rows, and correct any that you find."
+_SKEW_ADVICE = (
+    "The estimates are still of means, which a robust fit of this outcome would not give. "
+    "If ratios matter more and it is positive, fit its log, which gives geometric means."
+)
 _LEVERAGE_ADVICE = "In Python, fit.leverage() gives each slope without that point."
 
 
@@ -42,12 +49,16 @@ def _on_groups(fitted: Fitted, deviations: groups.Deviations, tests: int) -> lis
     if spec.se and spec.robust:
         return size
     advice = groups.marking_advice(spec)
-    remedy, shape = Remedy(advice=advice), []
+    offer, shape = _advise(advice), []
     if spec.se and is_finest:
         tails = Tails(deviations.standardised)
-        remedy = tails.remedy(spec, advice) if design.is_scalar else remedy
-        shape = tails.finding("estimates", remedy)
-    return groups.outlying_groups(fitted, deviations, tests, remedy) + size + shape
+        offer = partial(tails.remedy, spec, advice) if design.is_scalar else offer
+        shape = tails.finding("estimates", offer)
+    return groups.outlying_groups(fitted, deviations, tests, offer) + size + shape
+
+
+def _advise(advice: str) -> Offer:
+    return partial(Remedy, advice=advice)
 
 
 def _on_numbers(left: residuals.Residuals) -> list[Finding]:
@@ -57,36 +68,34 @@ def _on_numbers(left: residuals.Residuals) -> list[Finding]:
     if spec.robust:
         return unequal_variance(left, tails)
     if is_two_valued(response):  # its rarer value is no outlier, and its mean sets its variance
-        return _leverage(left, Remedy(advice=_LEVERAGE_ADVICE)) + two_valued_finding(spec, tails)
-    advice = (
-        "The estimates are still of means, which a robust fit of this outcome would not give. "
-        "If ratios matter more and it is positive, fit its log, which gives geometric means."
-        if tails.would_move_the_mean
-        else "Look for mistakes in the most extreme rows, and correct any that you find."
-    )
+        return _leverage(left, _advise(_LEVERAGE_ADVICE)) + two_valued_finding(spec, tails)
+
+    def for_the_shape() -> Remedy:
+        return tails.remedy(spec, _SKEW_ADVICE if tails.would_move_the_mean else _TAIL_ADVICE)
+
     return [
-        *residuals.outlying_rows(left, tails.remedy(spec, _ROW_ADVICE)),
-        *_leverage(left, tails.remedy(spec, _LEVERAGE_ADVICE)),
+        *residuals.outlying_rows(left, partial(tails.remedy, spec, _ROW_ADVICE)),
+        *_leverage(left, partial(tails.remedy, spec, _LEVERAGE_ADVICE)),
         *unequal_variance(left, tails),
-        *tails.finding("residuals", tails.remedy(spec, advice)),
+        *tails.finding("residuals", for_the_shape),
     ]
 
 
 def _on_counts(left: residuals.Residuals) -> list[Finding]:
     return [
-        *residuals.outlying_rows(left, Remedy(advice=_ROW_ADVICE)),
-        *_leverage(left, Remedy(advice=_LEVERAGE_ADVICE)),
+        *residuals.outlying_rows(left, _advise(_ROW_ADVICE)),
+        *_leverage(left, _advise(_LEVERAGE_ADVICE)),
         *residuals.overdispersion(left),
     ]
 
 
-def _leverage(left: residuals.Residuals, remedy: Remedy) -> list[Finding]:
+def _leverage(left: residuals.Residuals, offer: Offer) -> list[Finding]:
     fitted = left.fitted
     return [
         finding
         for factor in range(len(fitted.design.factors))
         for term in leverage.slope_terms(fitted, factor)
-        for finding in leverage.leverage_findings(fitted, left.sample, factor, term, remedy)
+        for finding in leverage.leverage_findings(fitted, left.sample, factor, term, offer)
     ]
 
 

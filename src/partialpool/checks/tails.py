@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.checks.finding import Finding, Remedy
+from partialpool.checks.finding import Finding, Offer, Remedy
 from partialpool.design.spec import Spec
 from partialpool.models.student import T_DF, commonest_share
 
@@ -73,7 +73,7 @@ class Tails:
             return Remedy(advice=otherwise)
         return Remedy.if_allowed(spec, "robust", True, otherwise)
 
-    def finding(self, what: str, remedy: Remedy) -> list[Finding]:
+    def finding(self, what: str, offer: Offer) -> list[Finding]:
         skewness, kurtosis = self.moments
         if self.is_skewed:
             statistic, shape = skewness, f"skewed (skewness {skewness:.1f})"
@@ -85,7 +85,7 @@ class Tails:
             f"The {what} are {shape}. A few values steer the estimates, and small groups' "
             "intervals can miss."
         )
-        return [Finding("non_normal", None, statistic, message, remedy)]
+        return [Finding("non_normal", None, statistic, message, offer())]
 
 
 def two_valued_finding(spec: Spec, tails: Tails) -> list[Finding]:
@@ -108,15 +108,16 @@ def _centre_gap(values: Array) -> tuple[float, float]:
     """How far the t centre is from the mean, and that gap's standard error, both in SDs."""
     if len(values) < 10 or not np.ptp(values):
         return 0.0, 0.0
-    centre = np.median(values)
-    errors = values - centre
-    variance = (np.median(abs(errors)) / 0.74) ** 2 or values.var()
+    some = values[:: 1 + len(values) // 20_000]  # enough to start one Newton step on them all
+    centre = np.median(some)
+    variance = (np.median(abs(some - centre)) / 0.74) ** 2 or values.var()
     for _ in range(12):
-        weights = (T_DF + 1) / (T_DF + errors**2 / variance)
-        centre = weights @ values / weights.sum()
-        errors = values - centre
-        variance = weights @ errors**2 / weights.sum()
+        weights = (T_DF + 1) / (T_DF + (some - centre) ** 2 / variance)
+        centre = weights @ some / weights.sum()
+        variance = weights @ (some - centre) ** 2 / weights.sum() or variance
+    errors = values - centre
+    weights = (T_DF + 1) / (T_DF + errors**2 / variance)
     scores = weights * errors
-    slope = np.mean(weights - 2 * scores**2 / ((T_DF + 1) * variance))
-    se = np.std(scores / slope - values) / np.sqrt(len(values))
-    return abs(centre - values.mean()) / values.std(), se / values.std()
+    slope = weights.mean() - 2 * (scores @ scores) / (len(values) * (T_DF + 1) * variance)
+    gaps = (scores / slope - errors) / values.std()
+    return abs(gaps.mean()), gaps.std() / np.sqrt(len(values))
