@@ -86,3 +86,17 @@ def test_dates_count_in_days():
         pp.slopes(rows(), "y", x="time", by="school").groups()["estimate"],
         1e-4,
     )
+
+
+@pytest.mark.parametrize(
+    "typed, meant",
+    [
+        ("(x - 1)", "0 + x"), ("u + (0 + x)", "0 + u + x"), ("(x - 1) + 1", "x"), ("u * (x - 1)", "0 + u * x"),
+        ("0 + x - (u - 1)", "x"), ("I(x - 1) + log(w + 0)", "x + log(w)"), ("x %in% arm", "x:arm"),
+        ("arm + (x + u) %in% arm", "arm / (x + u)"), ("x %in% arm * u", "x:arm * u"),
+    ],
+)  # fmt: skip
+def test_brackets_and_nesting_mean_what_they_do_in_r(typed, meant):
+    fit, want = (pp.fit(f"y ~ {terms} + (1 | school)", rows()) for terms in (typed, meant))
+    assert len(fit.fixed) == len(want.fixed)
+    close(fit.fitted, want.fitted)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 from partialpool.base.errors import PartialPoolError
 from partialpool.formula.expression import Part
@@ -10,7 +11,8 @@ from partialpool.formula.expression import Part
 Term = tuple[Part, ...]  # a product of parts; the empty one is the intercept
 
 _NAME = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
-_PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\|\||.""", re.DOTALL)
+_PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\|\||%in%|.""", re.DOTALL)
+_OPERATORS = (*"+-*/:^()", "%in%")
 _LONGEST = 20_000
 _MOST_TERMS = 4096
 
@@ -112,14 +114,59 @@ def _terms(text: str) -> tuple[Term, ...]:
     import formulaic
 
     try:
-        parsed = formulaic.Formula(text)
+        parsed = formulaic.Formula(_with_colons(text))
     except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
         raise _malformed(text, str(error).splitlines()[0].rstrip(".")) from None
     terms = []
     for term in parsed:
         factors = [factor for factor in term.factors if factor.expr != "1"]
         terms.append(tuple(_checked(f.expr, f.eval_method.value == "lookup") for f in factors))
-    return tuple(terms)
+    interactions = tuple(filter(None, terms))
+    return ((), *interactions) if _has_intercept(text) else interactions
+
+
+def _algebra(text: str) -> list[str]:
+    """The operators, grouping brackets and operands. A call or a quoted name is one operand."""
+    tokens: list[str] = []
+    call_depth = 0
+    for piece, depth in _depths(text):
+        follows_operand = bool(tokens) and tokens[-1] not in _OPERATORS
+        if call_depth:
+            tokens[-1] += piece
+            call_depth = call_depth if depth >= call_depth else 0
+        elif piece == "{" or (piece in "([" and follows_operand):
+            tokens.append((tokens.pop() if follows_operand else "") + piece)
+            call_depth = depth
+        elif follows_operand and piece not in _OPERATORS:
+            tokens[-1] += piece
+        elif not piece.isspace():
+            tokens.append(piece)
+    return [token.strip() for token in tokens]
+
+
+def _has_intercept(text: str) -> bool:
+    """As in R, the last 0 or 1 decides, though it stand in brackets."""
+    has_intercept, signs, sign, previous = True, [1], 1, ""
+    for token in _algebra(text):
+        if token in ("+", "-"):
+            sign = (sign if previous in ("+", "-") else 1) * (-1 if token == "-" else 1)
+        elif token == "(":
+            signs.append(signs[-1] * sign)
+            sign = 1
+        elif token == ")":
+            signs.pop()
+        elif token in ("0", "1") and previous in ("", "(", "+", "-"):
+            has_intercept = (token == "1") == (signs[-1] * sign > 0)
+        previous = token
+    return has_intercept
+
+
+def _with_colons(text: str) -> str:
+    """In R, b %in% a is b:a. In formulaic it would bring in a as well."""
+    tokens = _algebra(text)
+    if ("%in%", "(") in pairwise(tokens):
+        raise _malformed(text, "%in% takes one term on its right, as in b %in% a:c")
+    return "".join(":" if token == "%in%" else token for token in tokens)
 
 
 def _part(text: str) -> Part:
