@@ -11,13 +11,13 @@ from partialpool.base.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Imprint:
-    # `[kept, columns]`: each fixed column as a combination of those that have a coefficient.
-    # None where no column was dropped.
-    aliases: Array | None
+    # `[fixed columns, dropped]`: changes of the coefficients that change no fitted value. None
+    # where it is not known.
+    null_space: Array | None
     # Where each numeric column stands in a grid: at its plain mean, or at both of its two values.
     values: dict[str, tuple[float, ...]]
     spreads: dict[str, float]  # the SD of each numeric column
     # Categories that lie within others, outermost first, and the `[categories, cells]` that occur.
     nests: dict[tuple[str, ...], Array]
-    # Moments that no order of the rows changes, by kind ("response", "groups", "part") and name.
+    # Moments that no order of the rows changes, by kind and name.
     marks: dict[tuple[str, str], Array]
