@@ -1,31 +1,121 @@
 """A fit's tests, intervals and simulations."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
 from partialpool.base.errors import require_choice, require_number
+from partialpool.data.table import Table
 from partialpool.models.fitted import Fitted
 
 if TYPE_CHECKING:
-    pass
+    from partialpool.inference.marginal_means import Margins
+
+MeansMethod = Literal["satterthwaite", "kenward-roger", "cr2", "wald"]
+TestMethod = Literal[MeansMethod, "lr"]
 
 
 class Inference(FitCore):
-    def _for_test(self, df: str) -> Fitted:
+    def _for_test(self, df: TestMethod) -> Fitted:
         return self._with_rows if df == "cr2" else self._fitted
 
+    def _margins(
+        self,
+        table: Callable[["Margins"], Table],
+        at: Mapping[str, Any] | None,
+        df: MeansMethod,
+        level: float,
+    ) -> Frame:
+        """Reads the rows again only if their sums do not say where a column stands."""
+        from partialpool.inference.grid import UnknownMean
+        from partialpool.inference.marginal_means import Margins
+
+        try:
+            return self._frame(table(Margins(self._for_test(df), at, df, level)))
+        except UnknownMean:
+            if not self._can_read_rows:
+                raise
+        return self._frame(table(Margins(self._with_rows, at, df, level)))
+
     @long_running
-    def tests(self, df: str = "satterthwaite", *, level: float = 0.95) -> Frame:
-        """`fixed` by another method: "kenward-roger", "cr2" (cluster-robust), "wald" or "lr"."""
+    def summary(self) -> str:
+        """The model as a paper reports it, in the order of lme4's and metafor's summaries.
+
+        Returns
+        -------
+        str
+            The method, log-likelihood, AIC and BIC; the random effects; a meta-analysis's
+            heterogeneity; and the fixed effects with their t or z.
+
+        Examples
+        --------
+        >>> import partialpool as pp
+        >>> fit = pp.fit("Reaction ~ Days + (Days | Subject)", "examples/sleepstudy.csv")
+        >>> print(fit.summary())  # doctest: +ELLIPSIS
+        Linear mixed model, fitted by REML
+        ...
+        """
+        from partialpool.present.summary import summary_text
+
+        return summary_text(self._fitted)
+
+    @long_running
+    def tests(self, df: TestMethod = "satterthwaite", *, level: float = 0.95) -> Frame:
+        """The table `fixed`, by another method.
+
+        Parameters
+        ----------
+        df : {"satterthwaite", "kenward-roger", "cr2", "wald", "lr"}
+            Satterthwaite's is Wald's test for counts. "cr2" is robust to any dependence within
+            the outermost groups. "lr" takes p from a likelihood ratio, by maximum likelihood.
+        level : float
+            The intervals' coverage.
+
+        Returns
+        -------
+        DataFrame
+            `term`, `estimate`, `se`, `df`, `p`, `lower`, `upper`, and `chi2` under "lr".
+
+        Examples
+        --------
+        >>> import partialpool as pp
+        >>> fit = pp.fit("Reaction ~ Days + (1 | Subject)", "examples/sleepstudy.csv")
+        >>> fit.tests("cr2")[["term", "estimate", "se", "df"]].round(2)
+                term  estimate    se    df
+        0  Intercept    251.41  6.82  17.0
+        1       Days     10.47  1.55  17.0
+        """
         from partialpool.inference.hypotheses import tests
 
         return self._frame(tests(self._for_test(df), df, level))
 
     @long_running
-    def anova(self, df: str = "satterthwaite") -> Frame:
-        """Type III tests of the fixed terms."""
+    def anova(self, df: TestMethod = "satterthwaite") -> Frame:
+        """Type III tests of the fixed terms, which no order of the levels changes.
+
+        Parameters
+        ----------
+        df : {"satterthwaite", "kenward-roger", "cr2", "wald", "lr"}
+            The method of the test. See `tests`.
+
+        Returns
+        -------
+        DataFrame
+            `term`, `f`, `num_df`, `den_df`, `p`, and `chi2` under "lr". A term that cannot be
+            told from the others has a `num_df` of 0, and no test.
+
+        Examples
+        --------
+        >>> import partialpool as pp
+        >>> formula = "angle ~ recipe * temperature + (1 | recipe:replicate)"
+        >>> fit = pp.fit(formula, "examples/cake.csv")
+        >>> fit.anova().round(2)
+                         term      f  num_df  den_df     p
+        0              recipe   0.25     2.0    42.0  0.78
+        1         temperature  20.52     5.0   210.0  0.00
+        2  recipe:temperature   1.01    10.0   210.0  0.44
+        """
         from partialpool.inference.hypotheses import anova
 
         return self._frame(anova(self._for_test(df), df))
@@ -36,10 +126,33 @@ class Inference(FitCore):
         weights: str | Mapping[str, float] | Sequence[str | Mapping[str, float]],
         equals: float | Sequence[float] = 0.0,
         *,
-        df: str = "satterthwaite",
+        df: TestMethod = "satterthwaite",
     ) -> Frame:
-        """Tests a combination of fixed effects, such as `{"a": 1, "b": -1}`, or a list of them
-        jointly.
+        """Tests a combination of fixed effects, or several jointly.
+
+        Parameters
+        ----------
+        weights : str, dict or list
+            A term of `fixed`, a weight for each of some terms, or a list of either.
+        equals : float or list of float
+            The value of each combination under the hypothesis.
+        df : {"satterthwaite", "kenward-roger", "cr2", "wald", "lr"}
+            The method of the test. See `tests`.
+
+        Returns
+        -------
+        DataFrame
+            One row: `estimate` and `se` (for one combination), `f`, `num_df`, `den_df`, `p`, and
+            `chi2` under "lr".
+
+        Examples
+        --------
+        >>> import partialpool as pp
+        >>> formula = "angle ~ recipe * temperature + (1 | recipe:replicate)"
+        >>> fit = pp.fit(formula, "examples/cake.csv")
+        >>> fit.hypothesis({"temperature[T.t225]": 1, "temperature[T.t215]": -1}).round(2)
+           estimate    se     f  num_df  den_df     p
+        0      -3.6  1.65  4.75     1.0   210.0  0.03
         """
         from partialpool.inference.hypotheses import hypothesis
 
@@ -51,27 +164,146 @@ class Inference(FitCore):
         by: str | Sequence[str],
         *,
         at: Mapping[str, Any] | None = None,
-        df: str = "satterthwaite",
+        scale: Literal["response", "link"] = "response",
+        df: MeansMethod = "satterthwaite",
         level: float = 0.95,
     ) -> Frame:
-        """The mean at each level of a fixed category, as R's emmeans."""
-        from partialpool.inference.marginal_means import marginal_means
+        """The mean at each level of some predictors, as R's emmeans gives it.
 
-        return self._frame(marginal_means(self._for_test(df), by, at, df, level))
+        Other categories are averaged evenly, as are numbers that have only two values. Other
+        numbers stand at their plain means, and the groups' effects at 0.
+
+        Parameters
+        ----------
+        by : str or list of str
+            Columns of the fixed part: categories, numbers, or columns inside `factor()`.
+        at : dict, optional
+            A value, or a list of values, for any predictor. A list for a column of `by` gives a
+            row for each value, and any other list is averaged over.
+        scale : {"response", "link"}
+            "response" gives proportions and rates, and takes a response such as `log(y)` back to
+            y, which gives geometric means. "link" leaves the means on the model's own scale.
+        df : {"satterthwaite", "kenward-roger", "cr2", "wald"}
+            The method for errors and degrees of freedom. See `tests`.
+        level : float
+            The intervals' coverage.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `by`, `estimate`, `se`, `df`, `lower`, `upper`. These are missing for
+            a mean that the data cannot estimate, such as one that needs an empty cell.
+
+        Examples
+        --------
+        >>> import partialpool as pp
+        >>> formula = "angle ~ recipe * temperature + (1 | recipe:replicate)"
+        >>> fit = pp.fit(formula, "examples/cake.csv")
+        >>> fit.marginal_means("recipe", at={"temperature": ["t215", "t225"]}).round(1)
+          recipe  estimate   se    df  lower  upper
+        0      A      36.9  1.9  55.4   33.1   40.6
+        1      B      34.9  1.9  55.4   31.1   38.6
+        2      C      35.1  1.9  55.4   31.3   38.8
+        """
+        return self._margins(lambda margins: margins.means(by, scale), at, df, level)
+
+    @long_running
+    def marginal_slopes(
+        self,
+        x: str,
+        by: str | Sequence[str] | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        df: MeansMethod = "satterthwaite",
+        level: float = 0.95,
+    ) -> Frame:
+        """The slope along a number at each level of some predictors, as emmeans' `emtrends`.
+
+        Parameters
+        ----------
+        x : str
+            A numeric column. A curve's slope is taken at the column's mean, or where `at` says.
+        by : str or list of str, optional
+            As for `marginal_means`. Without it there is one slope, averaged over the categories.
+        at : dict, optional
+            As for `marginal_means`.
+        df : {"satterthwaite", "kenward-roger", "cr2", "wald"}
+            The method for errors and degrees of freedom. See `tests`.
+        level : float
+            The intervals' coverage.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `marginal_means`, on the link scale.
+
+        Examples
+        --------
+        >>> import partialpool as pp
+        >>> fit = pp.fit("Reaction ~ poly(Days, 2) + (Days | Subject)", "examples/sleepstudy.csv")
+        >>> fit.marginal_slopes("Days", "Days", at={"Days": [1, 8]}).round(1)
+           Days  estimate   se    df  lower  upper
+        0     1       8.1  2.4  79.7    3.3   12.9
+        1     8      12.8  2.4  79.7    8.1   17.6
+        """
+        return self._margins(lambda margins: margins.slopes(x, by), at, df, level)
 
     @long_running
     def pairwise(
         self,
         by: str | Sequence[str],
+        within: str | Sequence[str] | None = None,
+        against: Any = None,
+        adjust: Literal["tukey", "sidak", "holm", "bonferroni", "fdr", "none"] = "tukey",
+        ratios: bool = False,
         *,
         at: Mapping[str, Any] | None = None,
-        df: str = "satterthwaite",
+        df: MeansMethod = "satterthwaite",
         level: float = 0.95,
     ) -> Frame:
-        """The differences between the marginal means."""
-        from partialpool.inference.marginal_means import pairwise
+        """The differences between marginal means, on the link scale.
 
-        return self._frame(pairwise(self._for_test(df), by, at, df, level))
+        Parameters
+        ----------
+        by : str or list of str
+            The columns whose levels are compared, as for `marginal_means`.
+        within : str or list of str, optional
+            Compares within each level of these columns. Each is a family of its own for `adjust`.
+        against : label, optional
+            Compares each other level with this one. For several columns of `by`, give a tuple.
+        adjust : {"tukey", "sidak", "holm", "bonferroni", "fdr", "none"}
+            The method behind `p_adjusted`. Tukey's is for all pairs, so with `against` it becomes
+            Šidák's. The intervals are not adjusted.
+        ratios : bool
+            Gives a over b: odds ratios under a logit link, rate ratios under a log link, and
+            ratios of geometric means for a response such as `log(y)`.
+        at : dict, optional
+            As for `marginal_means`.
+        df : {"satterthwaite", "kenward-roger", "cr2", "wald"}
+            The method for errors and degrees of freedom. See `tests`.
+        level : float
+            The intervals' coverage.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `within`, `a`, `b`, `estimate` (a less b), `se`, `df`, `p`, `lower`,
+            `upper`, `p_adjusted`.
+
+        Examples
+        --------
+        >>> import partialpool as pp
+        >>> formula = "angle ~ recipe * temperature + (1 | recipe:replicate)"
+        >>> fit = pp.fit(formula, "examples/cake.csv")
+        >>> fit.pairwise("recipe", against="A")[["a", "b", "estimate", "p_adjusted"]].round(2)
+           a  b  estimate  p_adjusted
+        0  B  A     -1.48        0.80
+        1  C  A     -1.52        0.79
+        """
+        from partialpool.inference.marginal_means import Pairing
+
+        pairing = Pairing(within, against, adjust, ratios)
+        return self._margins(lambda margins: margins.pairs(by, pairing), at, df, level)
 
     @long_running
     def confint(

@@ -40,12 +40,14 @@ class KenwardRoger:
         if (
             abs(a1 - rank * a2) < 1e-4 * a1
         ):  # the exact F, which the general formula only approaches
-            return float(2 * rank / a2), 1.0
+            return max(float(2 * rank / a2), 1.0), 1.0
         b = (a1 + 6 * a2) / (2 * rank)
         g = ((rank + 1) * a1 - (rank + 4) * a2) / ((rank + 2) * a2)
         c1, c2, c3 = np.array([g, rank - g, rank + 2 - g]) / (3 * rank + 2 * (1 - g))
         ratio = (1 + c1 * b) * (1 - a2 / rank) ** 2 / (rank * (1 - c2 * b) ** 2 * (1 - c3 * b))
         df = 4 + (rank + 2) / (rank * ratio - 1)
+        if df <= 2 or a2 >= rank:  # F has no mean to match, so take the exact test's form
+            return max(float(2 * rank / a2), 1.0), 1.0
         return float(df), float(df * (1 - a2 / rank) / (df - 2))
 
 

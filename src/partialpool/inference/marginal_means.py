@@ -1,120 +1,222 @@
-"""Estimated marginal means: other categories averaged evenly, and numbers at their means."""
+"""Estimated marginal means, their differences, and marginal slopes, as R's emmeans has them.
 
+Each is a linear function of the fixed effects, averaged over the reference grid. One that is not
+estimable is missing, with its error and df.
+"""
+
+import ast
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import product
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice, unknown
-from partialpool.data.labels import Labels
+from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
-from partialpool.design.queries import make_query, parts_at, piece_products
-from partialpool.formula.coding import piece_values
+from partialpool.design.design import Design
+from partialpool.design.imprinting import imprint_of
+from partialpool.design.queries import make_query
+from partialpool.engine.newton import chunks
+from partialpool.inference.estimable import is_estimable, require_null_space
+from partialpool.inference.grid import Averages, Grid
 from partialpool.inference.hypotheses import Tester
+from partialpool.inference.multiplicity import Adjustment, adjusted, tukey
 from partialpool.models.fitted import Fitted
-from partialpool.posterior.query import Query
 from partialpool.results.population import t_columns
 from partialpool.results.units import Units
 
-_MOST_CELLS = 2000
+By = str | Sequence[str] | None
+MeansMethod = Literal["satterthwaite", "kenward-roger", "cr2", "wald"]
+Scale = Literal["response", "link"]
+_LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
 
-def _cells(
-    fitted: Fitted, by: str | Sequence[str], at: Mapping[str, Any] | None
-) -> tuple[dict[str, Labels], Query]:
-    design = fitted.design
-    if design.spec.absorbs:
-        raise PartialPoolError(
-            "Marginal means need a population intercept, and `slopes` has none. Use pp.fit."
-        )
-    categories = [
-        name for name in design.levels if any(name in column.parts for column in design.columns)
-    ]
-    names = [
-        f"C({name})" if f"C({name})" in categories else name
-        for name in ([by] if isinstance(by, str) else by)
-    ]
-    for name in set(names) - set(categories):
-        raise unknown("fixed category", name, categories)
-    spans = [range(len(design.levels[name].levels)) for name in names]
-    if not names or np.prod([len(span) for span in spans]) > _MOST_CELLS:
-        raise PartialPoolError(
-            f"by must name categories with at most {_MOST_CELLS:,} combinations."
-        )
-    codes = np.array(list(product(*spans))).T
-    keys = {
-        name: replace(design.levels[name], codes=line)
-        for name, line in zip(names, codes, strict=True)
-    }
-    settings = {**parts_at(design, {**design.transformed, **(at or {})}), **keys}
+@dataclass(frozen=True)
+class Pairing:
+    """Which means to compare, and how to report them."""
 
-    def piece(name: str, index: int | None) -> Array | float:
-        if name in settings:
-            return piece_values(settings[name], index)
-        means = design.part_means[name]
-        return 1 / means.size if name in design.levels else piece_values(means, index)
+    within: By
+    against: object
+    adjust: Adjustment
+    ratios: bool
 
-    raw = piece_products(design.columns, piece, set(), codes.shape[1], spare=1)
-    query = make_query(design, raw, [])
-    if len(design.kept) < len(design.columns) and design.spec.mean is None:
-        # An empty cell's mean would be an artefact of which column was dropped.
-        dropped = np.setdiff1d(np.arange(len(design.columns)), design.kept)
-        is_empty = [
-            bool(design.columns[j].parts) and design.columns[j].parts <= set(design.levels)
-            for j in dropped
+
+@dataclass(frozen=True)
+class _Logarithm:
+    """A response written as log(y + added), to some base."""
+
+    unit: float  # the natural logarithm of the base
+    added: float
+
+    @classmethod
+    def of(cls, design: Design) -> "_Logarithm | None":
+        match design.spec.formula.response[0].tree:
+            case ast.Call(ast.Name(name), [inside]) if name in _LOG_BASES:
+                added = 1.0 if name == "log1p" else 0.0
+                match inside:
+                    case ast.BinOp(_, ast.Add(), ast.Constant(int() | float() as constant)):
+                        added += constant
+                    case ast.BinOp(ast.Constant(int() | float() as constant), ast.Add(), _):
+                        added += constant
+                return cls(math.log(_LOG_BASES[name]), added)
+        return None
+
+    def natural(self, values: Array) -> Array:
+        return np.exp(self.unit * values) - self.added
+
+    def slope(self, values: Array) -> Array:
+        return self.unit * np.exp(self.unit * values)
+
+
+class Margins:
+    """A fit's marginal means, slopes and pairs, with the columns in `at` held at given values."""
+
+    def __init__(
+        self, fitted: Fitted, at: Mapping[str, Any] | None, method: MeansMethod, level: float
+    ) -> None:
+        require_choice("df", method, get_args(MeansMethod))
+        self._fitted, self._design, self._at, self._level = fitted, fitted.design, at, level
+        self._imprint = imprint_of(fitted.design, fitted.sample)
+        self._tester = Tester(fitted, method)
+
+    def means(self, by: By, scale: Scale) -> Table:
+        require_choice("scale", scale, get_args(Scale))
+        grid = self._grid_of_means(_listed(by))
+        columns = self._estimated(grid.averages())
+        del columns["p"]
+        if scale == "response":
+            columns = _converted(columns, _Logarithm.of(self._design) or Units.of(self._design))
+        return Table.keyed(grid.keys, columns)
+
+    def slopes(self, x: str, by: By) -> Table:
+        grid = Grid(self._design, self._imprint, _listed(by), self._at)
+        columns = self._estimated(grid.slopes(x))
+        del columns["p"]
+        return Table.keyed(grid.keys, columns)
+
+    def pairs(self, by: By, pairing: Pairing) -> Table:
+        require_choice("adjust", pairing.adjust, get_args(Adjustment))
+        within, by = _listed(pairing.within), _listed(by)
+        grid = self._grid_of_means([*within, *by])
+        size = math.prod(len(np.unique(grid.keys[name].codes)) for name in by)
+        if size < 2:
+            raise PartialPoolError(
+                "pairwise needs two or more levels of `by` to compare. For a number, list its "
+                "values in at=."
+            )
+        labels = _joined([grid.keys[name] for name in by])
+        first, second = _pairs_of(labels[:size], pairing.against)
+        starts = np.arange(0, grid.size, size)[:, None]
+        first, second = starts + first, starts + second  # [families, pairs]
+        columns = self._differences(grid.averages(), first.ravel(), second.ravel())
+        families = {name: values.reshape(first.shape) for name, values in columns.items()}
+        p_adjusted = [
+            _family_p({name: values[i] for name, values in families.items()}, pairing)
+            for i in range(len(starts))
         ]
-        query = replace(
-            query, offset=np.where(raw[dropped[is_empty]].any(axis=0), np.nan, query.offset)
+        if pairing.ratios:
+            columns = _converted(columns, _Logarithm(self._unit_of_ratios(), 0.0))
+        return Table.keyed(
+            {name: grid.keys[name][first.ravel()] for name in within},
+            {"a": labels[first.ravel()], "b": labels[second.ravel()], **columns}
+            | {"p_adjusted": np.concatenate(p_adjusted)},
         )
-    return keys, query
 
+    def _grid_of_means(self, by: list[str]) -> Grid:
+        if self._design.spec.absorbs:
+            raise PartialPoolError(
+                "Marginal means need a population intercept, and `slopes` has none. Use pp.fit."
+            )
+        return Grid(self._design, self._imprint, by, self._at)
 
-def _estimated(fitted: Fitted, query: Query, method: str, level: float) -> dict[str, Array]:
-    require_choice("df", method, ("satterthwaite", "kenward-roger", "cr2", "wald"))
-    tester, contrasts = Tester(fitted, method), query.scale * query.fixed.T
-    se = np.sqrt(np.vecdot(contrasts @ tester.covariance, contrasts))
-    return t_columns(query.at(fitted.estimates.beta, []), se, tester.df(contrasts), level)
+    def _differences(self, means: Averages, first: Array, second: Array) -> dict[str, Array]:
+        found = []
+        for part in chunks(len(first), len(means.columns)):
+            a, b = first[part], second[part]
+            gaps = Averages(
+                means.columns[:, a] - means.columns[:, b],
+                means.offset[a] - means.offset[b],
+                means.exists[a] & means.exists[b],
+            )
+            found.append(self._estimated(gaps, abs(means.columns[:, a]) + abs(means.columns[:, b])))
+        return {name: np.concatenate([piece[name] for piece in found]) for name in found[0]}
 
+    def _estimated(self, functions: Averages, sizes: Array | None = None) -> dict[str, Array]:
+        """On the link scale. `sizes` are those of the numbers that were subtracted, if any were."""
+        null_space = require_null_space(self._imprint, "A marginal mean")
+        sizes = abs(functions.columns) if sizes is None else sizes
+        is_known = functions.exists & is_estimable(functions.columns, sizes, null_space)
+        raw = np.vstack([functions.columns, np.zeros(len(is_known))])
+        query = make_query(self._design, raw, [], functions.offset)
+        estimate, contrasts = query.at(self._fitted.estimates.beta, []), query.scale * query.fixed.T
+        se = np.sqrt(np.vecdot(contrasts @ self._tester.covariance, contrasts))
+        is_fixed = is_known & (se == 0)  # by the model's form, as a difference of offsets is
+        is_tested = is_known & ~is_fixed
+        df = self._tester.df(contrasts[is_tested])
+        columns = {}
+        for name, values in t_columns(estimate[is_tested], se[is_tested], df, self._level).items():
+            columns[name] = np.full(len(se), np.nan)
+            columns[name][is_tested] = values
+        for name in ("estimate", "lower", "upper"):
+            columns[name][is_fixed] = estimate[is_fixed]
+        columns["se"][is_fixed] = 0.0
+        return columns
 
-def marginal_means(
-    fitted: Fitted, by: str | Sequence[str], at: Mapping[str, Any] | None, method: str, level: float
-) -> Table:
-    keys, query = _cells(fitted, by, at)
-    columns = _estimated(fitted, query, method, level)
-    units = Units.of(fitted.design)
-    del columns["p"]
-    columns["se"] = columns["se"] * units.slope(columns["estimate"])
-    return Table.keyed(
-        keys,
-        columns | {name: units.natural(columns[name]) for name in ("estimate", "lower", "upper")},
-    )
-
-
-def pairwise(
-    fitted: Fitted, by: str | Sequence[str], at: Mapping[str, Any] | None, method: str, level: float
-) -> Table:
-    """Differences on the link scale. `p_adjusted` is Tukey's, or Šidák's for over 200 pairs."""
-    keys, query = _cells(fitted, by, at)
-    first, second = np.triu_indices(len(query), 1)
-    gaps = replace(
-        query,
-        fixed=query.fixed[:, first] - query.fixed[:, second],
-        offset=query.offset[first] - query.offset[second],
-    )
-    columns = _estimated(fitted, gaps, method, level)
-    adjusted = 1 - (1 - columns["p"]) ** len(first)
-    if 1 < len(first) <= 200:
-        from scipy.stats import studentized_range
-
-        ranges = np.sqrt(2) * abs(columns["estimate"]) / columns["se"]
-        adjusted = studentized_range.sf(ranges, len(query), columns["df"]).clip(
-            columns["p"], len(first) * columns["p"]
+    def _unit_of_ratios(self) -> float:
+        """The log ratio that a difference of 1 stands for: of means, rates or odds."""
+        logarithm = _Logarithm.of(self._design)
+        if logarithm and not logarithm.added:
+            return logarithm.unit
+        low, high = Units.of(self._design).natural(np.array([-2.0, -1.0]))
+        if np.isclose([high / low, high * (1 - low) / (low * (1 - high))], math.e).any():
+            return 1.0
+        raise PartialPoolError(
+            "ratios=True needs a log or logit link, or a response such as log(y). Here a "
+            "difference is not the logarithm of a ratio."
         )
-    labels = np.array(
-        [":".join(key.texts[key.codes[i]] for key in keys.values()) for i in range(len(query))],
-        object,
-    )
-    return Table({"a": labels[first], "b": labels[second], **columns, "p_adjusted": adjusted})
+
+
+def _listed(names: By) -> list[str]:
+    return list(names) if isinstance(names, list | tuple) else [] if names is None else [str(names)]
+
+
+def _converted(columns: dict[str, Array], units: Units | _Logarithm) -> dict[str, Array]:
+    """The limits are carried over exactly, and the error by the delta method."""
+    with np.errstate(over="ignore"):
+        moved = {name: units.natural(columns[name]) for name in ("estimate", "lower", "upper")}
+        return columns | moved | {"se": columns["se"] * units.slope(columns["estimate"])}
+
+
+def _joined(keys: list[Labels]) -> Array:
+    texts = zip(*([key.texts[code] for code in key.codes] for key in keys), strict=True)
+    return np.array([":".join(cell) for cell in texts], object)
+
+
+def _pairs_of(labels: Array, against: object) -> tuple[Array, Array]:
+    if against is None:
+        first, second = np.triu_indices(len(labels), 1)
+        return first, second
+    wanted = ":".join(map(text_of, against if isinstance(against, list | tuple) else [against]))
+    everyone = np.arange(len(labels))
+    (baseline,) = Labels(everyone[:1], np.array([wanted], object)).recoded(Labels(everyone, labels))
+    if baseline < 0:
+        raise unknown("level", wanted, labels)
+    return np.delete(everyone, baseline), np.full(len(labels) - 1, baseline)
+
+
+def _family_p(pairs: dict[str, Array], pairing: Pairing) -> Array:
+    """Only the pairs that could be tested count toward the family."""
+    is_tested = ~np.isnan(pairs["p"])
+    p, result = pairs["p"][is_tested], pairs["p"].copy()
+    if pairing.adjust != "tukey":
+        result[is_tested] = adjusted(p, pairing.adjust)
+    elif pairing.against is not None:  # the range is the wrong reference for these
+        result[is_tested] = adjusted(p, "sidak")
+    elif len(p) > 1:
+        means = (1 + math.sqrt(1 + 8 * len(p))) / 2
+        t = pairs["estimate"][is_tested] / pairs["se"][is_tested]
+        result[is_tested] = tukey(t, pairs["df"][is_tested], means).clip(p, len(p) * p)
+    return result

@@ -1,10 +1,18 @@
 """Cluster-robust (CR2) covariance of the fixed effects, with Bell and McCaffrey's df.
 
-The clusters are the outermost groups, and the fitted covariance Φ is the working one. A cluster's
-residuals are multiplied by A = Φ^½ (Φ^½ (Φ − XMXᵀ) Φ^½)^−½ Φ^½, where M = (XᵀΦ⁻¹X)⁻¹. Outside the
-span of the cluster's X and Z every matrix is the identity, so the work is done inside that span.
+The clusters are the outermost groups, and the fitted covariance Φ = CCᵀ is the working one. With
+M = (XᵀΦ⁻¹X)⁻¹, a cluster's residuals are multiplied by A = C (Cᵀ (Φ − XMXᵀ) C)^−½ Cᵀ, as in
+Pustejovsky and Tipton. Write u = C⁻¹XM^½ and FFᵀ = I − uuᵀ. Then the cluster's adjusted influence
+on the whitened residuals C⁻¹e is γ = F⁻ᵀ polar(CᵀCF)ᵀ u, which squares no condition number.
+
+Outside the span of a cluster's X and Z every matrix is the identity, so the work is done inside
+that span, and clusters of like shape are stacked. Where residuals differ in size or are correlated
+that is not so, and A is formed from the rows on their own scale.
+
+A direction in which a cluster has leverage 1 leaves no residual, and keeps the model's variance.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,78 +20,200 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.design.design import Sample
+from partialpool.engine.grouping import Grouping
+from partialpool.engine.newton import chunks
 from partialpool.models.fitted import Fitted
 
 _WIDEST = 3000  # effects in one cluster
+_LONGEST = 500  # rows on their own scale, which cost their cube; longer clusters are whitened first
+_NO_RESIDUAL = 1e-7  # one less a leverage
 
 
 @dataclass(frozen=True)
 class Sandwich:
     covariance: Array
-    spreads: Array  # [clusters, p, p]: gᵀΦg, for the adjusted influence g of each cluster
-    overlaps: Array  # [clusters, p, p]: M^½ Xᵀg
+    half: Array  # M^½: in the arrays below, a contrast c is cᵀM^½
+    spreads: Array  # [clusters, p, p]: γᵀγ
+    overlaps: Array  # [clusters, p, p]: uᵀγ
 
-    def df(self, contrast: Array) -> float:
-        own = self.spreads @ contrast @ contrast
-        shared = self.overlaps @ contrast
-        lengths = (shared**2).sum(axis=1)
-        squares = own @ own - 2 * own @ lengths + ((shared.T @ shared) ** 2).sum()
-        return float((own - lengths).sum() ** 2 / squares)
+    def df(self, contrasts: Array) -> float:
+        """Of the Wishart with the total variance of these contrasts' estimated covariance."""
+        axes = np.linalg.qr((contrasts @ self.half).T)[0]
+        shared = _times(self.overlaps, axes)
+        lengths = shared.mT @ shared
+        own = _times(_times(self.spreads, axes).mT, axes) - lengths
+        expected, turn = np.linalg.eigh(own.sum(axis=0))
+        if expected.min() < _NO_RESIDUAL:
+            return 1.0
+        unit = turn / np.sqrt(expected)
+        shared = _times(shared, unit)
+        own, lengths = (_times(_times(square, unit).mT, unit) for square in (own, lengths))
+        # Σ tr(P)² + tr(P²) over pairs of clusters, where P is −sharedᵢᵀ sharedⱼ unless i = j.
+        between = -_wishart_terms(lengths)
+        for line in shared.swapaxes(0, 1):
+            moments = np.tensordot(line, shared, (0, 0))
+            between += np.sum(moments * (moments + moments.T))
+        rank = len(contrasts)
+        return max(rank * (rank + 1) / (_wishart_terms(own) + max(between, 0.0)), 1.0)
+
+
+def _times(stack: Array, matrix: Array) -> Array:
+    """One product for the whole stack, which is far quicker than one for each member."""
+    return np.tensordot(stack, matrix, 1)
+
+
+def _wishart_terms(squares: Array) -> float:
+    return float(np.sum(np.trace(squares, axis1=1, axis2=2) ** 2) + np.sum(squares**2))
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """Clusters of one shape."""
+
+    fixed: Array  # [clusters, k, p]: C⁻¹X
+    residuals: Array  # [clusters, k]: C⁻¹e
+    stretch: Array  # [clusters, k, k]: CᵀC
 
 
 def sandwich(fitted: Fitted) -> Sandwich:
-    design, sample = fitted.design, fitted.require_sample("CR2")
-    layout, factors = sample.rowmap.layout, sample.rowmap.factors
-    if layout.crossed or (design.spec.robust and design.spec.se):
-        cause = (
-            "crossed factors leave none" if layout.crossed else "does not take heavy-tailed effects"
-        )
+    stacks = list(_stacks(fitted, _clustered_sample(fitted)))
+    information = sum(np.tensordot(s.fixed, s.fixed, ((0, 1), (0, 1))) for s in stacks)
+    half = np.linalg.inv(np.linalg.cholesky(information)).T
+    scores, spreads, overlaps = [], [], []
+    unseen = 1e-16 * np.eye(len(half))  # so that clusters that agree exactly give no error of 0
+    for number, stack in enumerate(stacks):
+        work.report(f"part {number + 1:,} of {len(stacks):,}")
+        fixed = _times(stack.fixed, half)
+        influence, without_residual = _adjusted_influence(fixed, stack.stretch)
+        scores.append(np.vecmat(stack.residuals, influence))
+        spreads.append(influence.mT @ influence)
+        overlaps.append(fixed.mT @ influence)
+        unseen += without_residual.T @ without_residual
+    score = np.concatenate(scores)
+    covariance = half @ (score.T @ score + fitted.point.variance[0] * unseen) @ half.T
+    return Sandwich(covariance, half, np.concatenate(spreads), np.concatenate(overlaps))
+
+
+def _adjusted_influence(fixed: Array, stretch: Array) -> tuple[Array, Array]:
+    """γ, and the rows of u along which there is no residual."""
+    leverages, axes = np.linalg.eigh(fixed @ fixed.mT)
+    is_seen = 1 - leverages > _NO_RESIDUAL
+    roots = np.sqrt(np.where(is_seen, 1 - leverages, 0))
+    left, _, right = np.linalg.svd(stretch @ axes * roots[:, None])
+    inverse = axes * np.divide(1, roots, out=np.zeros_like(roots), where=is_seen)[:, None]
+    return inverse @ (right.mT @ (left.mT @ fixed)), (axes.mT @ fixed)[~is_seen]
+
+
+def _clustered_sample(fitted: Fitted) -> Sample:
+    spec, sample = fitted.design.spec, fitted.require_sample("CR2")
+    is_crossed = bool(sample.rowmap.layout.crossed)
+    if is_crossed or (spec.robust and spec.se):
+        cause = "crossed factors leave none" if is_crossed else "does not take heavy-tailed effects"
         raise PartialPoolError(
             f"CR2 needs independent clusters, and {cause}. Use the default test."
         )
+    return sample
+
+
+def _stacks(fitted: Fitted, sample: Sample) -> Iterator[_Stack]:
+    spec, factors = fitted.design.spec, sample.rowmap.factors
+    clusters = factors[sample.rowmap.layout.chain[-1]]
+    table, widths = _whitened_table(fitted, sample)
+    places, counts = zip(*(_places(groups, clusters) for groups in factors), strict=True)
+    if (np.array(widths) @ counts).max() > _WIDEST:
+        raise PartialPoolError(f"CR2 takes at most {_WIDEST:,} effects in one cluster.")
+    fixed_count = len(fitted.estimates.beta)
+    *terms, residuals = np.split(table[:, fixed_count:], np.cumsum(widths), axis=1)
+    has_own_scale = bool(spec.ar1 or spec.variance_by or spec.se) and not spec.absorbs
+    scales = _ResidualScales(fitted, sample) if has_own_scale else None
+
+    for chosen in _of_like_shape(clusters.counts, np.sum(counts, axis=0)):
+        length = clusters.counts[chosen].max()
+        sizes = [count[chosen].max() for count in counts]
+        is_dense = scales is not None and length <= _LONGEST
+        breadth = fixed_count + np.dot(sizes, widths) + is_dense * length
+        for part in chunks(len(chosen), length * breadth):
+            members = _members(clusters, chosen[part], length)
+            effects = [
+                _by_group(z[members], place[members], size)
+                for z, place, size in zip(terms, places, sizes, strict=True)
+            ]
+            block = np.concatenate([table[members, :fixed_count], *effects, residuals[members]], 2)
+            if scales and is_dense:
+                yield _stack(block, fixed_count, scales.root(members))
+            else:
+                triangle = np.asarray(np.linalg.qr(block, mode="r"))
+                yield _stack(triangle[:, : block.shape[2] - 1], fixed_count)
+
+
+def _whitened_table(fitted: Fitted, sample: Sample) -> tuple[Array, list[int]]:
+    """Rows of [X, ZΛ, e] and then one of zeros for padding, and each factor's number of terms."""
     rows = fitted.independent_rows(sample)
-    clusters = factors[layout.chain[-1]]
-    scale = 1.0 if rows.weights is None else np.sqrt(rows.weights[0])
-    columns = rows.columns[0] * scale
-    fixed = columns[:-1].T
-    residuals = np.append(-fitted.estimates.beta, 1) @ columns
-    effects = [
-        (root[0].T @ z[0] * scale).T for root, z in zip(fitted.point.roots, rows.terms, strict=True)
-    ]
-    reduced = []
-    for number, members in enumerate(np.split(clusters.order, clusters.starts[1:])):
-        work.report(f"cluster {number + 1:,} of {clusters.size:,}")
-        blocks = []
-        for grouping, z in zip(factors, effects, strict=True):
-            inner = np.unique(grouping.codes[members], return_inverse=True)[1]
-            if (inner.max() + 1) * z.shape[1] > _WIDEST:
-                raise PartialPoolError(f"CR2 takes at most {_WIDEST:,} effects in one cluster.")
-            blocks.append(
-                (np.eye(inner.max() + 1)[inner][:, :, None] * z[members, None]).reshape(
-                    len(members), -1
-                )
-            )
-        triangle = np.linalg.qr(
-            np.column_stack([fixed[members], *blocks, residuals[members]]), mode="r"
-        )
-        x, z, e = np.split(triangle, [fixed.shape[1], -1], axis=1)
-        reduced.append((x, np.eye(len(z)) + z @ z.T, e[:, 0]))
-    bread = np.linalg.inv(sum(x.T @ np.linalg.solve(working, x) for x, working, _ in reduced))
-    half = np.linalg.cholesky(bread).T
-    scores = []
-    spreads = []
-    overlaps = []
-    for x, working, e in reduced:
-        root = _power(working, 0.5)
-        adjustment = root @ _power(root @ (working - x @ bread @ x.T) @ root, -0.5) @ root
-        influence = adjustment @ np.linalg.solve(working, x) @ bread
-        scores.append(e @ influence)
-        spreads.append(influence.T @ working @ influence)
-        overlaps.append(half @ x.T @ influence)
-    return Sandwich(np.transpose(scores) @ np.array(scores), np.array(spreads), np.array(overlaps))
+    effects = [root[0].T @ z[0] for root, z in zip(fitted.point.roots, rows.terms, strict=True)]
+    residuals = np.append(-fitted.estimates.beta, 1) @ rows.columns[0]
+    lines = [*rows.columns[0, :-1], *(line for z in effects for line in z), residuals]
+    table = np.zeros((len(residuals) + 1, len(lines)))
+    np.stack(lines, axis=1, out=table[:-1])
+    if rows.weights is not None:
+        table[:-1] *= np.sqrt(rows.weights[0])[:, None]
+    return table, [len(z) for z in effects]
 
 
-def _power(matrix: Array, exponent: float) -> Array:
-    values, axes = np.linalg.eigh(matrix)
-    kept = values > 1e-9
-    return (axes[:, kept] * values[kept] ** exponent) @ axes[:, kept].T
+def _places(groups: Grouping, clusters: Grouping) -> tuple[Array, Array]:
+    """The place of each row's group within its cluster, and each cluster's number of groups."""
+    parents = Grouping(clusters.codes[groups.member], clusters.size)
+    places = np.empty(groups.size, np.intp)
+    places[parents.order] = np.arange(groups.size) - parents.starts.repeat(parents.counts)
+    return places[groups.codes], parents.counts
+
+
+def _of_like_shape(lengths: Array, widths: Array) -> list[Array]:
+    """Sets of clusters that need little padding, and that lie on one side of `_LONGEST`."""
+    long, wide = np.ceil(4 * np.log2([lengths / _LONGEST, widths])).astype(int)
+    kinds = 1000 * long + wide
+    return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+
+
+def _members(clusters: Grouping, chosen: Array, length: int) -> Array:
+    """`[clusters, length]` rows, padded with −1."""
+    steps = np.arange(length)
+    rows = clusters.order.take(clusters.starts[chosen, None] + steps, mode="clip")
+    return np.where(steps < clusters.counts[chosen, None], rows, -1)
+
+
+def _by_group(terms: Array, places: Array, size: int) -> Array:
+    """Gives each of a cluster's groups its own copy of the `[clusters, rows, q]` terms."""
+    if size == 1:
+        return terms
+    is_own = places[:, :, None] == np.arange(size)
+    return (is_own[..., None] * terms[:, :, None]).reshape(*places.shape, -1)
+
+
+def _stack(block: Array, fixed_count: int, residual_root: Array | None = None) -> _Stack:
+    x, z, e = np.split(block, [fixed_count, -1], axis=2)
+    root = np.linalg.cholesky(np.eye(block.shape[1]) + z @ z.mT)
+    whitened = np.linalg.solve(root, np.concatenate([x, e], axis=2))
+    if residual_root is not None:
+        root = residual_root @ root
+    return _Stack(whitened[..., :-1], whitened[..., -1], root.mT @ root)
+
+
+class _ResidualScales:
+    """Carries whitened rows back to their own scale."""
+
+    def __init__(self, fitted: Fitted, sample: Sample) -> None:
+        self._sds = fitted.precisions(sample) ** -0.5
+        self._previous, self._carried = np.arange(len(self._sds)), np.zeros(len(self._sds))
+        if found := fitted.autocorrelation:
+            series, rho = found
+            self._previous, self._carried = series.previous, series.carried(np.array([[rho]]))[0]
+
+    def root(self, members: Array) -> Array:
+        """A square root of each cluster's residual covariance, which undoes the whitening."""
+        carried = np.where(members >= 0, self._carried[members], 0)[..., None]
+        follows = self._previous[members][:, :, None] == members[:, None]
+        whitening = (np.eye(members.shape[1]) - carried * follows) / np.sqrt(1 - carried**2)
+        # Padding takes the scale of its cluster's first row, to keep the matrix well conditioned.
+        sds = self._sds[np.where(members >= 0, members, members[:, :1])]
+        return sds[..., None] * np.linalg.inv(whitening)

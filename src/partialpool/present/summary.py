@@ -1,0 +1,150 @@
+"""A fit as a paper reports it, in the order of lme4's and metafor's summaries."""
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, counted
+from partialpool.base.terminal import printable
+from partialpool.models.fitted import Fitted
+from partialpool.present.cells import Cells
+from partialpool.present.text import aligned, paragraph
+from partialpool.results import population
+from partialpool.results.wording import decimals, number
+
+_METHODS = {
+    "reml": "REML",
+    "ml": "maximum likelihood",
+    "moments": "the method of moments",
+    "paule-mandel": "Paule and Mandel's method",
+    "james-stein": "James and Stein's method",
+}
+_MOST_STRATA = 20
+
+
+class Text(str):
+    """Shows its lines at a prompt, where a plain string would show its escapes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def summary_text(fitted: Fitted) -> Text:
+    notes = [paragraph(note, "Note: ", "  ") for note in fitted.notes]
+    sections = _heading, _criteria, _random_effects, _heterogeneity, _fixed_effects
+    blocks = [*(section(fitted) for section in sections), notes]
+    return Text("\n\n".join("\n".join(lines) for lines in blocks if lines))
+
+
+def _heading(fitted: Fitted) -> list[str]:
+    spec, points = fitted.design.spec, fitted.estimates.quadrature
+    if spec.se:
+        model = "Meta-regression" if len(fitted.design.columns) > 1 else "Meta-analysis"
+    elif spec.is_gaussian:
+        model = "Linear mixed model"
+    else:
+        model = (
+            f"Generalised linear mixed model ({spec.family.replace('_', ' ')}, {spec.link} link)"
+        )
+    method = _METHODS[spec.method] + (", with Student-t tails" if spec.robust else "")
+    if points:
+        method += " (Laplace)" if points == 1 else f" ({points}-point quadrature)"
+    return [f"{model}, fitted by {method}", printable(spec.call())]
+
+
+def _criteria(fitted: Fitted) -> list[str]:
+    design, estimates = fitted.design, fitted.estimates
+    name = "log-likelihood" if design.spec.method == "ml" else "restricted log-likelihood"
+    values = estimates.loglik, -2 * estimates.loglik, estimates.aic, estimates.bic(design.n_obs)
+    row = [*(f"{value:,.2f}" for value in values), f"{estimates.parameter_count:,}"]
+    return aligned(Cells([name, "-2 log L", "AIC", "BIC", "parameters"], [row], [False] * 5))
+
+
+def _random_effects(fitted: Fitted) -> list[str]:
+    design, estimates = fitted.design, fitted.estimates
+    correlations: dict[tuple[str, str], list[str]] = {}
+    for pair in population.correlation_table(fitted).rows():
+        shown = "none" if np.isnan(pair["corr"]) else f"{pair['corr']:.2f}"
+        correlations.setdefault((pair["factor"], pair["term2"]), []).append(shown)
+    sds = [tuple(row.values()) for row in population.variance_table(fitted).rows()]
+    rows = [
+        [
+            factor,
+            term,
+            number(sd**2, 4),
+            number(sd, 4),
+            " ".join(correlations.get((factor, term), [])),
+        ]
+        for factor, term, sd in (*sds, *_residual_sds(fitted))
+    ]
+    headings = ["groups", "term", "variance", "SD", "correlations" if correlations else ""]
+    lines = ["Random effects", *aligned(Cells(headings, rows, [True, True, False, False, True]))]
+    if design.spec.robust:
+        lines.append("Under robust=True, a Student-t's scale stands in the place of its SD.")
+    if estimates.rho is not None:
+        lines.append(f"AR(1) correlation at one unit of {design.spec.ar1}: {estimates.rho:.3f}")
+    if estimates.dispersion is not None:
+        lines.append(f"Dispersion: {number(estimates.dispersion, 4)}")
+    groups = "; ".join(f"{factor.name}, {factor.size:,}" for factor in design.factors)
+    count = counted(design.n_obs, "estimate" if design.spec.se else "row")
+    lines.append(count if design.spec.numbered else f"{count}. Groups: {groups}")
+    return [printable(line) for line in lines]
+
+
+def _residual_sds(fitted: Fitted) -> list[tuple[str, str, float]]:
+    design, estimates = fitted.design, fitted.estimates
+    if not estimates.sigma or design.spec.se:
+        return []
+    sigma = estimates.sigma * design.scale
+    if design.strata is None or estimates.sigma_ratios is None:
+        return [("Residual", "", sigma)]
+    sds, labels = sigma * estimates.sigma_ratios, design.strata.texts
+    if len(sds) > _MOST_STRATA:
+        sds, labels = np.quantile(sds, [0, 0.5, 1]), ["(lowest)", "(median)", "(highest)"]
+    return [
+        ("Residual", f"{design.spec.variance_by} {label}", sd)
+        for label, sd in zip(labels, sds, strict=True)
+    ]
+
+
+def _heterogeneity(fitted: Fitted) -> list[str]:
+    design = fitted.design
+    if not design.spec.se:
+        return []
+    try:
+        found = population.heterogeneity(fitted)
+    except PartialPoolError:  # it has several levels, or no df
+        return []
+    return [
+        "Residual heterogeneity" if len(design.columns) > 1 else "Heterogeneity",
+        f"Q = {found.q:,.2f} on {design.n_obs - len(design.kept):,} df, p {_p(found.p, '= ')}; "
+        f"I² = {found.i2:.2%}",
+        f"95% interval for the SD: {number(found.tau_lower, 4)} to {number(found.tau_upper, 4)}",
+    ]
+
+
+def _fixed_effects(fitted: Fitted) -> list[str]:
+    table, spec = population.fixed_table(fitted), fitted.design.spec
+    if not len(table):
+        return []
+    places = [decimals(np.array([se])) + 1 for se in table["se"]]
+
+    def in_units(values: Array) -> list[str]:
+        return [f"{value:,.{n}f}" for value, n in zip(values, places, strict=True)]
+
+    columns = {"term": list(table["term"])}
+    columns |= {name: in_units(table[name]) for name in ("estimate", "se")}
+    has_df = np.isfinite(table["df"]).any()
+    if has_df:
+        columns["df"] = [f"{df:,.1f}" for df in table["df"]]
+    columns["t" if has_df else "z"] = [f"{t:,.3f}" for t in table["estimate"] / table["se"]]
+    columns["p"] = [_p(p) for p in table["p"]]
+    limits = zip(in_units(table["lower"]), in_units(table["upper"]), strict=True)
+    columns["95% interval"] = [f"{lower} to {upper}" for lower, upper in limits]
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    heading = "Fixed effects" + ("" if spec.is_gaussian else f" ({spec.link} scale)")
+    heading += ", with Satterthwaite's df" if has_df else ""
+    return [heading, *aligned(Cells(list(columns), rows, [name == "term" for name in columns]))]
+
+
+def _p(p: float, equals: str = "") -> str:
+    return "< 0.0001" if p < 1e-4 else f"{equals}{p:.4f}"
