@@ -1,6 +1,7 @@
 """Likelihood-ratio tests and information criteria for several fits of the same rows."""
 
 from dataclasses import replace
+from itertools import combinations
 from math import comb
 
 import numpy as np
@@ -8,7 +9,14 @@ import numpy as np
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.design.design import Design
+from partialpool.design.spec import Spec
 from partialpool.inference.joint import gaussian_likelihood
+from partialpool.inference.nesting import (
+    Candidate,
+    added_variances,
+    require_same_rows,
+    same_fixed_part,
+)
 from partialpool.models import search
 from partialpool.models.count_fit import CountFit
 from partialpool.models.counts import count_optimum
@@ -18,6 +26,7 @@ from partialpool.models.gaussian import user_loglik
 _COLUMNS = {"model": str, "method": str, "parameters": int} | dict.fromkeys(
     ["loglik", "aic", "bic", "statistic", "df", "p"], float
 )
+_NO_TEST = np.nan, np.nan, np.nan
 
 
 def compare(fits: list[Fitted]) -> Table:
@@ -25,87 +34,53 @@ def compare(fits: list[Fitted]) -> Table:
 
     Each is tested against the one before, if nested in it.
     """
-    designs = [fit.design for fit in fits]
-    for design in designs[1:]:
-        _require_comparable(designs[0], design)
-    is_restricted = all(
-        d.spec.method == "reml"
-        and _fixed(d) == _fixed(designs[0])
-        and d.spec.mean == designs[0].spec.mean
-        for d in designs
+    candidates = [Candidate(fit) for fit in fits]
+    candidates.sort(key=lambda candidate: candidate.fitted.estimates.parameter_count)
+    for pair in combinations(candidates, 2):
+        require_same_rows(*pair)
+        _require_one_scale(pair[0].design.spec, pair[1].design.spec)
+    first = candidates[0].design
+    is_restricted = all(fit.design.spec.method == "reml" for fit in fits) and all(
+        np.isclose(other.design.log_weight, first.log_weight)
+        and same_fixed_part(candidates[0], other)
+        for other in candidates[1:]
     )
     is_laplace = any(fit.estimates.quadrature == 1 for fit in fits)
-    rows, last = [], None
-    for fit in sorted(fits, key=lambda fit: fit.estimates.parameter_count):
-        loglik = _loglik(fit, is_restricted, is_laplace)
-        count = fit.estimates.parameter_count
-        shared, test = replace(fit.estimates, loglik=loglik), (np.nan,) * 3
-        if (
-            last
-            and _features(last[0].design) <= _features(fit.design)
-            and (df := count - last[0].estimates.parameter_count)
-        ):
-            statistic = max(2 * (loglik - last[1]), 0)
-            added = _features(fit.design) - _features(last[0].design)
-            test = (
-                statistic,
-                df,
-                _mixture_p(statistic, df, sum(kind == "variance" for kind, *_ in added)),
-            )
-        rows.append(
-            (
-                fit.design.spec.call(),
-                "reml" if is_restricted else "ml",
-                count,
-                loglik,
-                shared.aic,
-                shared.bic(fit.design.n_obs),
-                *test,
-            )
-        )
-        last = fit, loglik
+    logliks = [_loglik(candidate.fitted, is_restricted, is_laplace) for candidate in candidates]
+    if is_restricted:  # a restricted likelihood depends on the columns' units: use the first's
+        shifts = [_log_volume(first) - _log_volume(other.design) for other in candidates]
+        logliks = [loglik + shift for loglik, shift in zip(logliks, shifts, strict=True)]
+    tests = [_NO_TEST]
+    tests += map(_test, candidates[:-1], candidates[1:], 2 * np.diff(logliks))
+    rows = []
+    for candidate, loglik, test in zip(candidates, logliks, tests, strict=True):
+        design, shared = candidate.design, replace(candidate.fitted.estimates, loglik=loglik)
+        model = design.spec.call(), "reml" if is_restricted else "ml", shared.parameter_count
+        rows.append((*model, loglik, shared.aic, shared.bic(design.n_obs), *test))
     return Table.of_rows(_COLUMNS, rows)
 
 
-def _require_comparable(first: Design, other: Design) -> None:
-    if first.n_obs != other.n_obs or not np.allclose(
-        first.fingerprint, other.fingerprint, 1e-11, 1e-8 * first.fingerprint[1]
-    ):
+def _test(small: Candidate, large: Candidate, gain: float) -> tuple[float, float, float]:
+    df = large.fitted.estimates.parameter_count - small.fitted.estimates.parameter_count
+    boundaries = added_variances(small, large) if df else None
+    if boundaries is None:
+        return _NO_TEST
+    statistic = max(gain, 0.0)
+    return statistic, df, _mixture_p(statistic, df, boundaries)
+
+
+def _require_one_scale(first: Spec, other: Spec) -> None:
+    if (first.is_gaussian, first.absorbs) != (other.is_gaussian, other.absorbs):
         raise PartialPoolError(
-            f"The fits are on different rows or responses ({first.n_obs:,} rows of "
-            f"{first.spec.response_name!r} and {other.n_obs:,} of {other.spec.response_name!r}). "
-            "Drop incomplete rows first, and fit both again."
+            f"The likelihoods of {first.call()} and {other.call()} are not on one scale."
         )
-    if (first.spec.is_gaussian, first.spec.absorbs) != (other.spec.is_gaussian, other.spec.absorbs):
-        raise PartialPoolError(
-            f"The likelihoods of {first.spec.call()} and {other.spec.call()} are not on one scale."
-        )
-    if first.spec.robust or other.spec.robust:
+    if first.robust or other.robust:
         raise PartialPoolError("compare does not take robust= fits: use their tests() or anova().")
 
 
-def _fixed(design: Design) -> set[tuple[object, ...]]:
-    return {("fixed", frozenset(column.pieces)) for column in design.columns}
-
-
-def _features(design: Design) -> set[tuple[object, ...]]:
-    """One model is nested in another if the other has all of its features."""
-    spec, found = design.spec, _fixed(design)
-    for factor in design.factors:
-        keys, blocks = frozenset(factor.keys), factor.shape.blocks
-        block = np.repeat(np.arange(len(blocks)), blocks)
-        if factor.shape.known_sd != 0:
-            found |= {("variance", keys, term) for term in factor.terms}
-        found |= {
-            ("correlation", keys, a, b)
-            for a, i in zip(factor.terms, block, strict=True)
-            for b, j in zip(factor.terms, block, strict=True)
-            if i == j and a < b
-        }
-    found |= {("residual", name) for name in (spec.ar1, spec.variance_by) if name} | {
-        ("link", spec.link)
-    }
-    return found | ({("variance", "dispersion")} if spec.family == "negative_binomial" else set())
+def _log_volume(design: Design) -> float:
+    """Of the change from the standard fixed columns to the user's."""
+    return float(np.log(abs(design.basis.matrix[design.kept].diagonal())).sum())
 
 
 def _loglik(fit: Fitted, is_restricted: bool, is_laplace: bool) -> float:
