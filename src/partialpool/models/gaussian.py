@@ -47,8 +47,9 @@ class GaussianFit(Fitted):
             own = model.residuals.log_prior(x) if model.residuals else 0
             return log_marginal(model, self.prior, at) + own
 
+        centre, hessian = search.away_from_limit(model, estimates.x, estimates.hessian)
         x, weights = variance_nodes(
-            self.prior, log_likelihood, estimates.x, estimates.hessian, model.cost, model.finest
+            self.prior, log_likelihood, centre, hessian, model.cost, model.finest
         )
         if len(x) == 1 and posterior_df(model, self.prior) > 1e5:
             return self.point

@@ -18,6 +18,11 @@ from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.query import evenly_drawn
 
 MOST_ROUNDS = 500
+_AT_LIMIT = 6.0  # ρ's parameter
+_WALK_NOTE = (
+    "The residuals wander like a random walk, so rho is at its upper limit and sigma is only a "
+    "lower bound. The slopes and their intervals hardly depend on that limit."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +115,8 @@ def repaired_fit(
     estimates = fit.estimates
     if series := whitening.series:
         estimates = replace(estimates, rho=float(series.per_unit_time(own[0, -1])))
+        if series.highest < 1 and own[0, -1] > _AT_LIMIT:
+            estimates = replace(estimates, notes=(_WALK_NOTE,))
     return RepairedFit(design, estimates, fit.point, sample, model, whitening)
 
 

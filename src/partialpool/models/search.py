@@ -32,6 +32,7 @@ _UNEVEN = 40  # the largest group's information over the median's
 _ROUNDING = 3e-3  # the gain that rounding error can feign at very large SDs
 _COARSE = 1e-3  # a difference that stays clear of that error
 _SCOUTED_GAIN = 0.5  # a step that gains less lands within the exact search's tolerance
+_UNLIKELY = -6.0  # the log prior of ρ's parameter, where ρ is 0.999
 _EXACT = 1e-9  # the gain at which a search with true Hessians stops
 
 
@@ -68,6 +69,29 @@ def minimise_each(
     found = newton.minimise(newton.differenced(model.objective), starts, tolerance=1e-8)
     found = settled(found, model.parameters, 1e-8)
     return found, model.evaluate(found.x, np.arange(len(starts)))
+
+
+def away_from_limit(model: Likelihood, x: Array, hessian: Array) -> tuple[Array, Array]:
+    """Where to centre the posterior's nodes, and the Hessian there.
+
+    That is the optimum, unless ρ is so near ±1 that the deviance is flat and the prior has almost
+    no mass. Then it is the peak of their product.
+    """
+    residuals = model.residuals
+    if not residuals or np.min(residuals.log_prior(x[None])) > _UNLIKELY:
+        return x, hessian
+
+    def objective(x: Array, problems: Array) -> tuple[Array, Array]:
+        value, gradient = model.objective(x, problems)
+        step = newton.DIFFERENCE * np.eye(x.shape[1])[-1]
+        change = residuals.log_prior(x + step) - residuals.log_prior(x - step)
+        gradient[:, -1] -= change / newton.DIFFERENCE
+        return value - 2 * residuals.log_prior(x), gradient
+
+    start = np.append(x[:-1], x[-1].clip(-2, 2))[None]
+    found = newton.minimise(newton.differenced(objective), start, tolerance=_EXACT)
+    found = settled(found, model.parameters, _EXACT)
+    return found.x[0], found.hessian[0]
 
 
 def _nothing_free(model: Likelihood, x: Array) -> tuple[newton.Minimum, Evaluation]:

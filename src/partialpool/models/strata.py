@@ -57,7 +57,7 @@ def fit_strata(
         sigma_ratios=np.sqrt(variances),
         parameter_count=fit.estimates.parameter_count
         + round((df / (df + prior_df)).sum() - (not is_moderated)),
-        notes=(note,) if is_moderated else (),
+        notes=(*fit.estimates.notes, note) if is_moderated else fit.estimates.notes,
     )
     return replace(fit, estimates=estimates, strata_df=df + prior_df)
 

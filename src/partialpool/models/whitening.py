@@ -3,6 +3,9 @@
 A stratum's rows are divided by its SD ratio. Under AR(1), with r = ρ^gap to the group's previous
 row, each row v becomes (v − r·v_previous) / √(1 − r²). A group's own intercept is projected out
 afterwards. The parameters are the log ratios to the first stratum, and then one for ρ.
+
+Once intercepts are projected out, a random walk is the limit ρ → 1, σ → ∞, and the likelihood may
+be highest there. So ρ stops where the longest series cannot be told from a walk.
 """
 
 from dataclasses import dataclass, replace
@@ -17,6 +20,8 @@ from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import RowMap
 from partialpool.engine.products import Products, Rows, cross_products
 
+_WALK = 0.01  # what the correlation loses over the longest series, at the limit of ρ
+
 
 @dataclass(frozen=True, eq=False)
 class Series:
@@ -27,9 +32,11 @@ class Series:
     gap_of: Array
     unit: float
     is_regular: bool  # gaps are small whole numbers of units, so ρ may be negative
+    highest: float = 1.0  # the limit of ρ
 
     def rho(self, x: Array) -> Array:
-        return np.asarray(np.tanh(x) if self.is_regular else (1 + np.tanh(x)) / 2)
+        share = np.tanh(x) if self.is_regular else (1 + np.tanh(x)) / 2
+        return np.asarray(self.highest * share)
 
     def per_unit_time(self, x: Array) -> Array:
         """ρ for rows that are one of the user's units apart."""
@@ -71,7 +78,9 @@ def series_of(design: Design, sample: Sample, time: Array, name: str) -> Series:
     gaps, which = np.unique(np.rint(units) if is_regular else steps / unit, return_inverse=True)
     previous, gap_of = np.arange(len(time)), np.full(len(time), len(gaps))
     previous[later], gap_of[later] = earlier, which
-    return Series(previous, np.append(gaps, np.inf), gap_of, unit, is_regular)
+    longest = np.bincount(groups.codes[later], steps).max() / unit
+    highest = 1 - _WALK / longest if design.spec.absorbs else 1.0
+    return Series(previous, np.append(gaps, np.inf), gap_of, unit, is_regular, highest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +136,7 @@ class Whitening:
         precision, carried = np.sqrt(weights * plain), None
         if self.series:
             carried = self.series.carried(self.series.rho(x[:, -1:]))
-            fresh = np.sqrt(1 - carried**2)
+            fresh = np.sqrt((1 - carried) * (1 + carried))
             log_weight = log_weight - 2 * np.log(fresh).sum(axis=1)
 
         def whiten(values: Array) -> Array:
