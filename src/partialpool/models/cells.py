@@ -70,6 +70,13 @@ class Cells:
         columns[:, -1] = eta - self.offset + score / np.maximum(weight, 1e-300)
         return cross_products(self.rowmap, Rows(columns, self.terms, weight))
 
+    def is_separated_by(self, eta: Array) -> bool:
+        """Whether every success lies above every failure."""
+        if self.family_name != "binomial":
+            return False
+        highest_failure = eta.max(where=self.y < self.size, initial=-np.inf)
+        return bool(highest_failure < eta.min(where=self.y > 0, initial=np.inf))
+
     @cached_property
     def silent(self) -> list[Array]:
         """For each factor, the groups with no events or nothing else: no effect is too extreme."""

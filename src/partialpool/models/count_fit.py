@@ -10,7 +10,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.grouping import Grouping
@@ -25,14 +24,17 @@ from partialpool.models.hyper import hyper_nodes
 from partialpool.models.laplace import Laplace
 from partialpool.models.prior import prior_for
 from partialpool.models.quadrature import Quadrature
-from partialpool.models.separation import SeparationError, separating_levels
+from partialpool.models.separation import (
+    SeparationError,
+    require_finite_effects,
+    separating_levels,
+)
 from partialpool.posterior.independent import IndependentPosterior, beta_nodes
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior
 from partialpool.posterior.variances import Prior, variance_nodes
 
 _REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
-_SEPARATED = 40  # an SD on the link scale at which the likelihood has run away
 _NORMAL_FROM = 400  # information on the link scale, at which skew moves a limit by 0.05 SD
 
 
@@ -225,15 +227,10 @@ def fit_counts(design: Design, sample: Sample) -> CountFit:
         raise separating_levels(design, sample.observations) or error from None
     x, method = minimum.x, likelihood.method
     beta, roots = cells.beta(x)[0], design.parameters.roots(x)
-    for factor, root in zip(design.factors, roots, strict=True):
-        if factor.shape.known_sd is None and np.linalg.norm(root) > _SEPARATED:
-            raise PartialPoolError(
-                f"Within the groups of {factor.name!r} the predictors separate the outcome "
-                f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "
-                "size. Use fewer terms, or more rows in each group."
-            )
     method.effects_at(x)
-    solution = likelihood.working(x, method.last_predictor(x))
+    eta = method.last_predictor(x)
+    require_finite_effects(design, roots, cells.is_separated_by(eta[0]))
+    solution = likelihood.working(x, eta)
     tilt = solution.gram[0, :-1, :-1] @ beta - solution.gram[0, :-1, -1]
     solution = Solution(solution.products, roots, tilt)
     fixed = slice(x.size - len(beta), x.size)

@@ -1,4 +1,4 @@
-"""Naming the cause when a count model's coefficient has no finite estimate."""
+"""Naming the cause when a count model's coefficients or effects have no finite size."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -11,11 +11,25 @@ from partialpool.data.labels import Labels
 from partialpool.design.design import Design
 from partialpool.design.observations import Observations
 
+_RUNAWAY = 40  # an SD on the link scale at which the likelihood has run away
+_STALLED = 10  # one at which quadrature's error can stop a search that would run away
 _REMEDY = "Remove the term, merge its categories, or pool them with a random term."
 
 
 class SeparationError(PartialPoolError):
     """A coefficient grows without limit."""
+
+
+def require_finite_effects(design: Design, roots: list[Array], is_separated: bool) -> None:
+    """`is_separated` says whether the fitted predictor tells every outcome."""
+    largest = _STALLED if is_separated else _RUNAWAY
+    for factor, root in zip(design.factors, roots, strict=True):
+        if factor.shape.known_sd is None and np.linalg.norm(root) > largest:
+            raise PartialPoolError(
+                f"Within the groups of {factor.name!r} the predictors separate the outcome "
+                f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "
+                "size. Use fewer terms, or more rows in each group."
+            )
 
 
 def separating_terms(design: Design, step: Array) -> SeparationError:
