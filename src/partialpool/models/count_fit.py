@@ -35,6 +35,7 @@ from partialpool.posterior.query import Posterior
 from partialpool.posterior.variances import Prior, variance_nodes
 
 _REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
+_EXACT_UP_TO = 100_000  # cells
 _NORMAL_FROM = 400  # information on the link scale, at which skew moves a limit by 0.05 SD
 
 
@@ -72,7 +73,7 @@ class CountFit(Fitted):
         """None where groups are so large that the normal is as good, and far cheaper."""
         cells = self.require_cells("This")
         information = self.point.products.chain
-        is_normal = len(cells.y) > 100_000 and information.min() > _NORMAL_FROM
+        is_normal = len(cells.y) > _EXACT_UP_TO and information.min() > _NORMAL_FROM
         if not self.design.is_scalar or is_normal:
             return None
         return ExactGroups(cells, self.design.parameters, self.modes[0][0])

@@ -20,6 +20,7 @@ from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import RowMap
 from partialpool.engine.products import Products, Rows, cross_products
 
+_BATCHED_UP_TO = 500_000  # numbers in the whitened rows of a whole batch
 _WALK = 0.01  # what the correlation loses over the longest series, at the limit of ρ
 
 
@@ -159,7 +160,7 @@ class Whitening:
     def products(self, x: Array) -> tuple[Products, Array]:
         # Most points of a batch of differences share their residual parameters.
         distinct, which = np.unique(x, axis=0, return_inverse=True) if x.size else (x, slice(None))
-        if len(distinct) * self.rows.columns.size < 500_000:
+        if len(distinct) * self.rows.columns.size < _BATCHED_UP_TO:
             whitened = self.whitened(distinct)
             products = cross_products(self.rowmap, whitened.rows)
             change = whitened.log_weight

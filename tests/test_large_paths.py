@@ -1,0 +1,154 @@
+"""The paths that large data takes, forced on small data and held to the path that small data takes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from kinds import rows
+from scipy import special, stats
+from support import close, same_tables
+
+import partialpool as pp
+from partialpool.inference import influence
+from partialpool.models import count_fit, counts, exact, hyper, search, whitening
+from partialpool.posterior import thinning, variances
+
+
+def grouped(groups, size):
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(np.arange(groups), size), rng.normal(size=groups * size)
+    eta = 0.3 * x + rng.normal(0, 0.8, groups)[g]
+    y = rng.normal(eta + rng.normal(0, 0.8, groups)[g] * x)
+    return pd.DataFrame(
+        {"g": g, "x": x, "y": y, "n": 30, "k": rng.binomial(30, special.expit(eta))}
+    )
+
+
+def hold_table(got, want, slack):
+    """`slack` is in standard errors. The tables must differ, or no other path was taken."""
+    columns = ["estimate", "se", "lower", "upper"]
+    gaps = abs(got[columns] - want[columns]).div(want["se"], axis=0).max(axis=None)
+    assert 0 < gaps < slack
+
+
+def node_count(fit):
+    return len(fit._fitted.integrated.weights)
+
+
+@pytest.mark.parametrize("groups", [150, 1000], ids=["reweighted", "taken as normal"])
+def test_counts_in_many_groups_with_a_well_known_tau(groups, monkeypatch):
+    frame = grouped(groups, 1)
+    quick = pp.proportions(frame, "k", "n", by="g")
+    assert node_count(quick) == 4
+    monkeypatch.setattr(hyper, "_MANY_GROUPS", 2000)
+    hold_table(quick.groups(), pp.proportions(frame, "k", "n", by="g").groups(), 0.03)
+
+
+@pytest.mark.parametrize(("groups", "most_nodes"), [(8, 24), (60, 16), (400, 7)])
+def test_fewer_nodes_for_one_costly_sd(groups, most_nodes, monkeypatch):
+    frame = grouped(groups, 30).assign(se=1.0).groupby("g").mean().assign(se=30**-0.5)
+    want = pp.estimates(frame, "y", se="se").groups()
+    monkeypatch.setattr(variances, "_BUDGET", 1)
+    quick = pp.estimates(frame, "y", se="se")
+    assert node_count(quick) <= most_nodes
+    hold_table(quick.groups(), want, 0.002)
+
+
+@pytest.mark.parametrize(
+    ("groups", "sharp", "nodes"), [(40, 0.02, 16), (300, 0.02, 6), (300, 0.15, 1)]
+)
+def test_fewer_nodes_for_several_costly_variances(groups, sharp, nodes, monkeypatch):
+    frame = grouped(groups, 8)
+    monkeypatch.setattr(variances, "_BUDGET", 2e6)
+    want = pp.fit("y ~ x + (x | g)", frame).groups(term="x")
+    monkeypatch.setattr(variances, "_BUDGET", 1)
+    monkeypatch.setattr(variances, "_SHARP", sharp)
+    quick = pp.fit("y ~ x + (x | g)", frame)
+    assert node_count(quick) == nodes
+    hold_table(quick.groups(term="x"), want, 0.08)
+
+
+@pytest.mark.parametrize("random", ["(x | school)", "(1 | school) + (1 | rater)"])
+def test_steps_by_average_information_end_at_the_exact_optimum(random, monkeypatch):
+    want = pp.fit(f"y ~ x + {random}", rows())
+    monkeypatch.setattr(search, "_DIFFERENCED_UP_TO", 0)
+    got = pp.fit(f"y ~ x + {random}", rows())
+    close(got.loglik, want.loglik, 0, 1e-6)
+    same_tables(got.fixed, want.fixed, 2e-3)
+
+
+def test_refits_one_at_a_time_equal_a_batch(monkeypatch):
+    fit = pp.fit("y ~ x + (1 | rater)", rows())
+    want = fit.influence()
+    monkeypatch.setattr(search, "_DIFFERENCED_UP_TO", 0)
+    monkeypatch.setattr(
+        influence.newton, "chunks", lambda n, _: [slice(i, i + 1) for i in range(n)]
+    )
+    same_tables(fit.influence(), want, 1e-3)
+
+
+def test_influence_by_one_step_is_near_the_refits(monkeypatch):
+    fit = pp.fit("y ~ x + (1 | g)", grouped(100, 6))
+    want = fit.influence()
+    monkeypatch.setattr(influence, "_EXACT_UP_TO", 0)
+    got = fit.influence()
+    for name in ("cooks_distance", "tau", "sigma", "x"):
+        assert 0 < abs(got[name] - want[name]).max() < 0.15 * np.ptp(want[name])
+
+
+def test_rows_whitened_for_one_point_at_a_time(monkeypatch):
+    def fitted():
+        return pp.means(rows(), "y", by="school", ar1="time", variance_by="arm")
+
+    want = fitted()
+    monkeypatch.setattr(whitening, "_BATCHED_UP_TO", 0)
+    got = fitted()
+    close([got.loglik, got.rho, got.tau], [want.loglik, want.rho, want.tau], 1e-6)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+@pytest.mark.parametrize("random", ["(1 | school)", "(1 | school) + (1 | rater)"])
+def test_guided_steps_for_counts_end_at_the_exact_optimum(random, family, monkeypatch):
+    want = pp.fit(f"events ~ x + {random}", rows(), family)
+    monkeypatch.setattr(counts, "_DIFFERENCED_UP_TO", 0)
+    got = pp.fit(f"events ~ x + {random}", rows(), family)
+    close(got.loglik, want.loglik, 0, 1e-4)
+    close(got.fixed[["estimate", "se"]], want.fixed[["estimate", "se"]], 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "slack"), [(exact, "_FINE_UP_TO", 0.01), (count_fit, "_EXACT_UP_TO", 0.06)]
+)
+def test_coarse_or_normal_curves_for_large_groups(module, limit, slack, monkeypatch):
+    frame = grouped(12, 120)
+    monkeypatch.setattr(exact, "_FINE_UP_TO", np.inf)
+    frame = frame.assign(x=frame["x"].round())
+    want = pp.proportions(frame, "k", "n", by="g", adjust="~ x").groups()
+    monkeypatch.setattr(module, limit, 0)
+    hold_table(pp.proportions(frame, "k", "n", by="g", adjust="~ x").groups(), want, slack)
+
+
+def test_long_predictions_from_a_few_reweighted_nodes(monkeypatch):
+    fit = pp.fit("y ~ x + (x | school)", rows())
+    want = fit.predict(rows())
+    monkeypatch.setattr(thinning, "_WORTH_IT", 0)
+    hold_table(fit.predict(rows()), want, 0.03)
+
+
+@pytest.mark.parametrize(
+    ("link", "chance"), [("probit", special.ndtr), ("cloglog", lambda eta: -np.expm1(-np.exp(eta)))]
+)
+def test_quadrature_under_other_links_finds_the_peak_of_the_integral(link, chance):
+    frame = rows()
+    fit = pp.fit("cbind(k, trials - k) ~ x + (1 | school)", frame, "binomial", link=link)
+    u = np.linspace(-7, 7, 141)
+
+    def loglik(intercept, slope, tau):
+        eta = intercept + slope * frame[["x"]].to_numpy() + tau * u
+        each = stats.binom.logpmf(frame[["k"]], frame[["trials"]], chance(eta).clip(0, 1 - 1e-16))
+        by_school = pd.DataFrame(each).groupby(frame["school"]).sum().to_numpy()
+        return special.logsumexp(by_school + stats.norm.logpdf(u), b=0.1, axis=1).sum()
+
+    peak = np.append(fit.fixed["estimate"], fit.tau)
+    close(fit.loglik, loglik(*peak), 0, 3e-3)
+    for step in 0.003 * np.vstack([np.eye(3), -np.eye(3)]):
+        assert loglik(*(peak + step)) < loglik(*peak)
