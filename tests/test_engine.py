@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 from support import Dense, close, covariance_of, indicators, same_tables
 
 import partialpool as pp
+from partialpool.base import memory
 from partialpool.engine import coupling, dense, layout
 from partialpool.engine.grouping import Grouping
 from partialpool.models.blocks import Block
@@ -155,6 +156,13 @@ def test_the_iterative_solver_agrees_with_the_exact_one(family, monkeypatch):
         close(got["se"], want["se"], 0.05)
     drawn = rough.draws(1000, factor="h", given="variances").std(axis=0)
     close(np.mean(drawn / exact.groups("h", given="variances")["se"]), 1, 0.01)
+
+
+def test_a_lack_of_memory_is_refused_and_never_changes_the_solver(monkeypatch):
+    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(memory, "available", lambda: 5e6)
+    with pytest.raises(pp.PartialPoolError, match="Factoring 600 crossed effects"):
+        pp.fit("y ~ x + (1 | g) + (1 | h)", wide_data("gaussian"))
 
 
 @pytest.mark.parametrize("step_cost", [1, 10**12], ids=["scouted", "given up"])

@@ -126,6 +126,45 @@ def test_counts_against_a_grid_over_the_mean_tau_and_each_group(call):
         close(below, [probability] * 10, 0, 5e-4)
 
 
+@pytest.mark.parametrize(
+    ("call", "k", "n"),
+    [
+        ("proportions", [12, 0, 29], [28, 56, 93]),
+        ("proportions", [81, 20, 57], [81, 26, 57]),
+        ("rates", [39, 0, 7], [66, 45, 16]),
+        ("rates", [0, 300], [500, 600]),
+    ],
+)
+def test_very_few_groups_with_one_at_a_limit_against_a_grid(call, k, n):
+    """τ's tail is so long here that the grids must reach into the thousands."""
+    k, n = np.array(k), np.array(n)
+    fit = getattr(pp, call)({"k": k, "n": n, "g": range(len(k))}, "k", "n", by="g")
+    edges = np.sinh(np.linspace(-8, 8, 1601))
+    eta = ((edges[1:] + edges[:-1]) / 2).clip(-200, 30)
+    edges[[0, -1]] = -np.inf, np.inf
+    value = special.expit(eta) if call == "proportions" else np.exp(eta)
+    likelihood = (
+        stats.binom.pmf(k, n, value[:, None])
+        if call == "proportions"
+        else stats.poisson.pmf(k, n * value[:, None])
+    )
+    density = np.zeros_like(likelihood)
+    for t in np.arange(0.125, 9.5, 0.25):
+        tau, scale = np.sinh(t) / 10, np.hypot(np.sinh(t) / 10, 0.5)
+        mu = scale * np.sinh(np.linspace(-3.5, 3.5, 61))
+        prior = np.diff(special.ndtr((edges - mu[:, None]) / tau))
+        evidence = prior @ likelihood + 1e-300
+        weights = np.hypot(scale, mu) * np.cosh(t) * np.exp(fit._fitted._prior.log_tail([tau]))
+        density += likelihood * (prior.T @ ((evidence.prod(1) * weights)[:, None] / evidence))
+    density /= density.sum(0)
+    groups, sd = fit.groups(), np.sqrt(value**2 @ density - (value @ density) ** 2)
+    close((groups["estimate"] - value @ density) / sd, 0 * sd, 0, 0.02)
+    close(groups["se"], sd, 0.02)
+    for name, probability in (("lower", 0.025), ("upper", 0.975)):
+        limits = [np.interp(probability, d.cumsum() - d / 2, value) for d in density.T]
+        close((groups[name] - limits) / sd, 0 * sd, 0, 0.1)
+
+
 def test_many_groups_use_few_nodes_and_give_the_same_answer():
     rng = np.random.default_rng(0)
     se = rng.lognormal(0, 0.5, 20_000)
