@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,16 @@ from partialpool.formula.expression import Part, function_of
 
 
 def imprint_of(design: Design, sample: Sample | None) -> Imprint:
+    imprint = unmarked_imprint_of(design, sample)
+    return imprint if sample is None else replace(imprint, marks=_marks(design, sample))
+
+
+def null_space_of(design: Design, sample: Sample | None) -> Array | None:
+    return imprint_of(design, None).null_space if sample is None else _null_space(design, sample)
+
+
+def unmarked_imprint_of(design: Design, sample: Sample | None) -> Imprint:
+    """Without the marks, which cost the most and serve only to compare fits."""
     if sample is None:
         return design.imprint or _without_imprint(design)
     seen = sample.observations
@@ -30,8 +41,7 @@ def imprint_of(design: Design, sample: Sample | None) -> Imprint:
             values[name] = (0.0, 1.0)
         elif not design.spec.weights:  # weighted sums do not hold a plain mean
             values[name] = (mean,)
-    nests = _nests(design, seen)
-    return Imprint(_null_space(design, sample), values, spreads, nests, _marks(design, sample))
+    return Imprint(_null_space(design, sample), values, spreads, _nests(design, seen), marks={})
 
 
 def dropped_columns(design: Design) -> Array:

@@ -15,7 +15,6 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design
-from partialpool.design.imprint import Imprint
 from partialpool.design.imprinting import dropped_columns
 from partialpool.formula.coding import Piece, column_values
 from partialpool.formula.evaluate import Values
@@ -24,13 +23,13 @@ Names = tuple[str, ...]  # a term's parts
 _NEGLIGIBLE = 1e-7
 
 
-def require_null_space(imprint: Imprint, what: str) -> Array:
-    if imprint.null_space is None:
+def require_null_space(null_space: Array | None, what: str) -> Array:
+    if null_space is None:
         raise PartialPoolError(
             f"{what} must know how the dropped columns depend on the others, and a file saved "
             "in format 1 does not say. Fit the rows again."
         )
-    return imprint.null_space
+    return null_space
 
 
 def is_estimable(weights: Array, sizes: Array, null_space: Array) -> Array:
@@ -38,7 +37,7 @@ def is_estimable(weights: Array, sizes: Array, null_space: Array) -> Array:
     return (abs(null_space.T @ weights) <= _NEGLIGIBLE * (abs(null_space.T) @ sizes)).all(axis=0)
 
 
-def type_three(design: Design, imprint: Imprint) -> dict[Names, Array]:
+def type_three(design: Design, null_space: Array | None) -> dict[Names, Array]:
     """Each term's `[rank, kept columns]` weights, without the terms that were dropped whole."""
     terms = _terms(design)
     owners = [
@@ -50,9 +49,9 @@ def type_three(design: Design, imprint: Imprint) -> dict[Names, Array]:
     present = {owners[j] for j in np.setdiff1d(range(len(owners)), dropped)}
     terms = [term for term in terms if any(_contains(design, other, term) for other in present)]
     is_used = np.array([owner in terms for owner in owners], bool)
-    null_space = np.zeros((is_used.sum(), 0))
+    aliases = np.zeros((is_used.sum(), 0))
     if is_used[dropped].any():
-        null_space = require_null_space(imprint, "anova")[np.ix_(is_used, is_used[dropped])]
+        aliases = require_null_space(null_space, "anova")[np.ix_(is_used, is_used[dropped])]
     cells = [(term, cell) for term in terms for cell in _cells(design, term)]
     coding = _coding(design, is_used, [cell for _, cell in cells])
 
@@ -60,7 +59,7 @@ def type_three(design: Design, imprint: Imprint) -> dict[Names, Array]:
     for term in filter(estimated.__contains__, filter(None, terms)):
         containing = {other for other in terms if _contains(design, other, term)}
         allowed = _orthogonal_to(coding[:, [other not in containing for other, _ in cells]])
-        allowed = allowed @ _orthogonal_to(_restricted(null_space, allowed))
+        allowed = allowed @ _orthogonal_to(_restricted(aliases, allowed))
         in_cells, triangle = np.linalg.qr(coding.T @ allowed)
         own = in_cells[[other == term for other, _ in cells]]
         _, lengths, axes = np.linalg.svd(own, full_matrices=False)
@@ -71,15 +70,15 @@ def type_three(design: Design, imprint: Imprint) -> dict[Names, Array]:
     return hypotheses
 
 
-def orthonormalising(design: Design, imprint: Imprint, weights: Array) -> Array:
+def orthonormalising(design: Design, null_space: Array | None, weights: Array) -> Array:
     """The matrix that makes independent `[rank, kept columns]` weights orthonormal in θ.
 
     Satterthwaite's joint df depend on how a hypothesis is written. In this form they do not.
     """
     functions = np.zeros((len(design.columns), len(weights)))
     functions[design.kept] = weights.T
-    if imprint.null_space is not None:
-        functions[dropped_columns(design)] = -imprint.null_space.T @ functions
+    if null_space is not None:
+        functions[dropped_columns(design)] = -null_space.T @ functions
     cells = [cell for term in _terms(design) for cell in _cells(design, term)]
     coding = _coding(design, np.ones(len(functions), bool), cells)
     return np.linalg.inv(np.linalg.qr(coding.T @ functions)[1]).T

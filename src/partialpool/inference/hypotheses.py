@@ -9,7 +9,7 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice, require_number, unknown
 from partialpool.data.table import Table
 from partialpool.design.design import Design
-from partialpool.design.imprinting import imprint_of
+from partialpool.design.imprinting import null_space_of
 from partialpool.inference.estimable import orthonormalising, type_three
 from partialpool.inference.kenward_roger import kenward_roger
 from partialpool.inference.likelihood_ratio import likelihood_ratio
@@ -159,7 +159,7 @@ def hypothesis(
         contrast = weights[0] @ design.coefficient_map
         se = np.sqrt(contrast @ tester.covariance @ contrast)
     else:
-        mixing = orthonormalising(design, imprint_of(design, fitted.sample), weights)
+        mixing = orthonormalising(design, null_space_of(design, fitted.sample), weights)
         weights, values = mixing @ weights, mixing @ values
     row = estimate, se, *tester.test(*_standard(design, weights, values))
     return _with_chi2(
@@ -170,7 +170,7 @@ def hypothesis(
 def anova(fitted: Fitted, method: Method) -> Table:
     design, tester, rows = fitted.design, Tester(fitted, method), []
     untestable = FTest(np.nan, 0, np.nan, np.nan)
-    for term, weights in type_three(design, imprint_of(design, fitted.sample)).items():
+    for term, weights in type_three(design, null_space_of(design, fitted.sample)).items():
         weights = weights[weights.any(axis=1)]
         test = tester.test(*_standard(design, weights)) if len(weights) else untestable
         rows.append((":".join(term), *test))

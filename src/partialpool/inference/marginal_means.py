@@ -17,7 +17,7 @@ from partialpool.base.errors import PartialPoolError, require_choice, unknown
 from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
 from partialpool.design.design import Design
-from partialpool.design.imprinting import imprint_of
+from partialpool.design.imprinting import unmarked_imprint_of
 from partialpool.design.queries import make_query
 from partialpool.engine.newton import chunks
 from partialpool.inference.estimable import is_estimable, require_null_space
@@ -79,7 +79,7 @@ class Margins:
     ) -> None:
         require_choice("df", method, get_args(MeansMethod))
         self._fitted, self._design, self._at, self._level = fitted, fitted.design, at, level
-        self._imprint = imprint_of(fitted.design, fitted.sample)
+        self._imprint = unmarked_imprint_of(fitted.design, fitted.sample)
         self._tester = Tester(fitted, method)
 
     def means(self, by: By, scale: Scale) -> Table:
@@ -146,7 +146,7 @@ class Margins:
 
     def _estimated(self, functions: Averages, sizes: Array | None = None) -> dict[str, Array]:
         """On the link scale. `sizes` are those of the numbers that were subtracted, if any were."""
-        null_space = require_null_space(self._imprint, "A marginal mean")
+        null_space = require_null_space(self._imprint.null_space, "A marginal mean")
         sizes = abs(functions.columns) if sizes is None else sizes
         is_known = functions.exists & is_estimable(functions.columns, sizes, null_space)
         raw = np.vstack([functions.columns, np.zeros(len(is_known))])
