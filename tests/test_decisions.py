@@ -80,8 +80,12 @@ def test_the_rows_that_explain_names_do_halve_the_borrowing():
 
 def test_explain_says_when_another_term_pulled_past_the_population():
     fit = pp.fit("Reaction ~ Days + (Days | Subject)", table("sleepstudy"))
-    past = fit.groups().query("(estimate - population) * (own - population) < -10")["Subject"]
-    assert len(past) and all("past the population" in fit.explain(subject) for subject in past)
+    past = fit.groups(term="Intercept").query("(estimate - population) * (own - population) < -10")[
+        "Subject"
+    ]
+    assert len(past) and all(
+        "past the population" in fit.explain(subject, term="Intercept") for subject in past
+    )
 
 
 def test_compare_refits_and_uses_the_boundary_mixture():

@@ -14,6 +14,7 @@ from partialpool.api.parameters import Parameters
 from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
 from partialpool.results import groups
+from partialpool.results.quantity import At
 from partialpool.sums.summary import Summary
 
 if TYPE_CHECKING:
@@ -30,22 +31,32 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
 
         return Plots(self._fitted, lambda: self._with_rows)
 
-    @cached_property
-    def _overview(self) -> "Overview":
+    def _overview_of(self, factor: str | None, term: str | None, at: At) -> "Overview":
         from partialpool.present.overview import overview
 
-        return overview(
-            self._fitted,
-            groups.quantity_of(self._fitted, None, None, None),
-            can_read_rows=self._can_read_rows,
-        )
+        quantity = groups.quantity_of(self._fitted, factor, term, at)
+        return overview(self._fitted, quantity, can_read_rows=self._can_read_rows)
+
+    @cached_property
+    def _overview(self) -> "Overview":
+        return self._overview_of(None, None, None)
 
     @long_running
-    def report(self, path: Path) -> None:
+    def describe(self, factor: str | None = None, term: str | None = None, *, at: At = None) -> str:
+        """The text of `print(fit)`, for any of the tables that `groups` gives."""
+        from partialpool.present.text import printout
+
+        return printout(self._overview_of(factor, term, at))
+
+    @long_running
+    def report(
+        self, path: Path, factor: str | None = None, term: str | None = None, *, at: At = None
+    ) -> None:
         """Writes one HTML page with the findings, pictures, groups, checks and method."""
         from partialpool.present.page import write_report
 
-        write_report(self._overview, self.plot, self._design.spec.call(), path, self._inputs)
+        view = self._overview_of(factor, term, at)
+        write_report(view, self.plot, self._design.spec.call(), path, self._inputs)
 
     @long_running
     def save(self, path: Path) -> None:

@@ -1,15 +1,12 @@
 """What a fit says about each group, and about new rows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
 from partialpool.data.source import source_of
-from partialpool.design.queries import At
 from partialpool.results import decisions, groups, population, predict
-
-if TYPE_CHECKING:
-    pass
+from partialpool.results.quantity import At
 
 
 class GroupMethods(FitCore):
@@ -23,7 +20,12 @@ class GroupMethods(FitCore):
         given: str | None = None,
         at: At = None,
     ) -> Frame:
-        """One row for each group: its own value, how much it borrowed, and its pooled value."""
+        """One row for each group: its own value, how much it borrowed, and its pooled value.
+
+        A group's value is its average over all the data's rows, on the response's scale. `at` puts
+        it at the average row (`"mean"`) or at some columns' values (a dict). `term` asks for one
+        of a formula's coefficients. `describe` says in words what a table holds.
+        """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(groups.group_table(self._fitted, quantity, level, given))
 

@@ -133,7 +133,15 @@ def _add_results(command: argparse.ArgumentParser) -> None:
     results.add_argument("--report", metavar="PAGE.html", help="write a page with pictures")
     results.add_argument("--save", metavar="FIT.json", help="save the fit, for `predict`")
     results.add_argument("--factor", help="whose groups to show (default: the innermost)")
-    results.add_argument("--term", help="which random term to show (default: the first)")
+    results.add_argument("--term", help="show this random term's coefficient")
+    results.add_argument(
+        "--at",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="hold a predictor at a value (repeat for more), or `mean` for the average row "
+        "(default: the average over all rows)",
+    )
     _add_uncertainty(results)
     results.add_argument("--ranks", help="add each group's rank and its interval", **_FLAG)
     results.add_argument("--above", help="add each group's chance of lying above X", **_NUMBER)

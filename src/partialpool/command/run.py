@@ -4,6 +4,7 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -22,12 +23,14 @@ from partialpool.checks.finding import Remedy
 from partialpool.command.arguments import MODELS, flag
 from partialpool.data.source import read, source_of
 from partialpool.data.table import Table
+from partialpool.design.design import Design
 from partialpool.present import export, text
 from partialpool.present.cells import cells_of
 from partialpool.present.overview import Overview, overview
 from partialpool.results import decisions, predict
 from partialpool.results.explain import explain
 from partialpool.results.groups import quantity_of
+from partialpool.results.quantity import At
 from partialpool.results.wording import number
 from partialpool.sums.summary import Summary
 
@@ -126,18 +129,14 @@ def _pool(arguments: Namespace) -> None:
     with work.working("Fitting"):
         fit: Fit = getattr(calls, arguments.command)(*first, **options)
         fitted = fit._fitted
-        view = _with_decisions(
-            arguments,
-            overview(
-                fitted,
-                quantity_of(fitted, arguments.factor, arguments.term, None),
-                arguments.level,
-                arguments.given,
-            ),
-        )
+        at = _place(arguments.at, fitted.design)
+        quantity = quantity_of(fitted, arguments.factor, arguments.term, at)
+        view = overview(fitted, quantity, arguments.level, arguments.given)
+        view = _with_decisions(arguments, view)
         table = view.groups
         asides = [
-            text.paragraph(explain(fitted, view.quantity, group)) for group in arguments.explain
+            text.paragraph(explain(fitted, view.quantity, group, view.level, view.given))
+            for group in arguments.explain
         ]
         if arguments.anova:
             from partialpool.inference.hypotheses import anova
@@ -153,7 +152,27 @@ def _pool(arguments: Namespace) -> None:
         if arguments.save:
             fit.save(arguments.save)
     _emit(arguments, table, text.results_text(view, 20 if arguments.out else _MOST_PRINTED), asides)
+    if arguments.format != "table" and not arguments.anova and view.quantity.meaning.conditions:
+        _remark(text.paragraph(f"The table holds the {view.quantity.meaning.label}.", "Note: "))
     _remark(text.remarks_text(view, _remedy))
+
+
+def _place(words: list[str], design: Design) -> At:
+    """`--at` as `at=`. A category's label stays text."""
+    if words in ([], ["mean"]):
+        return words[0] if words else None
+    at: dict[str, str | float] = {}
+    for word in words:
+        name, sign, value = (piece.strip() for piece in word.partition("="))
+        if not sign or name in at:
+            raise PartialPoolError(
+                f"--at takes `mean` alone, or COLUMN=VALUE once for each column, and not {word!r}."
+            )
+        at[name] = value
+        if name not in design.levels:
+            with suppress(ValueError):
+                at[name] = float(value)
+    return at
 
 
 def _group_columns(names: list[str], data: Any, outcome: str) -> str | list[str]:

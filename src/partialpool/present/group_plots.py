@@ -6,29 +6,30 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.design.queries import Quantity
 from partialpool.models.fitted import Fitted
 from partialpool.present import style
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
 from partialpool.results import decisions
-from partialpool.results.groups import spread_of
-from partialpool.results.units import Units
-from partialpool.results.wording import quantity_name, size_unit
+from partialpool.results.funnel import funnel_of
+from partialpool.results.quantity import Quantity
 
 _MOST_ROWS = 120  # groups drawn as rows
+_MOST_NAMED = 8  # outliers in a funnel
 
 
 @dataclass(frozen=True)
 class View:
-    """One term's table, with what the pictures need to label it."""
+    """One quantity's table, with what the pictures need to label it."""
 
     fitted: Fitted
     quantity: Quantity
     table: dict[str, Array]
+    level: float = 0.95
+    given: str | None = None
 
     @property
     def name(self) -> str:
-        name = quantity_name(self.fitted.design, self.quantity)
+        name = self.quantity.meaning.label
         return name if self.fitted.design.spec.se else name[0].upper() + name[1:]
 
     @property
@@ -79,73 +80,62 @@ def groups(view: View, ax: Any) -> Any:
     ax, shown, across = view.rows(
         ax, np.argsort(-view.table["estimate"], kind="stable"), "highest at the top"
     )
-    _intervals(ax, [view.table[name][shown] for name in ("estimate", "lower", "upper")], "pooled")
+    _intervals(
+        view, ax, [view.table[name][shown] for name in ("estimate", "lower", "upper")], "pooled"
+    )
     view.population(ax, shown)
     return style.label(ax, "Each group's pooled value", view.name, across)
 
 
 def ranks(view: View, ax: Any) -> Any:
-    table = decisions.ranks(view.fitted, view.quantity, None, 0.95, 0, None)
+    table = decisions.ranks(view.fitted, view.quantity, None, view.level, 0, view.given)
     ax, shown, across = view.rows(ax, np.argsort(table["rank"], kind="stable"), "by expected rank")
-    _intervals(ax, [table[name][shown] for name in ("rank", "lower", "upper")], "expected rank")
+    _intervals(
+        view, ax, [table[name][shown] for name in ("rank", "lower", "upper")], "expected rank"
+    )
     ax.xaxis.get_major_locator().set_params(integer=True)
     width = np.median(table["upper"] - table["lower"] + 1)
     title = f"A typical rank interval spans {width:,.0f} of {len(table):,} places"
     return style.label(ax, title, f"{view.name}: its rank (1 is the largest)", across)
 
 
-def _intervals(ax: Any, columns: list[Array], name: str) -> None:
+def _intervals(view: View, ax: Any, columns: list[Array], name: str) -> None:
     middle, lower, upper = columns
     rows = np.arange(len(middle))
     width = 1.8 if len(middle) <= style.NAMED_UP_TO else 1
-    ax.hlines(rows, lower, upper, color=POOLED, alpha=0.5, linewidth=width, label="95% interval")
+    interval = f"{100 * view.level:g}% interval"
+    ax.hlines(rows, lower, upper, color=POOLED, alpha=0.5, linewidth=width, label=interval)
     ax.scatter(middle, rows, s=style.dot_size(len(rows)) / 1.5, color=POOLED, label=name, zorder=3)
 
 
 def funnel(view: View, ax: Any) -> Any:
-    design = view.fitted.design
-    table = view.table
-    name = view.name
+    found = funnel_of(view.fitted, view.quantity)
     ax = style.axes(ax)
-    units = Units.of(design, view.quantity.is_level)
-    tau = spread_of(view.fitted, view.quantity).mean()
-    centre = np.median(table["population"])
-    own = table["own"]
-    position = table["own_se"]
-    if units.to_link:  # a count's own error depends on the count, so it is placed by its size
-        position = np.where(table["n"] > 0, table["n"], np.nan)
-        across = f"Size ({size_unit(design)})"
-        grid = np.geomspace(np.nanmin(position) / 1.1, np.nanmax(position) * 1.1, 100)
-        errors = np.sqrt(centre * (1 if units.is_unbounded else 1 - centre) / grid)
+    if found.by_size:
         style.log_axis(ax)
-    else:
-        grid = errors = np.linspace(0, 1.05 * np.nanmax(np.append(position, 0)), 100)
-        across = "Standard error of the group's own value"
-        if not view.has_one_population:
-            own = own - table["population"]
-            centre = 0 * centre
-            name = f"{name}, less its population value"
-    shown = style.evenly(np.argsort(own), style.MOST_POINTS)
+    outside = np.flatnonzero(found.is_outside)
+    spread = style.evenly(np.argsort(found.values), style.MOST_POINTS)
+    shown = np.union1d(spread, style.evenly(outside, style.MOST_POINTS))
     ax.scatter(
-        position[shown],
-        own[shown],
-        facecolors="none",
+        found.positions[shown],
+        found.values[shown],
+        facecolors=np.where(np.isin(shown, outside), OWN, "none"),
         edgecolors=OWN,
         label="own",
         **style.dots(len(shown)),
     )
-    ax.axhline(centre, color=POPULATION, linewidth=1, linestyle="--", label="population")
+    factor = view.fitted.design.factors[view.quantity.factor]
+    for group in outside.tolist() if len(outside) <= _MOST_NAMED else ():
+        name = style.literal(style.shortened(factor.label(group)))
+        point = found.positions[group], found.values[group]
+        ax.annotate(name, point, (0, 5), textcoords="offset points", ha="center", size="x-small")
+    ax.axhline(found.centre, color=POPULATION, linewidth=1, linestyle="--", label="expected")
     low, high = ax.get_ylim()
-    for z, line, text in (
-        (1.96, "-", "95% of groups"),
-        (-1.96, "-", None),
-        (3.09, ":", "99.8%"),
-        (-3.09, ":", None),
-    ):
-        between = units.natural(units.link(centre) + z * tau) - centre
-        limit = centre + np.sign(z) * np.hypot(between, z * errors)
-        ax.plot(grid, limit.clip(*units.bounds), line, color=POOLED, linewidth=1, label=text)
+    looks = (":", None), ("-", "95% limits"), ("-", None), (":", "99.8% limits")
+    for limit, (line, text) in zip(found.limits, looks, strict=True):
+        ax.plot(found.grid, limit, line, color=POOLED, linewidth=1, label=text)
     ax.set_ylim(
         max(ax.get_ylim()[0], 1.5 * low - high / 2), min(ax.get_ylim()[1], 1.5 * high - low / 2)
     )
-    return style.label(ax, "Which groups lie outside the usual spread", across, name)
+    title = f"Groups outside the widest limits: {len(outside):,} of {factor.size:,}"
+    return style.label(ax, title, found.across, found.upward.format(view.name))

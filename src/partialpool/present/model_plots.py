@@ -30,15 +30,14 @@ def tau(view: View, ax: Any) -> Any:
     factor = design.factors[quantity.factor]
     if factor.shape.known_sd is not None:
         raise PartialPoolError("tau was given as known, so it has no posterior to plot.")
-    line = design.effect_map(quantity.factor)[quantity.term]
+    line = quantity.query.scale * quantity.direction.mean(axis=1)
     ax = style.axes(ax)
     roots, weights = _sd_nodes(fitted, quantity.factor)
     grid, below = _smooth_distribution(np.linalg.norm(line @ roots, axis=1), weights)
     density = np.gradient(below, grid).clip(0)
     ax.plot(grid, density, color=POOLED)
-    ax.fill_between(
-        grid, density, where=abs(below - 0.5) < 0.475, color=POOLED, alpha=0.2, label="95% interval"
-    )
+    inside, interval = abs(below - 0.5) < view.level / 2, f"{100 * view.level:g}% interval"
+    ax.fill_between(grid, density, where=inside, color=POOLED, alpha=0.2, label=interval)
     best = np.linalg.norm(line @ fitted.estimates.roots[quantity.factor])
     ax.axvline(best, color=OWN, linestyle="--", label="best single estimate")
     ax.set(ylim=(0, None), yticks=[])

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from partialpool.base.errors import counted
+from partialpool.base.errors import PartialPoolError, counted
 from partialpool.checks.finding import Finding
 from partialpool.checks.run import run_checks
 from partialpool.data.table import Table
-from partialpool.design.queries import Quantity
 from partialpool.models.fitted import Fitted
 from partialpool.results import population
 from partialpool.results.design_effect import design_effect
 from partialpool.results.groups import group_table, spread_of
-from partialpool.results.wording import amount, decimals, group_name, number, quantity_name
+from partialpool.results.overall import overall_value
+from partialpool.results.quantity import Quantity
+from partialpool.results.wording import amount, decimals, group_name, number
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,19 @@ def overview(
 ) -> Overview:
     design, spec = fitted.design, fitted.design.spec
     table = group_table(fitted, quantity, level, given)
-    name = quantity_name(design, quantity)
+    name = quantity.meaning.label + ("," if quantity.meaning.conditions else "")
     factor = design.factors[quantity.factor]
     title = f"Pooled {name} in {counted(factor.size, 'group')}" + (
         "" if spec.numbered else f" of {factor.name}"
     )
     title += "" if spec.se else f", from {counted(design.n_obs, 'row')}"
     sentences = [
-        *_spread(fitted, quantity, table),
+        *quantity.meaning.sentences,
+        *_population(fitted, quantity, table, level),
+        *_spread(fitted, quantity),
+        *_heterogeneity(fitted),
         _borrowing(fitted, quantity, table),
-        *_plain_mean(fitted, quantity, table),
+        *_plain_mean(fitted, quantity),
     ]
     details = {}
     if len(design.kept) > 1 or spec.kind == "fit":
@@ -67,30 +71,61 @@ def overview(
     )
 
 
-def _spread(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
+def _population(fitted: Fitted, quantity: Quantity, table: Table, level: float) -> list[str]:
+    """The overall value, and what groups are pulled toward where that is something else."""
+    design, sentences = fitted.design, []
+    if overall := overall_value(fitted, quantity, level):
+        if overall.is_known:
+            sentences.append(f"The overall value was given as {overall.estimate:g}.")
+        else:
+            places = decimals(np.array([overall.upper - overall.lower]) / 4)
+            value, lower, upper = (
+                f"{v:,.{places}f}" for v in (overall.estimate, overall.lower, overall.upper)
+            )
+            whose = ", for a typical group," if quantity.units.to_natural else ""
+            interval = f"{100 * level:g}% interval {lower} to {upper}"
+            sentences.append(f"The overall value{whose} is {value} ({interval}).")
+    if overall is None or design.ancestors(quantity.factor):
+        places, centres = decimals(table["se"]), table["population"]
+        sentences.append(
+            "Groups are pulled toward what is expected of each, which runs from "
+            f"{centres.min():,.{places}f} to {centres.max():,.{places}f}."
+        )
+    return sentences
+
+
+def _heterogeneity(fitted: Fitted) -> list[str]:
+    if not fitted.design.spec.se:
+        return []
+    try:
+        found = population.heterogeneity(fitted)
+    except PartialPoolError:  # several levels, or too few studies
+        return []
+    p = "p < 0.001" if found.p < 0.001 else f"p = {found.p:.3f}"
+    return [
+        f"Cochran's Q is {number(found.q)} on {found.df:,} df ({p}), and I², the share of their "
+        f"scatter that is not noise, is {found.i2:.0%}."
+    ]
+
+
+def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
     design = fitted.design
     spec = fitted.design.spec
     estimates = fitted.estimates
-    places, centres = decimals(table["se"]), table["population"]
-    low, high = (f"{value:,.{places}f}" for value in (centres.min(), centres.max()))
-    target = (
-        f"the overall value, {low}"
-        if low == high
-        else f"what is expected of each, which runs from {low} to {high}"
-    )
     sd = spread_of(fitted, quantity).mean()
     scale = "" if spec.is_gaussian else f" on the {spec.link} scale"
-    differ = (
-        f"They differ from it by SD {number(sd)}{scale}"
-        if sd
-        else "Their SD is estimated at zero, which does not show that they are the same"
-    )
+    if design.factors[quantity.factor].shape.known_sd is not None:
+        differ = f"Groups were given as differing from it by SD {number(sd)}{scale}"
+    elif sd:
+        differ = f"Groups differ from it by SD {number(sd)}{scale}"
+    else:
+        differ = "The groups' SD is estimated at zero, which does not show that they are the same"
     if estimates.sigma and not spec.se:
         differ += (
-            f", and rows within a group by {'scale' if spec.robust else 'SD'} "
+            f", and rows within a group differ by {'scale' if spec.robust else 'SD'} "
             f"{number(estimates.sigma * design.scale)}"
         )
-    sentences = [f"Groups are pulled toward {target}. {differ}."]
+    sentences = [f"{differ}."]
     if estimates.rho is not None:
         sentences.append(
             f"Residuals one unit of {spec.ar1} apart are correlated by {estimates.rho:.3f}."
@@ -127,8 +162,8 @@ def _borrowing(fitted: Fitted, quantity: Quantity, table: Table) -> str:
     )
 
 
-def _plain_mean(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
-    design, spec = fitted.design, fitted.design.spec
+def _plain_mean(fitted: Fitted, quantity: Quantity) -> list[str]:
+    spec = fitted.design.spec
     if fitted.sample is None or spec.se or spec.absorbs or not quantity.is_level:
         return []
     effect, sentences = design_effect(fitted), []
@@ -138,24 +173,36 @@ def _plain_mean(fitted: Fitted, quantity: Quantity, table: Table) -> list[str]:
             f"{amount(round(effect.effective_n))} independent ones (design effect "
             f"{number(effect.value)})."
         )
-    if (
-        spec.is_gaussian
-        and design.columns
-        and not design.columns[0].pieces
-        and spec.mean is None
-        and not spec.formula.offsets
-    ):
-        # In the standard basis the first coefficient is the model's mean less the plain one.
-        gap = design.scale * fitted.estimates.beta[0]
-        se = design.scale * np.sqrt(fitted.estimates.beta_covariance[0, 0])
-        unit = design.basis.matrix[0, 0]
-        if abs(gap) > se and abs(gap) > 0.02 * design.scale:
-            plain = design.fingerprint[0]
-            places = decimals(np.array([4 * se * unit]))
-            sentences.append(
-                f"The plain mean of all rows is {plain:,.{places}f}, but the model's mean is "
-                f"{plain + gap * unit:,.{places}f}. The plain mean counts every row, so large "
-                f"groups dominate it, and here they are {'lower' if gap > 0 else 'higher'}. The "
-                "model's mean counts groups more equally: it describes a typical group."
-            )
-    return sentences
+    return sentences + _gap(fitted)
+
+
+def _gap(fitted: Fitted) -> list[str]:
+    """Why the overall value is not the plain mean, where they are far apart."""
+    design, spec, sample = fitted.design, fitted.design.spec, fitted.sample
+    has_intercept = bool(design.columns) and not design.columns[0].pieces
+    if not (sample and spec.is_gaussian and has_intercept) or spec.formula.offsets:
+        return []
+    if spec.mean is not None:
+        return []
+    # In the standard basis the first coefficient is the model's mean less the plain one.
+    unit = design.scale * design.basis.matrix[0, 0]
+    gap = unit * fitted.estimates.beta[0]
+    se = unit * np.sqrt(fitted.estimates.beta_covariance[0, 0])
+    if abs(gap) <= max(se, 0.02 * unit):
+        return []
+    plain, places = design.fingerprint[0], decimals(np.array([se]))
+    start = f"The plain mean of all rows is {plain:,.{places}f}, but the model's"
+    centre = f"{plain + gap:,.{places}f}"
+    if spec.robust:
+        return [
+            f"{start} robust centre is {centre}. A robust fit gives far rows little weight, so it "
+            "describes a typical row. It is not a mean, and does not add up to a total."
+        ]
+    if spec.variance_by or spec.ar1:
+        cause = "noisier rows" if spec.variance_by else "rows that lie close in time"
+        return [f"{start} mean is {centre}. It weighs groups more equally, and {cause} less."]
+    return [
+        f"{start} mean is {centre}. The plain mean counts every row, so large groups dominate it, "
+        f"and here they are {'lower' if gap > 0 else 'higher'}. The model's mean counts groups "
+        "more equally: it describes a typical group."
+    ]

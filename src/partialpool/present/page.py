@@ -1,18 +1,19 @@
 """HTML: the notebook's display, and the report as one page that makes no request."""
 
 import base64
-import io
 import os
-import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from partialpool.base.version import __version__
 from partialpool.base.writing import replacing
 from partialpool.checks.leverage import slope_terms
-from partialpool.present import style
+from partialpool.present import group_plots, model_plots, style
 from partialpool.present.cells import by_estimate, cells_of, group_cells
+from partialpool.present.group_plots import View
 from partialpool.present.overview import Overview
 from partialpool.present.plots import Plots
 from partialpool.results.wording import decimals
@@ -89,7 +90,8 @@ def _captions(view: Overview) -> dict[str, str]:
         "ranks": "The ranks that each group could plausibly hold.",
         "funnel": "Own values scatter more where they are less precise. "
         "A group outside the outer limits is unusual.",
-        "tau": "How much groups differ is itself uncertain. The intervals above allow for that.",
+        "tau": "How much groups differ is itself uncertain. The intervals above "
+        + ("allow for that." if view.given is None else "leave that out."),
         "residuals": "The residuals should form an even band. "
         "Points far outside it are worth checking.",
     }
@@ -98,29 +100,20 @@ def _captions(view: Overview) -> dict[str, str]:
 
 def _picture(view: Overview, plots: Plots, name: str) -> str:
     """An SVG as a data URL, in which no label can become part of the page."""
-    import matplotlib
-    from matplotlib.figure import Figure
+    from partialpool.present.svg import new_figure, svg_text
 
     factor = view.fitted.design.factors[view.quantity.factor]
-    figure = Figure(
-        style.figure_size(factor.size * (name in ("shrinkage", "groups", "ranks"))),
-        layout="constrained",
-    )
-    which = (
-        ()
-        if name == "residuals"
-        else (factor.name, None if name == "lines" else factor.terms[view.quantity.term])
-    )
-    ax = getattr(plots, name)(*which, ax=figure.subplots())
+    has_rows = name in ("shrinkage", "groups", "ranks")
+    figure = new_figure(style.figure_size(factor.size if has_rows else 0))
+    ax = figure.subplots()
+    if name == "residuals":
+        plots.residuals(ax=ax)
+    elif name == "lines":
+        plots.lines(factor.name, ax=ax)
+    else:
+        table = {column: view.groups[column] for column in view.groups.columns}
+        picture = model_plots.tau if name == "tau" else getattr(group_plots, name)
+        picture(View(view.fitted, view.quantity, table, view.level, view.given), ax)
     for marks in ax.collections:
-        marks.set_rasterized(len(marks.get_offsets()) > 500)
-    image = io.BytesIO()
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing"
-        )  # the browser draws the text, with its own fonts
-        figure.savefig(image, format="svg", dpi=130, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+        marks.set_rasterized(np.shape(marks.get_offsets())[0] > 500)
+    return "data:image/svg+xml;base64," + base64.b64encode(svg_text(figure).encode()).decode()

@@ -10,45 +10,55 @@ from partialpool.models.fitted import Fitted
 from partialpool.present import group_plots, model_plots
 from partialpool.present.group_plots import View
 from partialpool.results.groups import group_columns, quantity_of
+from partialpool.results.quantity import At
 
 
 class Plots:
     def __init__(self, fitted: Fitted, with_rows: Callable[[], Fitted]) -> None:
         self._fitted, self._with_rows = fitted, with_rows
-        self._views: dict[tuple[int, int], View] = {}
+        self._views: dict[str, View] = {}
 
-    def _draw(
-        self, picture: Callable[[View, Any], Any], factor: str | None, term: str | None, ax: Any
-    ) -> Any:
-        with work.working("Plotting"):
-            quantity = quantity_of(self._fitted, factor, term, None)
-            if (key := (quantity.factor, quantity.term)) not in self._views:
-                self._views[key] = View(
-                    self._fitted, quantity, group_columns(self._fitted, quantity, 0.95, None)
-                )
-            return picture(self._views[key], ax)
+    def _view(self, factor: str | None, term: str | None, at: At) -> View:
+        if (key := repr((factor, term, at))) not in self._views:
+            quantity = quantity_of(self._fitted, factor, term, at)
+            table = group_columns(self._fitted, quantity, 0.95, None)
+            self._views[key] = View(self._fitted, quantity, table)
+        return self._views[key]
 
     def shrinkage(
-        self, factor: str | None = None, term: str | None = None, *, ax: Any = None
+        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
     ) -> Any:
         """An arrow from each group's own value to its pooled one, from the least precise down."""
-        return self._draw(group_plots.shrinkage, factor, term, ax)
+        with work.working("Plotting"):
+            return group_plots.shrinkage(self._view(factor, term, at), ax)
 
-    def groups(self, factor: str | None = None, term: str | None = None, *, ax: Any = None) -> Any:
+    def groups(
+        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+    ) -> Any:
         """The pooled values and their 95% intervals, in order."""
-        return self._draw(group_plots.groups, factor, term, ax)
+        with work.working("Plotting"):
+            return group_plots.groups(self._view(factor, term, at), ax)
 
-    def ranks(self, factor: str | None = None, term: str | None = None, *, ax: Any = None) -> Any:
+    def ranks(
+        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+    ) -> Any:
         """Each group's expected rank and its 95% interval."""
-        return self._draw(group_plots.ranks, factor, term, ax)
+        with work.working("Plotting"):
+            return group_plots.ranks(self._view(factor, term, at), ax)
 
-    def funnel(self, factor: str | None = None, term: str | None = None, *, ax: Any = None) -> Any:
-        """Own values against their precision, with the limits that the model expects."""
-        return self._draw(group_plots.funnel, factor, term, ax)
+    def funnel(
+        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+    ) -> Any:
+        """Own values against their precision, with the limits that the model expects of each."""
+        with work.working("Plotting"):
+            return group_plots.funnel(self._view(factor, term, at), ax)
 
-    def tau(self, factor: str | None = None, term: str | None = None, *, ax: Any = None) -> Any:
+    def tau(
+        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+    ) -> Any:
         """How much the groups might really differ: the posterior of their SD."""
-        return self._draw(model_plots.tau, factor, term, ax)
+        with work.working("Plotting"):
+            return model_plots.tau(self._view(factor, term, at), ax)
 
     def lines(self, factor: str | None = None, term: str | None = None, *, ax: Any = None) -> Any:
         """Own, pooled and population lines, over each group's range of x."""
@@ -60,9 +70,9 @@ class Plots:
                 "plot.lines() needs a slope that varies by group, as in pp.slopes or (1 + x | g)."
             )
         term = term or design.factors[index].terms[slopes[0]]
-        return self._draw(
-            lambda view, ax: model_plots.lines(view, self._with_rows(), ax), factor, term, ax
-        )
+        with work.working("Plotting"):
+            # Where the slope depends on other columns, it is drawn at their means and not at 0.
+            return model_plots.lines(self._view(factor, term, "mean"), self._with_rows(), ax)
 
     def residuals(self, *, ax: Any = None) -> Any:
         """Studentised residuals against fitted values. They should form an even band."""

@@ -15,6 +15,8 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels
 from partialpool.design.basis import Basis
 from partialpool.design.design import Design, Factor
+from partialpool.design.imprint import Imprint
+from partialpool.design.profile import Profile
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import Layout, Pairs, RowMap
@@ -35,6 +37,7 @@ from partialpool.posterior.curves import Curves
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.results.design_effect import DesignEffect, RSquared, design_effect, r_squared
+from partialpool.results.profiles import with_profiles
 from partialpool.sums.summary import Summary
 
 
@@ -50,7 +53,7 @@ _CLASSES = (
     SavedFit, Summary, Spec, Formula, Bar, Part, Design, Factor, Column, Basis, Labels, Grouping,
     Layout, Pairs, RowMap, Parameters, Shape, Products, Estimates, Sensitivity, Likelihood,
     GaussianFit, RepairedFit, HeavyFit, HeavyGroups, CountFit, Cells, ExactGroups, TabulatedGroups,
-    Curves, IndependentPosterior, JointPosterior, Own, DesignEffect, RSquared,
+    Curves, IndependentPosterior, JointPosterior, Own, DesignEffect, RSquared, Imprint, Profile,
 )  # fmt: skip
 
 
@@ -68,7 +71,7 @@ def save(
     computed = {name: _without_rows(getattr(fitted, name)) for name in names}
     if fitted.sample is not None:
         results = {"design_effect": design_effect(fitted), "r_squared": r_squared(fitted)}
-    codec.write(SavedFit(fitted, library, computed, results), path, inputs)
+    codec.write(SavedFit(with_profiles(fitted), library, computed, results), path, inputs)
 
 
 def _without_rows(value: Any) -> Any:

@@ -3,6 +3,7 @@
 The colours are Okabe and Ito's, which colour-blind readers can tell apart.
 """
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.terminal import printable
 
 POOLED, OWN, POPULATION, FAINT = "#0072B2", "#D55E00", "#333333", "#999999"
 GROUP_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MOST_POINTS = 5000
 NAMED_UP_TO = 40  # groups whose names fit on an axis
+_NOT_XML = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
 
 
 def axes(ax: Any, rows: int = 0) -> Any:
@@ -32,7 +35,8 @@ def figure_size(rows: int) -> tuple[float, float]:
 
 
 def literal(text: str, width: int = 0) -> str:
-    """Matplotlib reads what lies between dollar signs as mathematics."""
+    """Matplotlib reads what lies between dollar signs as mathematics, and XML bars some codes."""
+    text = _NOT_XML.sub("\ufffd", printable(text))
     return (textwrap.fill(text, width) if width else text).replace("$", r"\$")
 
 

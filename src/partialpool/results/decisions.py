@@ -1,7 +1,6 @@
 """Ranks, comparisons and thresholds, from the joint posterior."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from partialpool.base.errors import PartialPoolError, require_count, require_num
 from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
 from partialpool.design.design import Factor
-from partialpool.design.queries import Quantity
 from partialpool.models.fitted import Fitted
 from partialpool.posterior.query import pieces
-from partialpool.results.units import Units
+from partialpool.results.quantity import Quantity
+from partialpool.results.units import ONE_SD, require_finite
 
 RANK_DRAWS = 4000
 
@@ -48,6 +47,7 @@ def _blocks(
     done = 0
     rng = np.random.default_rng(require_count("seed", seed, at_least=0))
     for block in fitted.posterior(given).draws(quantity.query, count, rng):
+        require_finite({"draw": block}, "a group")
         done += len(block)
         work.report(f"draw {done:,} of {count:,}")
         yield block
@@ -62,12 +62,11 @@ def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str 
     )
     found = np.empty((count, groups))
     start = 0
-    units = Units.of(fitted.design, quantity.is_level)
     order = np.random.default_rng(count).permutation(
         count
     )  # they are made in the order of the nodes
     for block in _blocks(fitted, quantity, count, seed, given):
-        found[order[start : start + len(block)]] = units.natural(block)
+        found[order[start : start + len(block)]] = quantity.units.natural(block)
         start += len(block)
     return found
 
@@ -88,6 +87,8 @@ def ranks(
     places = np.arange(groups, 0, -1, dtype=np.int32)
     rng = np.random.default_rng(seed)
     for block in _blocks(fitted, quantity, RANK_DRAWS, seed, given):
+        if (bend := quantity.units.bend) and len(bend.middles) > 1:  # else the order is the same
+            block = bend.applied(block)
         if (block[0, :1] == block[0, 1:50]).any():  # exact ties are broken at random
             block = (
                 block
@@ -127,31 +128,35 @@ def contrast(
 ) -> Table:
     """The draws give the shape. Their mean is set to the exact one."""
     factor = fitted.design.factors[quantity.factor]
-    units = Units.of(fitted.design, quantity.is_level)
     pair = np.array([find_group(factor, a), find_group(factor, b)])
-    query, count = quantity.query[pair], 40_000
-    values = draws(fitted, replace(quantity, query=query), count, seed, given)
-    means = units.summary(fitted.posterior(given).marginal(query).mixture, level)["estimate"]
+    both = quantity[pair]
+    units, values = both.units, draws(fitted, both, 40_000, seed, given)
+    means = units.summary(fitted.posterior(given).marginal(both.query).mixture, level)["estimate"]
     differences = values[:, 0] - values[:, 1]
     if not units.to_natural:
         differences += means[0] - means[1] - differences.mean()
     lower, upper = np.quantile(differences, [(1 - level) / 2, (1 + level) / 2])
-    row = (
-        *map(factor.label, pair),
-        means[0] - means[1],
-        differences.std(),
-        lower,
-        upper,
-        (differences > 0).mean(),
+    least, low, middle, high, most = np.quantile(
+        differences, [0.025, 1 - ONE_SD, 0.5, ONE_SD, 0.975]
     )
-    numbers = dict.fromkeys(["estimate", "se", "lower", "upper", "p_greater"], float)
-    return Table.of_rows({"a": str, "b": str, **numbers}, [row])
+    estimate, se = means[0] - means[1], differences.std()
+    if not (least <= estimate <= most and se <= most - least):  # as in the table of groups
+        estimate, se = estimate if least <= estimate <= most else middle, (high - low) / 2
+    numbers = {
+        "estimate": estimate,
+        "se": se,
+        "lower": lower,
+        "upper": upper,
+        "p_greater": (differences > 0).mean(),
+    }
+    require_finite(numbers, "the contrast")
+    row = (*map(factor.label, pair), *numbers.values())
+    return Table.of_rows({"a": str, "b": str, **dict.fromkeys(numbers, float)}, [row])
 
 
 def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: str | None) -> Table:
     """`fdr` is the expected share of false flags among this group and all the more certain ones."""
-    units = Units.of(fitted.design, quantity.is_level)
-    posterior = fitted.posterior(given)
+    units, posterior = quantity.units, fitted.posterior(given)
     threshold = require_number("threshold", threshold, above=units.bounds[0], below=units.bounds[1])
     cut = np.full(len(quantity.query), units.link(threshold))
     below = np.concatenate(
@@ -163,4 +168,5 @@ def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: str | N
     ordered = np.sort(below)
     listed = np.searchsorted(ordered, below, side="right")
     columns = {"p_above": 1 - below, "fdr": np.cumsum(ordered)[listed - 1] / listed}
+    require_finite(columns, "a group")
     return Table.keyed(fitted.design.keys(quantity.factor), columns)

@@ -2,26 +2,30 @@
 
 import numpy as np
 
-from partialpool.design.queries import Quantity
 from partialpool.models.fitted import Fitted
 from partialpool.results.decisions import find_group
+from partialpool.results.funnel import is_plain_count
 from partialpool.results.groups import group_columns, own_values, spread_of
+from partialpool.results.overall import overall_value
+from partialpool.results.quantity import Quantity
 from partialpool.results.wording import (
     amount,
     decimals,
+    exposure_name,
     group_name,
     number,
-    quantity_name,
     size_unit,
 )
 
 
-def explain(fitted: Fitted, quantity: Quantity, label: object) -> str:
-    design = fitted.design
+def explain(
+    fitted: Fitted, quantity: Quantity, label: object, level: float = 0.95, given: str | None = None
+) -> str:
+    design, meaning = fitted.design, quantity.meaning
     group = find_group(design.factors[quantity.factor], label)
     row = {
         name: float(values[0])
-        for name, values in group_columns(fitted, quantity, 0.95, None, np.array([group])).items()
+        for name, values in group_columns(fitted, quantity, level, given, np.array([group])).items()
     }
     places = decimals(np.array([row["se"]]))
     name = group_name(design, quantity.factor, group)
@@ -29,21 +33,24 @@ def explain(fitted: Fitted, quantity: Quantity, label: object) -> str:
     def shown(column: str) -> str:
         return f"{row[column]:,.{places}f}"
 
+    overall = None if design.ancestors(quantity.factor) else overall_value(fitted, quantity)
+    lent = f"overall {overall.estimate:,.{places}f}" if overall else shown("population")
     sentences = [
         f"{name[0].upper()}{name[1:]} borrowed {row['borrowed']:.0%} from "
-        f"{_lender(fitted, quantity, group)} ({shown('population')})."
+        f"{_lender(fitted, quantity, group)} ({lent})."
     ]
-    outcome = f"{shown('estimate')} (95% interval {shown('lower')} to {shown('upper')})"
-    if np.isnan(row["own"]):
-        cause = "its rows have no spread in that term" if row["n"] else "it has no data"
-        return (
-            f"{sentences[0]} It has no {quantity_name(design, quantity)} of its own, because "
-            f"{cause}. Its pooled value is {outcome}."
-        )
-    sentences.append(
-        f"Its own {quantity_name(design, quantity)} is {shown('own')}, and the pooled one is "
-        f"{outcome}."
+    outcome = (
+        f"{shown('estimate')} ({100 * level:g}% interval {shown('lower')} to {shown('upper')})"
     )
+    what = meaning.label + ("," if meaning.conditions else "")
+    if np.isnan(row["own"]):
+        cause = "its rows vary too little to show one" if row["n"] else "it has no data"
+        sentences.append(
+            f"It has no {meaning.name} of its own, because {cause}. Its pooled {what} is {outcome}."
+        )
+        return " ".join([*sentences, *meaning.sentences])
+    sentences.append(f"Its own {what} is {shown('own')}, and the pooled one is {outcome}.")
+    sentences += meaning.sentences
     sentences += _reasons(fitted, quantity, group, row)
     low, high = sorted([row["own"], row["population"]])
     slack = 0.02 * row["se"]
@@ -99,19 +106,9 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
     elif spec.is_gaussian:
         basis = f"That comes from its size: {size}."
     else:
-        is_plain = (
-            len(design.kept) <= 1 + len(spec.toward)
-            and spec.kind != "fit"
-            and set(design.part_means) <= set(spec.toward)
-        )
-        seen = (
-            f"{amount(round(row['own'] * row['n']))} in {size}"
-            if is_plain
-            else f"a value of {number(row['own'])} in {size}"
-        )
         basis = (
-            f"It observed {seen}, and what a count knows depends on the events seen: few carry "
-            "little information."
+            f"{_observed(fitted, quantity, group, row)}What a count knows depends on the events "
+            "seen: few carry little information."
         )
     if not np.isfinite(own_se):
         return [
@@ -119,7 +116,9 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
             "So extreme a count sets a limit on one side only. Groups differ by SD "
             f"{number(spread)}{scale}.",
         ]
-    if spread:
+    if design.factors[quantity.factor].shape.known_sd == 0:
+        versus = "and groups were given as not differing at all"
+    elif spread:
         versus = f"{'more' if own_se > spread else 'less'} than groups differ (SD {number(spread)})"
     else:
         versus = "and the data cannot show that groups differ at all, though they may"
@@ -128,6 +127,28 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
         f"{'which is ' * bool(spread)}{versus}.",
         basis,
     ]
+
+
+def _observed(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, float]) -> str:
+    """A sentence on the group's crude count, where the fit still knows it."""
+    design, size = fitted.design, row["n"]
+    if fitted.sample is not None:
+        seen = fitted.sample.observations
+        rows = np.flatnonzero(fitted.sample.rowmap.factors[quantity.factor].codes == group)
+        weights = np.ones(len(rows)) if seen.weights is None else seen.weights[rows]
+        events = float(weights @ seen.response[rows])
+        if quantity.units.is_multiplicative and seen.offset is not None and seen.size is not None:
+            size = float(weights @ (seen.size[rows] * quantity.units.natural(seen.offset[rows])))
+    elif is_plain_count(fitted, quantity.factor) and fitted.estimates.dispersion is None:
+        events = round(row["own"] * size, 3)
+    else:
+        return ""
+    exposure = exposure_name(design)
+    unit = f"units of {exposure}" if exposure else size_unit(design)
+    unit = unit.removesuffix("s") if size == 1 and not exposure else unit
+    is_own = np.isclose(events / size, row["own"], 1e-3, 0)
+    crude = "" if is_own else f", a crude value of {number(events / size)}"
+    return f"It observed {amount(events)} in {amount(round(size, 6))} {unit}{crude}. "
 
 
 def _remedy(fitted: Fitted, quantity: Quantity, row: dict[str, float]) -> str:

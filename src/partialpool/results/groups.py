@@ -5,16 +5,16 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.data.table import Table
-from partialpool.design.queries import At, Quantity, group_quantity
 from partialpool.design.spec import CLASSICAL
 from partialpool.models.fitted import Fitted
 from partialpool.posterior.query import pieces
-from partialpool.results.units import Units, stacked
+from partialpool.results.new_groups import Asked, summary
+from partialpool.results.quantity import At, Quantity, group_value, without_effects
+from partialpool.results.units import require_finite, stacked
 
 
 def quantity_of(fitted: Fitted, factor: str | None, term: str | None, at: At) -> Quantity:
-    index = fitted.design.factor_index(factor)
-    return group_quantity(fitted.design, index, fitted.design.term_index(index, term), at)
+    return group_value(fitted, fitted.design.factor_index(factor), term, at)
 
 
 def spread_of(fitted: Fitted, quantity: Quantity) -> Array:
@@ -37,6 +37,13 @@ def own_values(fitted: Fitted, quantity: Quantity) -> tuple[Array, Array]:
     return np.where(is_silent, np.nan, value), np.where(is_silent, np.nan, se)
 
 
+def expected(fitted: Fitted, quantity: Quantity) -> tuple[Quantity, Array]:
+    """The quantity for groups with no effect of their own, and its estimate on the link scale."""
+    effects = without_effects(fitted, [quantity.factor])
+    typical = quantity.at_effects(effects)
+    return typical, typical.query.at(fitted.estimates.beta, effects)
+
+
 def group_columns(
     fitted: Fitted,
     quantity: Quantity,
@@ -45,28 +52,37 @@ def group_columns(
     groups: Array | slice = slice(None),
 ) -> dict[str, Array]:
     design, posterior = fitted.design, fitted.posterior(given)
-    units = Units.of(design, quantity.is_level)
     sizes = design.factors[quantity.factor].n[groups]
     own, own_se = (values[groups] for values in own_values(fitted, quantity))
-    query = quantity.query[groups]
+    chosen = quantity[groups]
+    units, query = chosen.units, chosen.query
     parts = []
     for part in pieces(posterior, len(sizes)):
         work.report(f"group {part.start + 1:,} of {len(sizes):,}")
         marginal = posterior.marginal(query[part], as_groups=True)
         assert marginal.population is not None and marginal.borrowed is not None
-        has_no_mean = (sizes[part] == 0) & (
-            units.is_unbounded and given is None and bool(design.parameters.size)
+        found = summary(
+            fitted,
+            Asked(query[part], units[part], sizes[part] == 0),
+            marginal.mixture,
+            level,
+            given,
         )
-        pulled = {
-            "population": units.natural(marginal.population),
-            "borrowed": marginal.borrowed.clip(0, 1),
-        }
-        parts.append(pulled | units.summary(marginal.mixture, level, has_no_mean))
+        pulled = {"population": marginal.population, "borrowed": marginal.borrowed.clip(0, 1)}
+        parts.append(pulled | found)
+    pooled = require_finite(stacked(parts), f"a group of {design.factors[quantity.factor].name}")
+    typical, centres = expected(fitted, quantity)
+    centres = centres[groups]
+    # With few counts, τ's long tail drags the intercept's posterior mean far from any real group.
+    if design.ancestors(quantity.factor) or not units.to_natural:
+        at_estimates = query.population.at(fitted.estimates.beta, fitted.modes)
+        centres = centres + pooled["population"] - at_estimates
     columns = {
         "n": sizes,
         "own": units.natural(own),
         "own_se": own_se * units.slope(own),
-        **stacked(parts),
+        **pooled,
+        "population": typical.units[groups].natural(centres),
     }
     if given is None and design.spec.method in CLASSICAL:
         classical = group_columns(fitted, quantity, level, "all", groups)

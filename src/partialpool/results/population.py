@@ -126,6 +126,7 @@ class Heterogeneity:
     i2: float
     tau_lower: float
     tau_upper: float
+    df: int  # of Q
 
 
 def heterogeneity(fitted: Fitted) -> Heterogeneity:
@@ -145,6 +146,8 @@ def heterogeneity(fitted: Fitted) -> Heterogeneity:
     typical = between.variance * between.df / between.trace
     unit = float(abs(design.effect_map(0)[0, 0]) * np.sqrt(between.variance))
     lower, upper = (unit * between.ratio_where(chdtri(between.df, p)) for p in (0.025, 0.975))
-    return Heterogeneity(
-        q, float(chdtrc(between.df, q)), float(tau**2 / (tau**2 + typical)), lower, upper
-    )
+    if design.factors[0].shape.known_sd is None:
+        i2 = tau**2 / (tau**2 + typical)
+    else:  # a given τ says nothing about these data, so this is Higgins and Thompson's
+        i2 = 1 - between.df / q if q > between.df else 0.0
+    return Heterogeneity(q, float(chdtrc(between.df, q)), float(i2), lower, upper, int(between.df))

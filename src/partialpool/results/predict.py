@@ -1,24 +1,28 @@
 """Predictions for new rows, in groups that were seen or are new."""
 
+import ast
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import PartialPoolError, require_choice, require_number
+from partialpool.base.errors import PartialPoolError, listing, require_choice, require_number
 from partialpool.data.labels import Labels
 from partialpool.data.request import Loaded, Request, Role, folded
 from partialpool.data.source import Source
 from partialpool.data.table import Table
 from partialpool.design.cleaning import Cleaner
 from partialpool.design.new_rows import NewRows, new_rows, prediction_requests
+from partialpool.design.outcomes import whole_counts
+from partialpool.design.spec import Spec
 from partialpool.models.fitted import Fitted
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query, pieces
 from partialpool.posterior.thinning import thinned
+from partialpool.results.new_groups import Asked, summary
 from partialpool.results.rows import family_of
-from partialpool.results.units import Units, stacked
+from partialpool.results.units import Units, require_finite, stacked
 
 
 def predict(
@@ -46,24 +50,21 @@ def predict(
         noise = _noise(fitted, loaded, rows) if is_observation else None
         query = _with_intercepts(fitted, replace(query, noise=noise), rows)
     elif is_observation:
-        sizes = _positive(loaded, spec.out_of or spec.exposure, rows)
+        sizes = _sizes(fitted, loaded, rows)
     posterior, units, parts = fitted.posterior(given), Units.of(design), []
-    has_no_mean = ~seen[rows.complete] & (
-        units.is_unbounded and given is None and bool(design.parameters.size)
-    )
     query, which = _distinct(query) if sizes is None else (query, slice(None))
-    has_no_mean = _first_of(has_no_mean, which, len(query))
+    is_new = _first_of(~seen[rows.complete], which, len(query))
     posterior = thinned(
         posterior, query, (1 - require_number("level", level, above=0, below=1)) / 2
     )
     for part in pieces(posterior, len(query)):
         mixture = posterior.marginal(query[part]).mixture
-        summary = units.summary(mixture, level, has_no_mean[part])
+        found = summary(fitted, Asked(query[part], units, is_new[part]), mixture, level, given)
         parts.append(
-            summary if sizes is None else _new_counts(fitted, mixture, summary, sizes[part], level)
+            found if sizes is None else _new_counts(fitted, mixture, found, sizes[part], level)
         )
     columns = {name: np.full(loaded.size, np.nan) for name in ("estimate", "se", "lower", "upper")}
-    for name, values in stacked(parts).items() if parts else ():
+    for name, values in require_finite(stacked(parts), "a new row").items() if parts else ():
         columns[name][rows.complete] = values[which]
     return Table({**columns, "seen": seen}), ids if has_keys else {}
 
@@ -101,7 +102,48 @@ def _observation_requests(fitted: Fitted, present: set[str]) -> list[Request]:
         if name and folded(name) in present
     ]
     requests = [(name, Role.NUMBER) for name in (*optional, spec.se) if name]
+    requests += _trial_requests(spec, present)
     return requests + [(spec.variance_by, Role.ID)] if spec.variance_by else requests
+
+
+def _cancelled(spec: Spec) -> list[Request]:
+    """In cbind(k, n - k) the trials do not depend on k, which a new row need not have."""
+    successes, failures = spec.formula.response
+    match failures.tree:
+        case ast.BinOp(total, ast.Sub(), ast.Name(name)) if name == successes.name:
+            names = {node.id for node in ast.walk(total) if isinstance(node, ast.Name)}
+            return [] if name in names else [(name, Role.NUMBER)]
+    return []
+
+
+def _trial_requests(spec: Spec, present: set[str]) -> list[Request]:
+    if len(spec.formula.response) == 1:
+        return []
+    requests = [request for part in spec.formula.response for request in part.requests(Role.NUMBER)]
+    requests = [request for request in requests if request not in _cancelled(spec)]
+    if absent := [name for name, _ in requests if folded(name) not in present]:
+        raise PartialPoolError(
+            f"A new observation's interval depends on its trials, so the new rows need "
+            f'{listing(absent)}. interval="mean" does not.'
+        )
+    return requests
+
+
+def _sizes(fitted: Fitted, loaded: Loaded, rows: NewRows) -> Array:
+    """Each new count's trials or exposure."""
+    design, spec = fitted.design, fitted.design.spec
+    is_bounded = Units.of(design).is_bounded
+    name = spec.out_of or spec.exposure
+    if len(spec.formula.response) == 2:
+        zeros = dict.fromkeys(_cancelled(spec), np.zeros(loaded.size))
+        cleaner = Cleaner(Loaded({**loaded.columns, **zeros}))
+        counts = [np.asarray(cleaner.evaluate(p, Role.NUMBER)) for p in spec.formula.response]
+        name = " + ".join(part.name for part in spec.formula.response)
+        loaded = Loaded({(name, Role.NUMBER): counts[0] + counts[1]})
+    elif is_bounded and not name and design.log_weight == 0:
+        name = spec.weights  # they were the trials of a proportion, and so left no weights
+    sizes = _positive(loaded, name, rows)
+    return whole_counts(Cleaner(loaded), str(name), sizes) if is_bounded else sizes
 
 
 def _positive(loaded: Loaded, name: str | None, rows: NewRows) -> Array:

@@ -1,18 +1,60 @@
 """From distributions on the link scale to the four numbers that a table shows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import require_number
+from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.design.design import Design
 from partialpool.models.families import family_for
 from partialpool.posterior.mixture import Mixture
 
-_ONE_SD = 0.8413447460685429
+ONE_SD = 0.8413447460685429  # the normal's distribution function at 1
+_REACH = 4.4  # a bend is known up to sinh of this, about 40, from its middle
+_SURE = 1e-15  # the nearest that a proportion can come to 1
+
+
+@dataclass(frozen=True, eq=False)
+class Bend:
+    """What an average over rows adds to a value on the link scale, for all groups or for each.
+
+    It is straight between knots that lie closest about `middles`, and constant beyond them.
+    """
+
+    middles: Array  # [1] or [G]
+    shifts: Array  # [knots, 1 or G]
+
+    @staticmethod
+    def knots(count: int) -> Array:
+        return np.sinh(np.linspace(-_REACH, _REACH, count))
+
+    def __getitem__(self, groups: Array | slice) -> "Bend":
+        if len(self.middles) == 1:
+            return self
+        return Bend(self.middles[groups], self.shifts[:, groups])
+
+    def applied(self, values: Array) -> Array:
+        """To `[..., G]` values."""
+        last, knots = len(self.shifts) - 1, self.knots(len(self.shifts))
+        gaps = np.nan_to_num(values - self.middles).clip(knots[0], knots[-1])
+        cell = ((np.arcsinh(gaps) / _REACH + 1) * (last / 2)).astype(np.intp).clip(0, last - 1)
+        inside = (gaps - knots[cell]) / np.diff(knots)[cell]
+        curve = np.arange(len(self.middles))
+        low, high = self.shifts[cell, curve], self.shifts[cell + 1, curve]
+        return values + low + inside * (high - low)
+
+    def undone(self, value: Array) -> Array:
+        """For each curve, what `applied` carries to this one value."""
+        reached = self.middles + self.knots(len(self.shifts))[:, None] + self.shifts
+        cell = ((reached <= value).sum(axis=0) - 1).clip(0, len(reached) - 2)
+        curve = np.arange(len(self.middles))
+        start, end = reached[cell, curve], reached[cell + 1, curve]
+        inside = ((value - start) / np.maximum(end - start, 1e-300)).clip(0, 1)
+        low, high = self.shifts[cell, curve], self.shifts[cell + 1, curve]
+        return value - low - inside * (high - low)
 
 
 @dataclass(frozen=True)
@@ -22,6 +64,7 @@ class Units:
     to_natural: Callable[[Array], Array] | None = None
     to_link: Callable[[Array], Array] | None = None
     is_unbounded: bool = False
+    bend: Bend | None = None
 
     @classmethod
     def of(cls, design: Design, is_level: bool = True) -> "Units":
@@ -30,11 +73,34 @@ class Units:
         family = family_for(design.spec.family, design.spec.link)
         return cls(family.mean, family.link, not family.is_bounded)
 
+    def __getitem__(self, groups: Array | slice) -> "Units":
+        return replace(self, bend=self.bend[groups]) if self.bend else self
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.to_natural is not None and not self.is_unbounded
+
+    @property
+    def is_multiplicative(self) -> bool:
+        """Whether a step on the link scale multiplies the value, as an exposure does."""
+        return self.is_unbounded
+
+    def counts_offset(self, design: Design) -> bool:
+        """Whether an offset is part of a value, and not the exposure that it is per unit of."""
+        return bool(design.spec.formula.offsets) and not self.is_multiplicative
+
     def natural(self, values: Array) -> Array:
+        values = self.bend.applied(values) if self.bend else values
         return self.to_natural(values) if self.to_natural else values
 
     def link(self, values: Any) -> Array:
-        return self.to_link(np.asarray(values)) if self.to_link else np.asarray(values)
+        linked = self.to_link(np.asarray(values)) if self.to_link else np.asarray(values)
+        return self.bend.undone(linked) if self.bend else linked
+
+    def link_of_average(self, values: Array, shares: Array) -> Array:
+        """The link of the natural average of `[..., a, b, n]` values, over a and b."""
+        average = (shares * self.natural(values)).sum(axis=(-3, -2))
+        return self.link(average.clip(1e-300, self.bounds[1] - _SURE))
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -52,27 +118,38 @@ class Units:
     ) -> dict[str, Array]:
         """The mean, SD and equal-tailed interval.
 
-        Where the mean or the variance is infinite, or rests on the far tail, they give way to the
-        median and half the central 68% range.
+        Where the mean or the variance is infinite, or rests so much on the far tail that the mean
+        leaves the 95% interval or the SD exceeds its width, they give way to the median
+        and half the central 68% range.
         """
         tail = (1 - require_number("level", level, above=0, below=1)) / 2
-        estimate, se = mixture.moments(self.to_natural)
+        estimate, se = mixture.moments(self.natural if self.to_natural else None)
         lower, upper = (self.natural(mixture.quantile(p)) for p in (tail, 1 - tail))
         usual = (
-            (upper - lower)
+            (lower, upper)
             if level == 0.95
-            else np.ptp([self.natural(mixture.quantile(p)) for p in (0.025, 0.975)], axis=0)
+            else tuple(self.natural(mixture.quantile(p)) for p in (0.025, 0.975))
         )
-        is_wild = (se > usual) & (usual > 0) & (
-            self.is_unbounded or not self.to_natural
-        ) | by_median
+        width = usual[1] - usual[0]
+        is_wild = ((se > width) | (estimate < usual[0]) | (estimate > usual[1])) & (width > 0)
+        is_wild |= by_median | ~np.isfinite(se)
         if is_wild.any():
             low, middle, high = (
-                self.natural(mixture.quantile(p)) for p in (1 - _ONE_SD, 0.5, _ONE_SD)
+                self.natural(mixture.quantile(p)) for p in (1 - ONE_SD, 0.5, ONE_SD)
             )
             estimate = np.where(is_wild, middle, estimate)
             se = np.where(is_wild, (high - low) / 2, se)
         return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
+
+
+def require_finite(columns: dict[str, Array], what: str) -> dict[str, Array]:
+    if broken := [name for name, values in columns.items() if not np.isfinite(values).all()]:
+        raise PartialPoolError(
+            f"The posterior gave no finite {broken[0]!r} for {what}: these data say too little "
+            'about how much groups differ. Use given="variances" to hold that at its estimate, or '
+            "give a known tau=."
+        )
+    return columns
 
 
 def stacked(parts: list[dict[str, Array]]) -> dict[str, Array]:

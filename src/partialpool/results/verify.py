@@ -15,7 +15,6 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
-from partialpool.design.queries import Quantity
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
 from partialpool.engine.products import row_effects
@@ -24,6 +23,7 @@ from partialpool.models.student import T_DF
 from partialpool.posterior.mixture import normal_rule
 from partialpool.posterior.rules import normalised
 from partialpool.results.groups import group_columns
+from partialpool.results.quantity import Quantity
 from partialpool.results.rows import family_of
 from partialpool.results.units import Units
 
@@ -67,16 +67,16 @@ def verify(fitted: Fitted, quantity: Quantity) -> tuple[float, Table]:
 
     # With other factors, the table's uncertainty includes theirs: compare the conditional part.
     is_alone = len(design.factors) == 1
-    units = Units.of(design, quantity.is_level and is_alone)
+    if not is_alone:
+        quantity = replace(quantity[:], units=Units())
+    units = quantity.units[groups]
     population = quantity.query.population.at(fitted.estimates.beta, fitted.modes)[groups]
     loading = quantity.query.scale * (root.T @ direction)[:, groups]
     values = units.natural(population + np.einsum("ag,pag->pg", loading, points))
     estimate = values[0] + (weights * (values - values[0])).sum(axis=0)
     estimate += (weights * (values - estimate)).sum(axis=0)
     se = np.sqrt((weights * (values - estimate) ** 2).sum(axis=0))
-    first = group_columns(
-        fitted, replace(quantity, is_level=quantity.is_level and is_alone), 0.95, "all"
-    )
+    first = group_columns(fitted, quantity, 0.95, "all")
     first_estimate = first["estimate"][groups]
     first_se = first["se"][groups]
     if not is_alone:

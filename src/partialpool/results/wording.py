@@ -1,11 +1,13 @@
 """Numbers and names as they appear in sentences."""
 
 import math
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from partialpool.design.design import Design
-from partialpool.design.queries import Quantity
+from partialpool.results.units import Units
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -26,33 +28,28 @@ def decimals(errors: np.ndarray) -> int:
     return int(np.clip(1 - np.floor(np.log10(np.median(usable))), 0, 15)) if len(usable) else 3
 
 
+def joined(names: Sequence[str], most: int = 6) -> str:
+    """Such as "a, b and c"."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def exposure_name(design: Design) -> str | None:
+    """What a rate is per, whether it came as `exposure=` or as an offset."""
+    spec = design.spec
+    if not (spec.formula.offsets and Units.of(design).is_multiplicative):
+        return spec.exposure
+    offset = " + ".join(part.name for part in spec.formula.offsets)
+    logged = re.fullmatch(r"log\(([^()]*)\)", offset)
+    return logged[1] if logged else f"exp({offset})"
+
+
 def size_unit(design: Design) -> str:
-    spec = design.spec
-    return (
-        "trials"
-        if spec.family == "binomial"
-        else f"units of {spec.exposure}"
-        if spec.exposure
-        else "rows"
-    )
-
-
-def quantity_name(design: Design, quantity: Quantity) -> str:
-    """Such as "mean of score" or "slope of score on hours"."""
-    spec = design.spec
-    term = design.factors[quantity.factor].terms[quantity.term]
-    y = spec.response_name
-    if not quantity.is_level:
-        return f"slope of {y} on {term}" + ("" if spec.is_gaussian else f" ({spec.link} scale)")
-    if spec.is_gaussian:
-        name = y if spec.se else f"{'mean' if spec.kind == 'means' else 'level'} of {y}"
-    else:
-        name = (
-            f"proportion of {y}"
-            if spec.family == "binomial"
-            else f"rate of {y}" + (f" per {spec.exposure}" if spec.exposure else "")
-        )
-    return name if term == "Intercept" else f"{name} at {term}"
+    """What the table's `n` counts."""
+    if Units.of(design).is_bounded:
+        return "trials"
+    return f"units of {design.spec.exposure}" if design.spec.exposure else "rows"
 
 
 def group_name(design: Design, factor: int, group: int) -> str:

@@ -1,0 +1,156 @@
+"""Each group's own value against what the model expects of a group of its kind and size.
+
+The limits hold the noise and the spread between groups. For counts they are exact: a count lies
+beyond one just when a count that far out, or further, has less than the stated chance. Between
+whole counts the distribution function is continued smoothly, so the limits are curves.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine.newton import chunks
+from partialpool.models.families import Family, family_for
+from partialpool.models.fitted import Fitted
+from partialpool.results.groups import expected, own_values, spread_of
+from partialpool.results.quantity import Quantity
+from partialpool.results.units import Units
+from partialpool.results.wording import exposure_name, size_unit
+
+CHANCES = (0.001, 0.025, 0.975, 0.999)  # of lying below each limit
+
+_SCORES = np.array([NormalDist().inv_cdf(chance) for chance in CHANCES])[:, None]
+_POINTS = 60  # on each curve
+_EFFECTS = np.linspace(-5, 5, 161)  # even steps, since a large count's cdf is nearly a step in them
+_SHARES = np.exp(-(_EFFECTS**2) / 2) / np.exp(-(_EFFECTS**2) / 2).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Funnel:
+    positions: Array  # each group's precision; NaN where it has no value of its own
+    values: Array
+    centre: float
+    grid: Array
+    limits: Array  # [chances, grid]
+    across: str  # what `positions` are
+    upward: str  # what `values` are, with {} for the quantity
+    by_size: bool  # and not by standard error
+
+    @property
+    def is_outside(self) -> Array:
+        """Beyond the widest limits."""
+        low, high = (np.interp(self.positions, self.grid, line) for line in self.limits[[0, -1]])
+        return (self.values < low) | (self.values > high)
+
+
+def funnel_of(fitted: Fitted, quantity: Quantity) -> Funnel:
+    return (_of_counts if quantity.units.to_natural else _of_normals)(fitted, quantity)
+
+
+def _is_even(values: Array, unit: float) -> bool:
+    return bool(np.ptp(values) <= 1e-6 * unit)
+
+
+def _of_normals(fitted: Fitted, quantity: Quantity) -> Funnel:
+    own, errors = own_values(fitted, quantity)
+    centres, taus = expected(fitted, quantity)[1], spread_of(fitted, quantity)
+    largest = np.max(errors, where=np.isfinite(errors), initial=0)
+    grid = np.linspace(0, 1.05 * largest, _POINTS)
+    across = "Standard error of the group's own value"
+    if not _is_even(taus, largest):
+        return _of_scores(errors, (own - centres) / np.hypot(taus, errors), grid, across, False)
+    limits = _SCORES * np.hypot(taus[0], grid)
+    if _is_even(centres, largest):
+        return Funnel(errors, own, centres[0], grid, centres[0] + limits, across, "{}", False)
+    return Funnel(errors, own - centres, 0.0, grid, limits, across, "{}: own less expected", False)
+
+
+def _of_scores(positions: Array, scores: Array, grid: Array, across: str, by_size: bool) -> Funnel:
+    """Where no one set of curves is right for all groups."""
+    upward = "{}: own against expected, in SDs"
+    limits = np.tile(_SCORES, len(grid))
+    return Funnel(positions, scores, 0.0, grid, limits, across, upward, by_size)
+
+
+def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
+    from scipy.special import ndtri
+
+    # An overdispersed count is taken as a plain one of a smaller size, with the same information.
+    family = family_for(fitted.design.spec.family, fitted.design.spec.link, 1e9)
+    own = quantity.units.natural(own_values(fitted, quantity)[0])
+    typical, centres = expected(fitted, quantity)
+    taus, means = spread_of(fitted, typical), typical.units.natural(centres)
+    sizes, across = _sizes(fitted, quantity, family)
+    sizes = np.where((sizes > 0) & ~np.isnan(own), sizes, np.nan)
+
+    def rates(groups: slice) -> Array:
+        return typical.units[groups].natural(centres[groups] + _EFFECTS[:, None] * taus[groups])
+
+    def grid_over(positions: Array) -> Array:
+        return np.geomspace(np.nanmin(positions) / 1.1, np.nanmax(positions) * 1.1, _POINTS)
+
+    if _is_even(taus, 1) and _is_even(centres, 1):
+        grid = grid_over(sizes)
+        limits = _count_limits(family, rates(slice(1)), grid) / grid
+        return Funnel(sizes, own, means[0], grid, limits, across, "{}", True)
+    if _is_even(taus, 1) and quantity.units.is_multiplicative:
+        counts = sizes * means
+        grid = grid_over(counts)
+        limits = _count_limits(family, rates(slice(1)) / means[0], grid) / grid
+        across = "Expected count" + (" (effective)" if fitted.estimates.dispersion else "")
+        return Funnel(counts, own / means, 1.0, grid, limits, across, "{}: own over expected", True)
+    scores = np.empty(len(own))
+    for part in chunks(len(own), len(_EFFECTS)):
+        counts, chances = own[part] * sizes[part], rates(part)
+        at_most = _SHARES @ family.cdf(counts, chances, sizes[part])
+        under = _SHARES @ family.cdf(np.maximum(counts - 1, -1 + 1e-9), chances, sizes[part])
+        scores[part] = ndtri(np.clip(0.5, under, at_most).clip(1e-12, 1 - 1e-12))
+    return _of_scores(sizes, scores, grid_over(sizes), across, True)
+
+
+def _sizes(fitted: Fitted, quantity: Quantity, family: Family) -> tuple[Array, str]:
+    """Trials or exposure. Where rows differ, the size of a plain count that knows as much."""
+    design, factor = fitted.design, quantity.factor
+    if is_plain_count(fitted, factor) and fitted.estimates.dispersion is None:
+        return design.factors[factor].n, f"Size ({size_unit(design)})"
+    direction = quantity.direction
+    variance = np.einsum("ag,abg,bg->g", direction, fitted.point.own(factor).covariance, direction)
+    modes = quantity.query.at(fitted.estimates.beta, fitted.modes)
+    noise = family.variance(quantity.units.natural(modes), np.ones(len(modes)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sizes = noise / (quantity.units.slope(modes) ** 2 * variance)
+    exposure = exposure_name(design)
+    unit = f"units of {exposure}" if exposure else size_unit(design)
+    return np.where(np.isfinite(sizes), sizes, np.nan), f"Effective size ({unit})"
+
+
+def is_plain_count(fitted: Fitted, factor: int) -> bool:
+    """Whether all of a group's rows share one rate, so that its own value is its count over `n`."""
+    design = fitted.design
+    own = design.factors[factor]
+    columns = [*design.columns, *(column for f in design.factors for column in f.columns)]
+    return (
+        Units.of(design).to_natural is not None
+        and not design.spec.formula.offsets
+        and len(design.ancestors(factor)) == len(design.factors) - 1
+        and all(column.parts <= own.constants.keys() for column in columns)
+    )
+
+
+def _count_limits(family: Family, rates: Array, sizes: Array) -> Array:
+    """`[chances, sizes]` counts, by bisection. `rates` is `[effects, 1]`."""
+    least, most = rates[0] * sizes, rates[-1] * sizes
+    low = np.maximum(least - 6 * np.sqrt(family.variance(rates[0], sizes)) - 2, -1 + 1e-9)
+    high = most + 6 * np.sqrt(family.variance(rates[-1], sizes)) + 6
+    high = np.minimum(high, sizes - 1) if family.is_bounded else high
+    chances = np.array(CHANCES)[:, None]
+    low, high = (np.tile(np.log(end + 2), (len(chances), 1)) for end in (low, high))
+    for _ in range(14):
+        middle = (low + high) / 2
+        below = _SHARES @ family.cdf(np.exp(middle)[:, None] - 2, rates, sizes)
+        low, high = np.where(below < chances, [middle, high], [low, middle])
+    # A count k is too high when P(Y ≤ k − 1) exceeds the chance.
+    counts = np.exp(high) - 2 + (chances > 0.5)
+    return counts.clip(0, sizes * (1 + 1e-9) if family.is_bounded else None)

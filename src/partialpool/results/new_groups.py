@@ -1,0 +1,44 @@
+"""Summaries that stay sensible for a group with no data of its own.
+
+Under a flat prior on τ, a new group's rate has no mean, so it gets its median. With few groups or
+rare events, τ's long tail can drag that median, or a proportion's mean, far from every real group.
+The estimate is then the one at the estimated variances. The interval always keeps the whole tail.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.models.fitted import Fitted
+from partialpool.posterior.mixture import Mixture
+from partialpool.posterior.query import Query
+from partialpool.results.units import Units
+
+_DRAGGED = 0.4  # on the link scale: half as much again, in a rate or in the odds
+
+
+@dataclass(frozen=True, eq=False)
+class Asked:
+    query: Query
+    units: Units
+    is_new: Array
+
+
+def summary(
+    fitted: Fitted, asked: Asked, mixture: Mixture, level: float, given: str | None
+) -> dict[str, Array]:
+    """`mixture` is the posterior of the query."""
+    units, is_new = asked.units, asked.is_new
+    has_tail = given is None and fitted.design.parameters.size > 0
+    if not (has_tail and units.to_natural and is_new.any()):
+        return units.summary(mixture, level)
+    found = units.summary(mixture, level, is_new & units.is_unbounded)
+    held = fitted.given_variances.marginal(asked.query[is_new]).mixture
+    steady = units[is_new].summary(held, level, units.is_unbounded)["estimate"]
+    estimate = found["estimate"].copy()
+    both = np.clip([estimate[is_new], steady], 1e-300, units.bounds[1] - 1e-15)
+    is_dragged = np.ptp(Units.of(fitted.design).link(both), axis=0) > _DRAGGED
+    inside = steady.clip(found["lower"][is_new], found["upper"][is_new])
+    estimate[is_new] = np.where(is_dragged, inside, estimate[is_new])
+    return found | {"estimate": estimate}

@@ -1,0 +1,38 @@
+"""The one value that stands for all the groups, as the fixed effects give it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.models.fitted import Fitted
+from partialpool.results.population import satterthwaite_df, t_columns
+from partialpool.results.quantity import Quantity, without_effects
+
+
+@dataclass(frozen=True)
+class Overall:
+    estimate: float
+    lower: float
+    upper: float
+    is_known: bool
+
+
+def overall_value(fitted: Fitted, quantity: Quantity, level: float = 0.95) -> Overall | None:
+    """None where group-level columns give each group its own expectation."""
+    estimates = fitted.estimates
+    effects = without_effects(fitted, list(range(len(fitted.modes))))
+    typical = quantity.at_effects(effects)
+    values = typical.query.at(estimates.beta, effects)
+    if np.ptp(values) > 1e-9 * typical.query.scale + 1e-14 * abs(values[0]):
+        return None
+    first = typical[:1]
+    contrast = first.query.scale * first.query.fixed.T
+    se = np.sqrt(np.vecdot(contrast @ estimates.beta_covariance, contrast))
+    if se[0] <= 1e-12 * first.query.scale:
+        value = first.units.natural(values[:1]).item()
+        return Overall(value, value, value, is_known=True)
+    columns = t_columns(values[:1], se, satterthwaite_df(estimates, contrast), level)
+    estimate, lower, upper = (
+        first.units.natural(columns[name]).item() for name in ("estimate", "lower", "upper")
+    )
+    return Overall(estimate, lower, upper, is_known=False)
