@@ -10,6 +10,7 @@ the real rows where both fits have them in the same order. Both err only toward 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from partialpool.data.labels import Labels, combined
 from partialpool.design.basis import triangular_factor
 from partialpool.design.design import Design, Factor
 from partialpool.design.imprint import Imprint
-from partialpool.design.imprinting import imprint_of
+from partialpool.design.imprinting import imprint_of, unmarked_imprint_of
 from partialpool.design.matrices import design_matrix
 from partialpool.design.observations import Observations
 from partialpool.inference.made_up_rows import made_up_rows
@@ -38,7 +39,11 @@ class Candidate:
 
     @cached_property
     def imprint(self) -> Imprint:
-        return imprint_of(self.design, self.fitted.sample)
+        return unmarked_imprint_of(self.design, self.fitted.sample)
+
+    @cached_property
+    def marks(self) -> dict[tuple[str, str], Array]:
+        return imprint_of(self.design, self.fitted.sample).marks
 
     @cached_property
     def rows(self) -> Observations | None:
@@ -69,9 +74,26 @@ def _is_aligned(first: Candidate, other: Candidate) -> bool:
     return a is not None and b is not None and np.array_equal(a.response, b.response)
 
 
+def _is_one_table(first: Observations, other: Observations) -> bool:
+    """Whether all that both have is equal row by row, which is usual, and quick to see."""
+
+    def arrays(seen: Observations) -> dict[tuple[str, str], Any]:
+        found = {("", name): getattr(seen, name) for name in ("response", "weights", "size")}
+        for kind, columns in (("key", seen.keys), ("part", {**seen.inner, **seen.parts})):
+            found |= {
+                (kind, n): v.codes if isinstance(v, Labels) else v for n, v in columns.items()
+            }
+        return found
+
+    mine, theirs = arrays(first), arrays(other)
+    return all(np.array_equal(mine[key], theirs[key]) for key in mine.keys() & theirs.keys())
+
+
 def _disagreements(first: Candidate, other: Candidate) -> set[str]:
     """The kinds of mark that both fits have, and in which they differ."""
-    mine, theirs = first.imprint.marks, other.imprint.marks
+    if first.rows and other.rows and _is_one_table(first.rows, other.rows):
+        return set()
+    mine, theirs = first.marks, other.marks
     if not (mine and theirs):
         mine, theirs = _design_marks(first.design), _design_marks(other.design)
     shared = mine.keys() & theirs.keys()

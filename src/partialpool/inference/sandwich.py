@@ -124,7 +124,7 @@ def _stacks(fitted: Fitted, sample: Sample) -> Iterator[_Stack]:
     if (np.array(widths) @ counts).max() > _WIDEST:
         raise PartialPoolError(f"CR2 takes at most {_WIDEST:,} effects in one cluster.")
     fixed_count = len(fitted.estimates.beta)
-    *terms, residuals = np.split(table[:, fixed_count:], np.cumsum(widths), axis=1)
+    ends = np.cumsum([fixed_count, *widths])
     has_own_scale = bool(spec.ar1 or spec.variance_by or spec.se) and not spec.absorbs
     scales = _ResidualScales(fitted, sample) if has_own_scale else None
 
@@ -135,11 +135,12 @@ def _stacks(fitted: Fitted, sample: Sample) -> Iterator[_Stack]:
         breadth = fixed_count + np.dot(sizes, widths) + is_dense * length
         for part in chunks(len(chosen), length * breadth):
             members = _members(clusters, chosen[part], length)
+            fixed, *terms, residuals = np.split(table.take(members, axis=0), ends, axis=2)
             effects = [
-                _by_group(z[members], place[members], size)
+                z if size == 1 else _by_group(z, place[members], size)
                 for z, place, size in zip(terms, places, sizes, strict=True)
             ]
-            block = np.concatenate([table[members, :fixed_count], *effects, residuals[members]], 2)
+            block = np.concatenate([fixed, *effects, residuals], axis=2)
             if scales and is_dense:
                 yield _stack(block, fixed_count, scales.root(members))
             else:
@@ -154,7 +155,8 @@ def _whitened_table(fitted: Fitted, sample: Sample) -> tuple[Array, list[int]]:
     residuals = np.append(-fitted.estimates.beta, 1) @ rows.columns[0]
     lines = [*rows.columns[0, :-1], *(line for z in effects for line in z), residuals]
     table = np.zeros((len(residuals) + 1, len(lines)))
-    np.stack(lines, axis=1, out=table[:-1])
+    for part in chunks(len(residuals), len(lines)):
+        np.stack([line[part] for line in lines], axis=1, out=table[part])
     if rows.weights is not None:
         table[:-1] *= np.sqrt(rows.weights[0])[:, None]
     return table, [len(z) for z in effects]
@@ -184,8 +186,6 @@ def _members(clusters: Grouping, chosen: Array, length: int) -> Array:
 
 def _by_group(terms: Array, places: Array, size: int) -> Array:
     """Gives each of a cluster's groups its own copy of the `[clusters, rows, q]` terms."""
-    if size == 1:
-        return terms
     is_own = places[:, :, None] == np.arange(size)
     return (is_own[..., None] * terms[:, :, None]).reshape(*places.shape, -1)
 
