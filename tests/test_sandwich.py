@@ -97,3 +97,9 @@ def test_small_awkward_data(seed):
     assert np.isfinite(found.iloc[:, 1:]).all(axis=None) and (found["se"] > 0).all()
     assert found["df"].between(1, len(sizes) + 1e-6).all()
     assert np.isfinite(fit.anova("cr2").iloc[:, 1:]).all(axis=None)
+
+
+def test_clusters_that_tie_give_no_error_of_zero():
+    frame = pd.DataFrame({"g": np.repeat(range(4), 3), "y": [1, 2, 6, 2, 3, 4, 3, 3, 3, 0, 4, 5]})
+    fit = pp.fit("y ~ 1 + (1 | g)", frame)
+    close(fit.tests("cr2")["se"], fit.fixed["se"])

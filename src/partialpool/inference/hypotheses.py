@@ -15,7 +15,7 @@ from partialpool.inference.kenward_roger import kenward_roger
 from partialpool.inference.likelihood_ratio import likelihood_ratio
 from partialpool.inference.sandwich import sandwich
 from partialpool.models.fitted import Fitted
-from partialpool.results.population import fixed_table, satterthwaite_df
+from partialpool.results.population import satterthwaite_df, t_columns
 
 Weights = str | Mapping[str, float]
 Method = Literal["satterthwaite", "kenward-roger", "cr2", "wald", "lr"]
@@ -39,15 +39,19 @@ class Tester:
     def __init__(self, fitted: Fitted, method: Method) -> None:
         require_choice("df", method, get_args(Method))
         self._fitted, self._method = fitted, method
-        self.covariance = fitted.estimates.beta_covariance
+        self._covariance = fitted.estimates.beta_covariance
         if method == "kenward-roger":
             self._adjusted = kenward_roger(fitted)
-            self.covariance = self._adjusted.adjusted
+            self._covariance = self._adjusted.adjusted
         elif method == "cr2":
             self._sandwich = sandwich(fitted)
-            self.covariance = self._sandwich.covariance
         elif method == "lr":
             self._likelihood_ratio = likelihood_ratio(fitted)
+
+    def se(self, contrasts: Array) -> Array:
+        if self._method == "cr2":
+            return np.sqrt([self._covariance_of(line[None]).item() for line in contrasts])
+        return np.sqrt(np.vecdot(contrasts @ self._covariance, contrasts))
 
     def df(self, contrasts: Array) -> Array:
         """For each contrast by itself."""
@@ -76,7 +80,7 @@ class Tester:
             df = max(wishart_df - rank + 1, 1)
             f *= df / max(wishart_df, rank)
         else:
-            axes = np.linalg.eigh(contrasts @ self.covariance @ contrasts.T)[1]
+            axes = np.linalg.eigh(self._covariance_of(contrasts))[1]
             df = _pooled_df(self.df(axes.T @ contrasts))
         p = fdtrc(rank, df, f) if np.isfinite(df) else chdtrc(rank, f * rank)
         return FTest(f, rank, df, float(p))
@@ -84,15 +88,12 @@ class Tester:
     def _wald(self, contrasts: Array, target: Array) -> float:
         axes, triangle = np.linalg.qr(contrasts.T)
         miss = self._fitted.estimates.beta @ axes - np.linalg.solve(triangle.T, target)
-        variance = axes.T @ self.covariance @ axes
-        unit = np.sqrt(np.diag(variance))
-        correlation = variance / np.outer(unit, unit)
-        if np.linalg.cond(correlation) > 1e13:
-            raise PartialPoolError(
-                "There are too few clusters to test so many coefficients at once. Use the "
-                "default test."
-            )
-        return float(miss / unit @ np.linalg.solve(correlation, miss / unit))
+        return float(miss @ np.linalg.solve(self._covariance_of(axes.T), miss))
+
+    def _covariance_of(self, contrasts: Array) -> Array:
+        if self._method == "cr2":
+            return self._sandwich.covariance(contrasts)
+        return contrasts @ self._covariance @ contrasts.T
 
 
 def _pooled_df(each: Array) -> float:
@@ -122,7 +123,9 @@ def _standard(design: Design, weights: Array, value: Array | float = 0.0) -> tup
 
 def tests(fitted: Fitted, method: Method, level: float) -> Table:
     design, tester = fitted.design, Tester(fitted, method)
-    table = fixed_table(fitted, tester.covariance, tester.df(design.coefficient_map), level)
+    estimate, contrasts = design.coefficients(fitted.estimates.beta), design.coefficient_map
+    columns = t_columns(estimate, tester.se(contrasts), tester.df(contrasts), level)
+    table = Table({"term": np.array(design.terms, object), **columns})
     if method == "lr":
         found = [tester.test(*_standard(design, line[None])) for line in np.eye(len(table))]
         table.columns["p"] = np.array([test.p for test in found])
@@ -156,8 +159,7 @@ def hypothesis(
     estimate = se = np.nan
     if len(listed) == 1:
         estimate = weights[0] @ design.coefficients(fitted.estimates.beta)
-        contrast = weights[0] @ design.coefficient_map
-        se = np.sqrt(contrast @ tester.covariance @ contrast)
+        (se,) = tester.se(weights @ design.coefficient_map)
     else:
         mixing = orthonormalising(design, null_space_of(design, fitted.sample), weights)
         weights, values = mixing @ weights, mixing @ values

@@ -95,6 +95,10 @@ def kenward_roger(fitted: Fitted) -> KenwardRoger:
         unit, unit
     )
     adjusted = plain - np.tensordot(lift[free].T @ weights @ lift[free], bends, 2)
+    if (np.linalg.eigvalsh(adjusted) <= 0).any():
+        raise PartialPoolError(
+            "Kenward-Roger needs more rows or groups than this model has. Use the default test."
+        )
     return KenwardRoger(variance * plain, variance * adjusted, variance * slopes[free], weights)
 
 

@@ -152,13 +152,12 @@ class Margins:
         raw = np.vstack([functions.columns, np.zeros(len(is_known))])
         query = make_query(self._design, raw, [], functions.offset)
         estimate, contrasts = query.at(self._fitted.estimates.beta, []), query.scale * query.fixed.T
-        se = np.sqrt(np.vecdot(contrasts @ self._tester.covariance, contrasts))
-        is_fixed = is_known & (se == 0)  # by the model's form, as a difference of offsets is
+        is_fixed = is_known & ~contrasts.any(axis=1)  # as a difference of offsets is
         is_tested = is_known & ~is_fixed
-        df = self._tester.df(contrasts[is_tested])
+        se, df = self._tester.se(contrasts[is_tested]), self._tester.df(contrasts[is_tested])
         columns = {}
-        for name, values in t_columns(estimate[is_tested], se[is_tested], df, self._level).items():
-            columns[name] = np.full(len(se), np.nan)
+        for name, values in t_columns(estimate[is_tested], se, df, self._level).items():
+            columns[name] = np.full(len(estimate), np.nan)
             columns[name][is_tested] = values
         for name in ("estimate", "lower", "upper"):
             columns[name][is_fixed] = estimate[is_fixed]

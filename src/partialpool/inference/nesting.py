@@ -123,7 +123,7 @@ def _design_marks(design: Design) -> dict[tuple[str, str], Array]:
 
 
 def same_fixed_part(first: Candidate, other: Candidate) -> bool:
-    return any(
+    return len(first.design.kept) == len(other.design.kept) and any(
         _fixed_within(first.design, a, other.design, b)
         and _fixed_within(other.design, b, first.design, a)
         for a, b in _evidence(first, other)

@@ -10,6 +10,7 @@ that span, and clusters of like shape are stacked. Where residuals differ in siz
 that is not so, and A is formed from the rows on their own scale.
 
 A direction in which a cluster has leverage 1 leaves no residual, and keeps the model's variance.
+So does a contrast in which the clusters' residuals happen to cancel exactly, as ties can make them.
 """
 
 from collections.abc import Iterator
@@ -28,14 +29,28 @@ from partialpool.models.fitted import Fitted
 _WIDEST = 3000  # effects in one cluster
 _LONGEST = 500  # rows on their own scale, which cost their cube; longer clusters are whitened first
 _NO_RESIDUAL = 1e-7  # one less a leverage
+_CANCELLED = 1e-8  # a robust variance over the model's
 
 
 @dataclass(frozen=True)
 class Sandwich:
-    covariance: Array
     half: Array  # M^½: in the arrays below, a contrast c is cᵀM^½
+    meat: Array
+    model_variance: float  # σ², which is the meat's expected diagonal
     spreads: Array  # [clusters, p, p]: γᵀγ
     overlaps: Array  # [clusters, p, p]: uᵀγ
+
+    def covariance(self, contrasts: Array) -> Array:
+        if len(contrasts) >= max(len(self.spreads), 2):
+            raise PartialPoolError(
+                f"{len(self.spreads)} clusters are too few for CR2 to test {len(contrasts)} "
+                "coefficients at once. Use the default test."
+            )
+        axes, triangle = np.linalg.qr((contrasts @ self.half).T)
+        values, turn = np.linalg.eigh(axes.T @ self.meat @ axes)
+        values[values < _CANCELLED * self.model_variance] = self.model_variance
+        root = triangle.T @ turn * np.sqrt(values)
+        return root @ root.T
 
     def df(self, contrasts: Array) -> float:
         """Of the Wishart with the total variance of these contrasts' estimated covariance."""
@@ -81,7 +96,7 @@ def sandwich(fitted: Fitted) -> Sandwich:
     information = sum(np.tensordot(s.fixed, s.fixed, ((0, 1), (0, 1))) for s in stacks)
     half = np.linalg.inv(np.linalg.cholesky(information)).T
     scores, spreads, overlaps = [], [], []
-    unseen = 1e-16 * np.eye(len(half))  # so that clusters that agree exactly give no error of 0
+    unseen = np.zeros_like(half)
     for number, stack in enumerate(stacks):
         work.report(f"part {number + 1:,} of {len(stacks):,}")
         fixed = _times(stack.fixed, half)
@@ -91,8 +106,9 @@ def sandwich(fitted: Fitted) -> Sandwich:
         overlaps.append(fixed.mT @ influence)
         unseen += without_residual.T @ without_residual
     score = np.concatenate(scores)
-    covariance = half @ (score.T @ score + fitted.point.variance[0] * unseen) @ half.T
-    return Sandwich(covariance, half, np.concatenate(spreads), np.concatenate(overlaps))
+    variance = float(fitted.point.variance[0])
+    meat = score.T @ score + variance * unseen
+    return Sandwich(half, meat, variance, np.concatenate(spreads), np.concatenate(overlaps))
 
 
 def _adjusted_influence(fixed: Array, stretch: Array) -> tuple[Array, Array]:
