@@ -119,7 +119,7 @@ def funnel(view: View, ax: Any) -> Any:
     ax.scatter(
         found.positions[shown],
         found.values[shown],
-        facecolors=np.where(np.isin(shown, outside), OWN, "none"),
+        facecolors=np.where(np.isin(shown, outside), OWN, "white"),
         edgecolors=OWN,
         label="own",
         **style.dots(len(shown)),
@@ -131,11 +131,15 @@ def funnel(view: View, ax: Any) -> Any:
         ax.annotate(name, point, (0, 5), textcoords="offset points", ha="center", size="x-small")
     ax.axhline(found.centre, color=POPULATION, linewidth=1, linestyle="--", label="expected")
     low, high = ax.get_ylim()
+    # The points set the range, but the limits show at least where they are narrowest.
+    least, most = found.limits[0].max(), found.limits[-1].min()
+    low, high = min(low, least), max(high, most)
     looks = (":", None), ("-", "95% limits"), ("-", None), (":", "99.8% limits")
     for limit, (line, text) in zip(found.limits, looks, strict=True):
         ax.plot(found.grid, limit, line, color=POOLED, linewidth=1, label=text)
     ax.set_ylim(
         max(ax.get_ylim()[0], 1.5 * low - high / 2), min(ax.get_ylim()[1], 1.5 * high - low / 2)
     )
-    title = f"Groups outside the widest limits: {len(outside):,} of {factor.size:,}"
+    judged = np.isfinite(found.positions + found.values).sum()
+    title = f"Groups outside the widest limits: {len(outside):,} of {judged:,}"
     return style.label(ax, title, found.across, found.upward.format(view.name))

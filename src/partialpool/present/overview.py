@@ -11,7 +11,7 @@ from partialpool.data.table import Table
 from partialpool.models.fitted import Fitted
 from partialpool.results import population
 from partialpool.results.design_effect import design_effect
-from partialpool.results.groups import group_table, spread_of
+from partialpool.results.groups import expected, group_table, spread_of
 from partialpool.results.overall import overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.wording import amount, decimals, group_name, number
@@ -79,6 +79,8 @@ def _population(fitted: Fitted, quantity: Quantity, table: Table, level: float) 
             sentences.append(f"The overall value was given as {overall.estimate:g}.")
         else:
             places = decimals(np.array([overall.upper - overall.lower]) / 4)
+            if quantity.units.to_natural:  # so that a small limit is not shown as 0
+                places = max(places, min(decimals(np.array([overall.lower])), places + 3))
             value, lower, upper = (
                 f"{v:,.{places}f}" for v in (overall.estimate, overall.lower, overall.upper)
             )
@@ -112,7 +114,7 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
     design = fitted.design
     spec = fitted.design.spec
     estimates = fitted.estimates
-    sd = spread_of(fitted, quantity).mean()
+    sd = spread_of(fitted, expected(fitted, quantity)[0]).mean()
     scale = "" if spec.is_gaussian else f" on the {spec.link} scale"
     if design.factors[quantity.factor].shape.known_sd is not None:
         differ = f"Groups were given as differing from it by SD {number(sd)}{scale}"

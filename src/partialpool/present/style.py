@@ -80,8 +80,14 @@ def log_axis(ax: Any) -> None:
     from matplotlib import ticker
 
     ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(ticker.LogFormatter())
-    ax.xaxis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(2, 0.4)))
+    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
+    ax.xaxis.set_minor_formatter(lambda x, _: _between_decades(x, *ax.get_xlim()))
+
+
+def _between_decades(x: float, low: float, high: float) -> str:
+    """The shorter the axis, the more of the ticks between powers of ten are named."""
+    digits = "23456789" if high < 8 * low else "25" if high < 500 * low else ""
+    return f"{x:,.10g}" if f"{x:e}"[0] in digits else ""
 
 
 def evenly(order: Array, most: int) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from partialpool.models.fitted import Fitted
 from partialpool.results.decisions import find_group
 from partialpool.results.funnel import is_plain_count
-from partialpool.results.groups import group_columns, own_values, spread_of
+from partialpool.results.groups import expected, group_columns, own_values, spread_of
 from partialpool.results.overall import overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.wording import (
@@ -85,7 +85,7 @@ def _lender(fitted: Fitted, quantity: Quantity, group: int) -> str:
 def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, float]) -> list[str]:
     design, spec = fitted.design, fitted.design.spec
     own_se = float(own_values(fitted, quantity)[1][group])
-    spread = spread_of(fitted, quantity)[group]
+    spread = spread_of(fitted, expected(fitted, quantity)[0])[group]
     size = f"{amount(row['n'])} {size_unit(design).removesuffix('s' if row['n'] == 1 else '')}"
     scale = "" if spec.is_gaussian else f" on the {spec.link} scale"
     if spec.se:
@@ -158,6 +158,8 @@ def _remedy(fitted: Fitted, quantity: Quantity, row: dict[str, float]) -> str:
         return ""
     times = (2 - borrowed) / (1 - borrowed)
     size = f"about {amount(np.ceil(row['n'] * times))} {size_unit(design)}"
+    if exposure_name(design) != design.spec.exposure:  # an offset, which `n` does not count
+        size = f"about {number(times, 2)} times its {exposure_name(design)}"
     if design.spec.se:
         return (
             f"A standard error of about {number(row['own_se'] / np.sqrt(times), 2)} would halve "

@@ -42,7 +42,8 @@ class Funnel:
     def is_outside(self) -> Array:
         """Beyond the widest limits."""
         low, high = (np.interp(self.positions, self.grid, line) for line in self.limits[[0, -1]])
-        return (self.values < low) | (self.values > high)
+        rounding = 1e-9 * (high - low)  # a proportion of 1 can lie on a limit
+        return (self.values < low - rounding) | (self.values > high + rounding)
 
 
 def funnel_of(fitted: Fitted, quantity: Quantity) -> Funnel:
@@ -153,4 +154,4 @@ def _count_limits(family: Family, rates: Array, sizes: Array) -> Array:
         low, high = np.where(below < chances, [middle, high], [low, middle])
     # A count k is too high when P(Y ≤ k − 1) exceeds the chance.
     counts = np.exp(high) - 2 + (chances > 0.5)
-    return counts.clip(0, sizes * (1 + 1e-9) if family.is_bounded else None)
+    return counts.clip(0, sizes if family.is_bounded else None)
