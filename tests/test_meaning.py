@@ -102,6 +102,13 @@ def test_the_average_carries_the_uncertainty_in_each_groups_slope(link):
     close(got.se, values.std(axis=0), 0.08)
 
 
+def test_a_few_extreme_rows_keep_their_weight_in_an_average_rate():
+    d = wards().assign(x=lambda d: np.exp(d.x) / 20)
+    d["k"] = np.random.default_rng(0).poisson(np.exp(d.x / d.x.max() * 8 + d.u / 3))
+    fit = pp.rates(d, "k", by="g", adjust="~ x")
+    close(fit.groups().population, by_brute_force(fit, "log", d, has_effects=False), 1e-9)
+
+
 @cache
 def adjusted():
     return pp.proportions(wards(), "k", "n", by="g", adjust="~ x + year")
@@ -142,7 +149,10 @@ def test_other_places_are_asked_for_by_name_and_say_where_they_are(tmp_path):
     want = np.average(special.expit(a + b * d.x + c * 2020), weights=d.n)
     close(fit.groups(at={"year": 2020}).population, want, 1e-3)
     fit.save(tmp_path / "fit.json")
-    close(pp.load(tmp_path / "fit.json").groups(at={"year": 2020}).population, want, 0.02)
+    saved, row = pp.load(tmp_path / "fit.json"), {"year": 2020, "x": 2}
+    close(saved.groups(at=row).population, special.expit(a + 2 * b + 2020 * c))
+    with pytest.raises(pp.PartialPoolError, match="a value for each"):
+        saved.groups(at={"year": 2020})
     assert "proportion of k, adjusted for x and year," in str(fit)
     assert "adjusted for x, at year = 2020" in fit.describe(at={"year": 2020})
     assert "at the average x and year" in fit.explain(0, at="mean")

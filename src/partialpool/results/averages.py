@@ -100,6 +100,7 @@ class RowAverage:
         fitted, place, profile = self.fitted, self.place, self.profile
         units, weights = Units.of(fitted.design), profile.weights
         shared, lines, varying = row_coefficients(fitted, place, profile.products, effects)
+        shared = shared - profile.absorbed
         mean = profile.values @ weights
         centres = shared @ mean + mean[lines] @ varying
         slopes = self._slope_covariance() if is_uncertain and self.has_slopes else None

@@ -8,12 +8,13 @@ made-up row, and the covariance in all other directions is kept as `leftover`.
 
 from copy import copy
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
 from partialpool.design.place import Place
 from partialpool.design.profile import Product, Profile
 from partialpool.engine.grouping import Grouping
@@ -24,7 +25,7 @@ from partialpool.results.units import Units
 
 _MOST_DIRECTIONS = 3
 _MOST_CELLS, _FEWEST_CELLS = 256, 40
-_BUDGET = 2_000_000  # groups times cells
+_BUDGET = 400_000  # groups times cells, or four times the rows: large groups need finer cells
 _NEGLIGIBLE = 1e-8  # a variance on the link scale
 _EVEN_WITHIN = 4.0  # on the link scale; cells widen beyond it, so that one outlier costs few
 _ANONYMOUS_FROM = 5  # rows in a cell, below which their mean would give them away
@@ -35,10 +36,20 @@ _profiles: WeakKeyDictionary[Fitted, dict[int, Profile]] = WeakKeyDictionary()
 def profile_for(fitted: Fitted, place: Place) -> Profile | None:
     """None for a saved fit that kept no profile."""
     design, factor = fitted.design, place.factor
-    if fitted.sample is None:
-        return design.profiles[factor] if design.profiles else None
     usual = Place.of(design, factor, None)
-    if place.row_products != usual.row_products and not place.changed:
+    # A curved link's profile is laid out for the parts that usually vary, and serves no others.
+    is_unusual = (
+        Units.of(design, is_level=not place.changed).to_natural is not None
+        and place.row_products != usual.row_products
+    )
+    if fitted.sample is None:
+        if design.profiles and is_unusual:
+            raise PartialPoolError(
+                "A saved fit cannot hold some row-level columns at a value and average over the "
+                'rest. Give at= a value for each, use at="mean", or fit the rows again.'
+            )
+        return design.profiles[factor] if design.profiles else None
+    if is_unusual:
         return _profile(fitted, place)
     known = _profiles.setdefault(fitted, {})
     if factor not in known:
@@ -98,25 +109,35 @@ def _profile(fitted: Fitted, place: Place) -> Profile:
     def line(product: Product) -> Array | float:
         return column_values(Column("", product), seen.parts, seen.products)
 
-    lines = [*map(line, products), offset] if units.to_natural else None
-    if lines is None:  # an average of a straight line needs the means alone
-        means = [np.sum(line(product) * weights) for product in products]
-        values = np.array([*means, np.sum(offset * weights)])[:, None]
-        return Profile(products, values, np.ones(1), np.zeros((0, 0)))
-    rows = np.array([np.broadcast_to(values, len(weights)) for values in lines], float)
+    if not units.to_natural:  # an average of a straight line needs the means alone
+        means = np.array(
+            [np.sum(values * weights) for values in chain(map(line, products), [offset])]
+        )
+        return Profile(products, means, means[:, None], np.ones(1), np.zeros((0, 0)), 0 * means)
+    rows = np.empty((len(products) + 1, len(weights)))
+    for row, values in zip(rows, chain(map(line, products), [offset]), strict=True):
+        row[:] = values
     return _reduced(fitted, place, products, rows, weights)
 
 
 def _reduced(
     fitted: Fitted, place: Place, products: tuple[Product, ...], rows: Array, weights: Array
 ) -> Profile:
+    shared, lines, varying = row_coefficients(fitted, place, products, fitted.modes)
+    units, means, absorbed = Units.of(fitted.design), rows @ weights, 0 * shared
+    if units.is_multiplicative:
+        eta = shared @ rows
+        top = eta[weights > 0].max()
+        weights = weights * units.natural(eta - top)
+        absorbed = shared.copy()
+        absorbed[0] -= top + units.link(weights.sum())
+        shared, weights = 0 * shared, weights / weights.sum()
     mean = rows @ weights
     mean[0] = 1.0
     rows -= mean[:, None]
     covariance = np.zeros((len(rows), len(rows)))
     for part in chunks(len(weights), min(len(rows), 20)):
         covariance += (rows[:, part] * weights[part]) @ rows[:, part].T
-    shared, lines, varying = row_coefficients(fitted, place, products, fitted.modes)
     square = np.outer(shared, shared)
     square[np.ix_(lines, lines)] += varying @ varying.T / place.size
 
@@ -130,14 +151,16 @@ def _reduced(
     kept = np.flatnonzero(variances > _NEGLIGIBLE)[-_MOST_DIRECTIONS:]
     spreads, turn = np.sqrt(variances[kept])[:, None], turn[:, kept]
 
-    most = int(np.clip(_BUDGET // place.size, _FEWEST_CELLS, _MOST_CELLS))
+    most = int(
+        np.clip(max(_BUDGET, 4 * fitted.design.n_obs) // place.size, _FEWEST_CELLS, _MOST_CELLS)
+    )
     points, shares = _cells(spreads * (turn.T @ whiten @ rows), weights, most)
     points -= (points @ shares)[:, None]
     reached = np.sqrt(points**2 @ shares)
     is_live = reached > 1e-6 * spreads[:, 0]  # a direction may be too slight to span two cells
     loadings = root @ turn[:, is_live]
     values = mean[:, None] + loadings @ (points[is_live] / reached[is_live, None])
-    return Profile(products, values, shares, covariance - loadings @ loadings.T)
+    return Profile(products, means, values, shares, covariance - loadings @ loadings.T, absorbed)
 
 
 def _cells(features: Array, weights: Array, most: int) -> tuple[Array, Array]:

@@ -90,7 +90,7 @@ def group_value(fitted: Fitted, factor: int, term: str | None, at: At) -> Quanti
     if profile is None:
         return described(place.query(place.at_mean), Rest.MEAN_FOR_WANT_OF_ROWS)
     if not is_curved:
-        means = profile.values @ profile.weights
+        means = profile.means
         query = place.query(lambda p: means[profile.products.index(p)], means[-1] * has_offset)
         return described(query, Rest.AVERAGED)
     average = RowAverage(fitted, place, profile)
