@@ -179,3 +179,14 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_stops_cleanly():
     while b"stopped" not in seen:
         seen += os.read(ours, 1000)
     assert process.wait(30) == 130 and b"Simulating" in seen and b"Traceback" not in seen
+
+
+def test_at_sets_where_the_table_stands_and_says_so(folder, command):
+    words = ["fit", "rows.csv", "y ~ x + arm + (1 + x | school)", "--format", "csv"]
+    for options, at in (["mean"], "mean"), (["x=1.5", "--at", "arm=b"], {"x": 1.5, "arm": "b"}):
+        _, out, err = command(*words, "--at", *options)
+        same_tables(pd.read_csv(io.StringIO(out)), fit_of("lines").groups(at=at))
+    assert "mean of y, at x = 1.5 and arm = b" in err
+    for wrong, cause in ("x", "COLUMN=VALUE"), ("x=high", "high"), ("age=3", "no predictor"):
+        code, _, err = command(*words, "--at", wrong)
+        assert code and cause in err

@@ -1,11 +1,15 @@
 """Plots and the report."""
 
+import base64
 import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
+from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from kinds import fit_of, rows
@@ -66,6 +70,27 @@ def test_labels_stay_text_in_the_notebook_and_the_report(tmp_path):
             r"<script>alert|<i>\$|</script><b>", page
         )
         assert not re.search(r"""(src|href)=["'](?!data:|#)|url\(|@import""", page)
+
+
+def test_pictures_are_well_formed_and_leave_matplotlibs_settings_alone(tmp_path):
+    labels = ["ward\x0b1", "ward\ufffe2", "北京", "ward\x004"]
+    fit = pp.estimates({"g": labels, "y": [1, 4, 2, 9], "se": [1, 1, 2, 1]}, "y", "se", by="g")
+    before, paths = dict(matplotlib.rcParams), [tmp_path / "a.html", tmp_path / "b.html"]
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(fit.report, paths))
+    assert dict(matplotlib.rcParams) == before
+    first, second = (path.read_text("utf-8") for path in paths)
+    pictures = re.findall(r"svg\+xml;base64,([\w+/=]+)", first)
+    texts = ["".join(ElementTree.fromstring(base64.b64decode(p)).itertext()) for p in pictures]
+    assert first == second and "北京" in texts[0]
+
+
+def test_a_picture_says_what_its_values_are_adjusted_for():
+    fit, ax = fit_of("proportions adjusted"), Figure().subplots()
+    assert drawn(fit, "groups").get_xlabel() == "Proportion of passed, adjusted for x"
+    fit.plot.groups(at={"x": 1}, ax=ax)
+    assert ax.get_xlabel() == "Proportion of passed, at x = 1"
+    close(np.sort(ax.collections[1].get_offsets()[:, 0]), np.sort(fit.groups(at={"x": 1}).estimate))
 
 
 def test_a_report_on_many_groups_stays_small_and_says_what_it_leaves_out(tmp_path):
