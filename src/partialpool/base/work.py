@@ -13,43 +13,67 @@ import numpy as np
 from partialpool.base.errors import PartialPoolError
 
 QUIET_SECONDS = 2.0
+_BRING_A_BLAS = ("scipy.linalg", "scipy.special")
 
 _outermost = threading.Lock()
 _status = {"text": ""}
 
-# glibc sizes its pool by the largest block freed so far. Until one is freed, every working array
-# of a middling fit comes fresh from the system, which costs a fifth of the time.
-np.empty(1 << 20)
-
 
 @cache
-def _libraries() -> list[tuple[Any, int]]:
-    """Each BLAS that is loaded, and the threads that the user's settings give it."""
+def _libraries(loaded: tuple[bool, ...]) -> list[Any]:
+    """Each BLAS in the process. The search is slow, so it is repeated only if one may have come."""
     from threadpoolctl import ThreadpoolController
 
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [(library, library.num_threads) for library in found]
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _blas() -> list[Any]:
+    return _libraries(tuple(name in sys.modules for name in _BRING_A_BLAS))
+
+
+class _Threads:
+    """BLAS threads, which the whole process shares.
+
+    While any call runs there is one, except in large products, which get as many as the caller
+    allowed. The last call to end puts the caller's numbers back.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open = {"call": 0, "large product": 0}
+        self.allowed: dict[str, int] = {}  # by each library's file
+
+    @contextmanager
+    def during(self, what: str) -> Iterator[None]:
+        self._count(what, 1)
+        try:
+            yield
+        finally:
+            self._count(what, -1)
+
+    def _count(self, what: str, change: int) -> None:
+        with self._lock:
+            self._open[what] += change
+            is_limited = self._open["call"] and not self._open["large product"]
+            for library in _blas():
+                allowed = self.allowed.setdefault(library.filepath, library.num_threads)
+                library.set_num_threads(1 if is_limited else allowed)
+            if not any(self._open.values()):
+                self.allowed = {}
+
+
+_threads = _Threads()
 
 
 def thread_count() -> int:
-    return max((count for _, count in _libraries()), default=1)
-
-
-@contextmanager
-def blas_threads(most: float) -> Iterator[None]:
-    before = [library.num_threads for library, _ in _libraries()]
-    for library, count in _libraries():
-        library.set_num_threads(min(count, most))
-    try:
-        yield
-    finally:
-        for (library, _), count in zip(_libraries(), before, strict=True):
-            library.set_num_threads(count)
+    """As many as the caller allows BLAS."""
+    counts = list(_threads.allowed.values()) or [library.num_threads for library in _blas()]
+    return max(counts, default=1)
 
 
 def threads_for(multiplications: float) -> AbstractContextManager[None]:
     """Lifts the one-thread limit, if a dense computation is large enough to gain."""
-    return blas_threads(np.inf) if multiplications > 2e7 else nullcontext()
+    return _threads.during("large product") if multiplications > 2e7 else nullcontext()
 
 
 def report(text: str) -> None:
@@ -61,10 +85,9 @@ def report(text: str) -> None:
 def working(label: str) -> Iterator[None]:
     """Wraps a public call. Thin matrix products are slower with threads, so they get one."""
     # Trial steps may overflow. Searches reject them, and results are checked where they are made.
-    with ExitStack() as stack, np.errstate(all="ignore"):
+    with ExitStack() as stack, np.errstate(all="ignore"), _threads.during("call"):
         if _outermost.acquire(blocking=False):
             stack.callback(_outermost.release)
-            stack.enter_context(blas_threads(1))
             if sys.stderr is not None and sys.stderr.isatty():
                 stack.enter_context(_progress_line(label))
         try:

@@ -6,6 +6,7 @@ dense matrix stays in cache, and so that threads never write to the same row.
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -19,7 +20,15 @@ from partialpool.engine.layout import Links
 _WORTH_THREADS = 100_000  # links
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+def _compiled(function: Any) -> Any:
+    """Kept on disk for later processes, if Numba finds a folder that it can write."""
+    compiled = numba.njit(nogil=True, fastmath=True)(function)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+@_compiled
 def _subtract(
     schur: Array, order: Array, groups: Array, effects: Array, bounds: Array, cross: Array,
     pull: Array,
@@ -33,7 +42,7 @@ def _subtract(
                 row[np.uint64(columns[i])] -= value * pulls[i]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@_compiled
 def _sample(
     found: Array, order: Array, groups: Array, wanted: Array, inverse: Array, effects: Array,
     bounds: Array, pull: Array,
@@ -78,7 +87,7 @@ def sampled_product(
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@_compiled
 def mirror(matrix: Array) -> None:
     """Copies the lower triangle to the upper one, a tile at a time."""
     size = len(matrix)
@@ -89,7 +98,7 @@ def mirror(matrix: Array) -> None:
                     matrix[j, i] = matrix[i, j]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@_compiled
 def _multiply(
     found: Array,
     first: int,
@@ -119,7 +128,7 @@ def sparse_times(matrix: Any, vectors: Array) -> Array:
     return found
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@_compiled
 def advance(solution: Array, left: Array, direction: Array, moved: Array, lengths: Array) -> Array:
     """One step of conjugate gradients in place. Gives each column's new squared residual."""
     squares = np.zeros(len(lengths))
