@@ -6,12 +6,16 @@ import json
 import math
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.base.writing import replacing
+from partialpool.data.labels import text_of
 from partialpool.data.table import Table
 
 SUFFIXES = (".csv", ".json", ".parquet", ".xlsx")
@@ -22,11 +26,13 @@ _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 def _records(table: Table) -> list[tuple[Any, ...]]:
     """Rows of Python values, with None for what is missing."""
-    columns = [
-        [None if value != value else value for value in table[name].tolist()]
-        for name in table.columns
-    ]
-    return list(zip(*columns, strict=True))
+    return list(zip(*(_cells(table[name]) for name in table.columns), strict=True))
+
+
+def _cells(values: Array) -> list[Any]:
+    if values.dtype.kind in "mM":  # tolist() would make integers of nanoseconds
+        return [None if value != value else text_of(value) for value in values]
+    return [None if value != value else value for value in values.tolist()]
 
 
 def _inert(value: object) -> object:
@@ -38,10 +44,11 @@ def _inert(value: object) -> object:
 
 
 def csv_text(table: Table) -> str:
-    text = io.StringIO()
-    rows = [tuple(table.columns), *_records(table)]
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    return text.getvalue()
+    lines: list[str] = []
+    # The writer quotes the characters of its own line end, so that has both, until it is cut.
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
+    writer.writerows(map(_inert, row) for row in [tuple(table.columns), *_records(table)])
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
 def json_text(table: Table) -> str:
@@ -92,15 +99,24 @@ def _write_workbook(table: Table, path: Path) -> None:
             f"A sheet holds {_SHEET_ROWS:,} rows, and the table has {len(table):,}. Write .csv or "
             ".parquet."
         )
-    with xlsxwriter.Workbook(path, {"constant_memory": True}) as workbook:
-        sheet = workbook.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        for r, row in enumerate([tuple(table.columns), *_records(table)]):
-            for c, value in enumerate(row):
-                if isinstance(value, bool) or (
-                    isinstance(value, int | float)
-                    and abs(value) < (1e15 if isinstance(value, int) else math.inf)
-                ):
-                    sheet.write(r, c, value)
-                elif value is not None:  # write_string never makes a formula or a link
-                    sheet.write_string(r, c, str(value))
+    # Zipped in memory and from a folder of its own, so that a full disk leaves nothing behind.
+    content = io.BytesIO()
+    with tempfile.TemporaryDirectory(prefix="partialpool-") as folder:
+        workbook = xlsxwriter.Workbook(content, {"constant_memory": True, "tmpdir": folder})
+        _fill(workbook.add_worksheet(), table)
+        try:
+            workbook.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None
+    path.write_bytes(content.getvalue())
+
+
+def _fill(sheet: Any, table: Table) -> None:
+    sheet.freeze_panes(1, 0)
+    for r, row in enumerate([tuple(table.columns), *_records(table)]):
+        for c, value in enumerate(row):
+            largest = 1e15 if isinstance(value, int) else math.inf  # longer ids would be rounded
+            if isinstance(value, int | float) and abs(value) < largest:
+                sheet.write(r, c, value)
+            elif value is not None:  # write_string never makes a formula or a link
+                sheet.write_string(r, c, str(value))
