@@ -3,8 +3,10 @@
 It needs the extra `sklearn`.
 """
 
+import numbers
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -42,7 +44,7 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit_transform(self, X: Any, y: Any) -> Array:
         columns, targets, y = self._fit(X, y)
         folds = self.cv
-        if isinstance(folds, int):
+        if isinstance(folds, numbers.Integral):
             is_even = (
                 self.classes_ is not None and np.unique(y, return_counts=True)[1].min() >= folds
             )
@@ -60,8 +62,8 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=None, ensure_all_finite=False, reset=False)
-        return np.hstack(list(map(_encoded, _columns(X), self.encodings_)))
+        checked = validate_data(self, X, dtype=None, ensure_all_finite=False, reset=False)
+        return np.hstack(list(map(_encoded, _columns(X, checked), self.encodings_)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
@@ -73,7 +75,7 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         require_choice(
             "target_type", self.target_type, ("auto", "continuous", "binary", "multiclass")
         )
-        X, y = validate_data(self, X, y, dtype=None, ensure_all_finite=False)
+        checked, y = validate_data(self, X, y, dtype=None, ensure_all_finite=False)
         kind = (
             type_of_target(y, "y", raise_unknown=True)
             if self.target_type == "auto"
@@ -94,7 +96,7 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             targets = 1.0 * (
                 y[:, None] == (self.classes_ if len(self.classes_) > 2 else self.classes_[-1:])
             )
-        columns = _columns(X)
+        columns = _columns(X, checked)
         self.encodings_ = [self._pooled(column, targets) for column in columns]
         return columns, targets, y
 
@@ -131,8 +133,13 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _columns(X: Array) -> list[Labels]:
-    return [column_of(column).labels() for column in X.T]
+def _columns(X: Any, checked: Array) -> list[Labels]:
+    """A frame's own columns: as one array they share a type, which can round long ids."""
+    if nw.dependencies.is_into_dataframe(X):
+        columns = [column.to_native() for column in nw.from_native(X).iter_columns()]
+    else:
+        columns = list((np.array(X, object) if isinstance(X, list) else checked).T)
+    return [column_of(column).labels() for column in columns]
 
 
 def _encoded(column: Labels, encoding: Encoding) -> Array:
