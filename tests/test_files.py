@@ -11,7 +11,7 @@ import xlsxwriter
 from support import close, same_tables
 
 import partialpool as pp
-from partialpool.data import files
+from partialpool.data import delimited, files
 
 IDS = ["007", "7", "NA", "São João", "École, Müller"]
 VALUES = np.random.default_rng(0).normal(np.repeat([1010, 1400, 900, 1200, -1100], 6), 90).round(2)
@@ -163,11 +163,12 @@ def test_gzip_parquet_and_globs(tmp_path):
         pooled(tmp_path / "part*.csv")
 
 
-def test_large_text_is_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "STREAMED_FROM", 0)
-    for content in ("Scores\n\n" + CLEAN + "7,NA\n", SAME["decimal commas"]):
-        same_tables(pooled(written(tmp_path, content)), pooled(FRAME), 1e-5)
-    with pytest.raises(pp.PartialPoolError, match="Line: 32"):
+@pytest.mark.parametrize("variant", ["cp1252", "UTF-16 with tabs", "titles", "empty rows"])
+def test_size_changes_nothing(variant, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "LARGE_FROM", 0)
+    monkeypatch.setattr(delimited, "BLOCK", 100)
+    same_tables(pooled(written(tmp_path, SAME[variant])), pooled(FRAME), 1e-5)
+    with pytest.raises(pp.PartialPoolError, match="Line 32 is ragged"):
         pooled(written(tmp_path, CLEAN + "7,1,5\n"))
 
 

@@ -64,7 +64,7 @@ REFUSALS = {
     "'years' is -2 in row 5": lambda: pp.rates(spoiled("years", -2), "events", "years", by="school"),
     "where the exposure (years) is 0": lambda: pp.rates(spoiled("years", 0).assign(events=1), "events", "years", by="school"),
     "no events at all": lambda: pp.rates(rows().assign(events=0), "events", by="school"),
-    "'arm[T.c]' separates": lambda: pp.rates(rows().eval("events = events * (arm != 'c')"), "events", by="school", adjust="~ arm + x"),
+    "no events in 'c'": lambda: pp.rates(rows().eval("events = events * (arm != 'c')"), "events", by="school", adjust="~ arm + x"),
     "'x' separates": lambda: pp.proportions(rows().eval("hit = x > 0"), "hit", by="school", adjust="~ x"),
     "needs two labels": lambda: pp.proportions(rows(), "arm", by="school"),
     "quadrature=5 needs": lambda: formula("events ~ (x | school)", None, "poisson", quadrature=5),

@@ -121,7 +121,7 @@ def test_bad_values_are_refused_in_the_engine(column, value, cause, in_engine):
 def test_the_log_of_a_negative_number_is_refused_in_the_engine(in_engine):
     frame = pd.concat([rows()] * 15, ignore_index=True)
     frame.loc[2500, "w"] = -1.0
-    with pytest.raises(pp.PartialPoolError, match=r"'log\(w\)' is nan"):
+    with pytest.raises(pp.PartialPoolError, match=r"'w' is -1 in some rows, but log\(w\) has no"):
         pp.fit("y ~ log(w) + (1 | school)", in_engine(frame))
 
 

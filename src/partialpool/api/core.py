@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from partialpool.data.table import Table
 from partialpool.design.observations import observe
 from partialpool.models.fitted import Fitted
 from partialpool.models.fitting import fit_model, prepare
-
-if TYPE_CHECKING:
-    pass
+from partialpool.sums.summary import Summary
 
 Frame = Any  # a Polars frame for Polars input, and otherwise a pandas one
 Path = str | os.PathLike[str]
@@ -40,14 +38,16 @@ class FitCore:
         self,
         fitted: Fitted,
         library: str,
-        source: Source | None = None,
+        source: Source | Summary | None = None,
         results: dict[str, Any] | None = None,
     ) -> None:
         self._fitted = fitted
         self._design = fitted.design
         self._estimates = fitted.estimates
-        self._library, self._source = library, source
-        self._inputs = [os.path.abspath(path) for path in source.paths()] if source else []
+        self._library = library
+        self._source = source if isinstance(source, Source) else None
+        paths = source.paths if isinstance(source, Summary) else source and source.paths()
+        self._inputs = list(paths or ())
         self._results = results or {}  # those of a saved fit that were computed from its rows
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,194 +1,205 @@
-"""One column of a pandas, Polars or Arrow table, or a plain sequence, as numbers or labels."""
+"""One column of any library, as numbers or labels.
+
+Arrow is the common form. Plain numbers, pandas' categories and Polars' text go around it, for
+speed.
+"""
 
 import datetime
 import numbers
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+from narwhals import dependencies
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
-from partialpool.data.labels import Labels
+from partialpool.data.kinds import TICKS_PER_DAY, Kind, kind_of, unusable
+from partialpool.data.labels import Labels, text_of
 
-Kind = Literal["number", "date", "category", "text"]
-_EPOCH, _DAY = np.datetime64("1970-01-01"), np.timedelta64(1, "D")
+_NUMPY_KINDS = dict.fromkeys("iuf", Kind.NUMBER) | {
+    "b": Kind.BOOLEAN,
+    "m": Kind.TIME,
+    "M": Kind.TIME,
+}
 
 
-class PandasColumn:
-    """Also takes NumPy arrays, for which numbers need no pandas."""
-
-    def __init__(self, series: Any) -> None:
-        self._series = series
-
-    def kind(self) -> Kind:
-        dtype = self._series.dtype
-        if dtype.kind in "biuf":
-            return "number"
-        if dtype.kind in "mM":
-            return "date"
-        if str(dtype) == "category":
-            return "category"
-        from pandas.api.types import infer_dtype
-
-        inferred = infer_dtype(self._series)
-        if inferred in (
-            "integer",
-            "floating",
-            "mixed-integer-float",
-            "decimal",
-            "boolean",
-            "empty",
-        ):
-            return "number"
-        return "date" if inferred in ("date", "datetime") else "text"
+@dataclass(frozen=True)
+class Column:
+    kind: Kind
+    values: Any  # a NumPy array, Labels, or an Arrow array
+    dtype: Any = None  # the frame's own type, which keys get back in a result
 
     def numbers(self) -> Array:
-        series = self._series
-        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-            return np.asarray(series)
-        import pandas as pd
-
-        series = pd.Series(series)
-        if series.dtype.kind == "m":
-            return _days(series.to_numpy())
-        if self.kind() == "date":
-            return _days(pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy())
-        return np.asarray(series.astype("Float64").to_numpy(float, na_value=np.nan))
-
-    def labels(self) -> Labels:
-        series = self._series
-        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufM":
-            return Labels.of(np.asarray(series))
-        import pandas as pd
-
-        series = pd.Series(series)
-        codes, levels = series.factorize()
-        try:
-            order = np.asarray(levels.argsort())
-        except TypeError:  # numbers among text
-            return PandasColumn(series.astype("string")).labels()
-        return _in_order(codes, np.asarray(levels), order, series.dtype)
-
-
-class PolarsColumn:
-    def __init__(self, series: Any) -> None:
-        self._series = series
-
-    def kind(self) -> Kind:
-        import polars as pl
-
-        dtype = self._series.dtype
-        if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
-            return "number"
-        if dtype.is_temporal():
-            return "date"
-        return "category" if dtype in (pl.Categorical, pl.Enum) else "text"
-
-    def numbers(self) -> Array:
-        import polars as pl
-
-        series, dtype = self._series, self._series.dtype
-        if dtype.is_temporal():
-            return _days(series.to_numpy())
-        is_plain = dtype.is_integer() or isinstance(dtype, pl.Float64 | pl.Boolean)
-        return (series if is_plain and not series.has_nulls() else series.cast(float)).to_numpy()
+        """With NaN for what is missing."""
+        values = self.values
+        if isinstance(values, Labels):
+            raise PartialPoolError(f"Numbers are needed, and {values.texts[:1]} is text.")
+        if not isinstance(values, np.ndarray):
+            values = _arrow_numbers(values)
+        if values.dtype.kind == "M":
+            values = values - np.datetime64("1970-01-01")
+        if values.dtype.kind == "m":
+            return np.asarray(values / np.timedelta64(1, "D"))
+        return np.asarray(values, float if values.dtype.kind == "f" else None)
 
     def labels(self) -> Labels:
-        import polars as pl
-
-        series, dtype = self._series, self._series.dtype
-        if self.kind() in ("number", "date"):
-            present = Labels.of(series.drop_nulls().to_numpy())
-            return replace(_with_gaps(present, series.is_null().to_numpy()), dtype=dtype)
-        if len(series) < 1000 and dtype != pl.Enum:  # Polars takes longer to start a query
-            values = series.to_list()
-            texts = sorted(set(values) - {None})
-            position = dict(zip([None, *texts], count(-1)))
-            codes = np.fromiter(map(position.get, values), np.intp, len(values))
-            return Labels(codes, np.array(texts, object), dtype)
-        present = series.drop_nulls() if series.has_nulls() else series
-        keys = present.hash() if dtype == pl.String else present.to_physical()
-        twin = _twins(keys.to_numpy().astype(np.uint64, copy=False))
-        is_own = np.zeros(len(twin), bool)
-        is_own[twin] = True
-        members = np.flatnonzero(is_own)
-        levels = present[members]
-        order = (levels if dtype == pl.Enum else levels.cast(pl.String)).arg_sort().to_numpy()
-        rank = np.empty(len(twin), np.intp)
-        rank[members[order]] = np.arange(len(members))
-        labels = Labels(rank.take(twin), levels.cast(pl.String).to_numpy()[order], dtype)
-        return _with_gaps(labels, series.is_null().to_numpy()) if series.has_nulls() else labels
+        values = self.values
+        if not isinstance(values, Labels):
+            values = Labels.of(values) if isinstance(values, np.ndarray) else _arrow_labels(values)
+        return replace(values, dtype=self.dtype)
 
 
-class ArrowColumn:
-    def __init__(self, array: Any) -> None:
-        import pyarrow as pa
-
-        self._is_category = pa.types.is_dictionary(array.type)
-        self._array = array.cast(array.type.value_type) if self._is_category else array
-
-    def kind(self) -> Kind:
-        from pyarrow import types
-
-        tests = (
-            types.is_integer,
-            types.is_floating,
-            types.is_boolean,
-            types.is_decimal,
-            types.is_null,
-        )
-        if self._is_category:
-            return "category"
-        if any(test(self._array.type) for test in tests):
-            return "number"
-        return "date" if types.is_temporal(self._array.type) else "text"
-
-    def numbers(self) -> Array:
-        import pyarrow as pa
-
-        array = self._array
-        if self.kind() == "date":
-            return _days(array.to_numpy())
-        is_plain = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
-        if not is_plain or array.null_count:
-            array = array.cast(pa.float64(), safe=False)
-        return np.asarray(array.to_numpy())
-
-    def labels(self) -> Labels:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        array = self._array
-        if self.kind() in ("number", "date"):
-            return _with_gaps(Labels.of(array.drop_null().to_numpy()), array.is_null().to_numpy())
-        coded = array.cast(pa.large_string()).combine_chunks().dictionary_encode()
-        levels = coded.dictionary.to_numpy(zero_copy_only=False)
-        order = pc.array_sort_indices(coded.dictionary).to_numpy()
-        return _in_order(coded.indices.fill_null(-1).to_numpy(), levels, order, None)
-
-
-Column = PandasColumn | PolarsColumn | ArrowColumn
-
-
-def column_of(values: Any) -> Column:
-    library = type(values).__module__.partition(".")[0]
-    if library == "polars":
-        return PolarsColumn(values)
-    if library == "pyarrow":
-        import pyarrow as pa
-
-        return ArrowColumn(pa.chunked_array([values]) if isinstance(values, pa.Array) else values)
-    if library == "pandas":
-        return PandasColumn(values)
-    if isinstance(values, str | numbers.Number | datetime.date):
+def column_of(values: Any, name: str = "") -> Column:
+    if dependencies.is_polars_series(values):
+        return _from_polars(values, name)
+    if dependencies.is_pandas_series(values):
+        return _from_pandas(values, name)
+    if dependencies.is_pyarrow_chunked_array(values) or hasattr(values, "null_count"):
+        return _from_arrow(values, name)
+    if isinstance(values, str | numbers.Number | datetime.date | datetime.timedelta | np.generic):
         values = [values]
     array = np.asarray(values)
     if array.ndim != 1:
         raise PartialPoolError(f"A column must be one-dimensional, not of shape {array.shape}.")
-    # NumPy would turn a NaN among strings into the text "nan".
-    return PandasColumn(np.array(values, object) if array.dtype.kind == "U" else array)
+    is_plain = isinstance(values, np.ndarray | list | tuple) and not np.ma.isMaskedArray(values)
+    if is_plain and array.dtype.kind in _NUMPY_KINDS:
+        return Column(_NUMPY_KINDS[array.dtype.kind], array)
+    import pandas as pd
+
+    # From the values and not the array, in which a NaN among strings is the text "nan".
+    return replace(_from_pandas(pd.Series(values), name), dtype=None)
+
+
+def _from_pandas(series: Any, name: str) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in _NUMPY_KINDS:
+        return Column(_NUMPY_KINDS[dtype.kind], np.asarray(series))
+    if dtype == "category":
+        labels = Labels(series.array.codes.astype(np.intp), np.asarray(dtype.categories))
+        return Column(Kind.CATEGORY, labels, dtype)
+    import pyarrow as pa
+
+    if str(dtype).startswith("Sparse"):
+        return _from_pandas(series.sparse.to_dense(), name)
+    try:
+        array = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return _from_objects(series)
+    if isinstance(array.type, pa.BaseExtensionType) or pa.types.is_nested(array.type):
+        return _from_objects(series.map(lambda v: str(v) if isinstance(v, list | dict) else v))
+    return _from_arrow(array, name, dtype)
+
+
+def _from_objects(series: Any) -> Column:
+    """Python's own objects: periods, UUIDs, or numbers among text."""
+    codes, levels = series.factorize()
+    try:
+        order = np.asarray(levels.argsort())
+    except TypeError:
+        texts = Labels.of(np.array([text_of(level) for level in levels]))
+        return Column(Kind.TEXT, replace(texts, codes=np.append(texts.codes, -1)[codes]))
+    return Column(Kind.TEXT, _in_order(codes, np.asarray(levels), order), series.dtype)
+
+
+def _from_polars(series: Any, name: str) -> Column:
+    import polars as pl
+
+    dtype = series.dtype
+    if dtype in (pl.String, pl.Categorical):
+        kind = Kind.TEXT if dtype == pl.String else Kind.CATEGORY
+        return Column(kind, _polars_labels(series), dtype)
+    if dtype in (pl.Object, pl.Int128, pl.UInt128):  # which Arrow lacks
+        return column_of(series.to_list(), name)
+    if (dtype.is_integer() or dtype.is_float()) and not series.has_nulls():
+        return Column(Kind.NUMBER, series.to_numpy(), dtype)
+    return _from_arrow(series.to_arrow(), name, dtype)
+
+
+def _from_arrow(array: Any, name: str, dtype: Any = None) -> Column:
+    import pyarrow as pa
+
+    array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+    if isinstance(array.type, pa.BaseExtensionType):
+        array = array.cast(array.type.storage_type)
+    if pa.types.is_interval(array.type):
+        raise unusable(name, array.type)
+    kind = kind_of(array.type, name)
+    if kind is Kind.CATEGORY:
+        array = array.combine_chunks()
+        levels = _from_arrow(array.dictionary, name).labels()
+        codes = np.append(levels.codes, -1)[array.indices.cast(pa.int64()).fill_null(-1)]
+        labels = replace(levels, codes=codes)
+        if array.type.ordered:
+            labels = _in_order(codes, levels.levels, levels.codes[levels.codes >= 0])
+        return Column(kind, labels, dtype)
+    if kind is Kind.TEXT:
+        return Column(kind, _arrow_labels(array), None if "binary" in str(array.type) else dtype)
+    return Column(kind, array, dtype)
+
+
+def _arrow_numbers(array: Any) -> Array:
+    import pyarrow as pa
+
+    if pa.types.is_time(array.type):
+        ticks = array.cast(pa.time64("ns")).cast(pa.int64())
+        return np.asarray(ticks.to_numpy() / TICKS_PER_DAY["ns"])
+    is_exact = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
+    if pa.types.is_temporal(array.type) or (is_exact and not array.null_count):
+        return np.asarray(array.to_numpy())
+    return np.asarray(array.cast(pa.float64(), safe=False).to_numpy())
+
+
+def _arrow_labels(array: Any) -> Labels:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_null(array.type):
+        return Labels(np.full(len(array), -1), np.empty(0, object))
+    is_zoned = getattr(array.type, "tz", None) is not None
+    if pa.types.is_primitive(array.type) and not (is_zoned or pa.types.is_time(array.type)):
+        return _with_gaps(Labels.of(array.drop_null().to_numpy()), array.is_null().to_numpy())
+    if pa.types.is_string_view(array.type):
+        array = array.cast(pa.large_string())
+    elif "binary" in str(array.type):
+        array = array.cast(pa.large_binary())
+    coded = array.dictionary_encode().combine_chunks()
+    found = coded.dictionary
+    if pa.types.is_large_binary(array.type):
+        levels = np.array([_bytes_text(level) for level in found.to_pylist()], object)
+    else:  # NumPy has no zones
+        levels = np.array(found.to_pylist(), object) if is_zoned else found.to_numpy(False)
+    order = pc.array_sort_indices(found).to_numpy()
+    return _in_order(coded.indices.fill_null(-1).to_numpy(), levels, order)
+
+
+def _bytes_text(value: bytes) -> str:
+    text = value.decode(errors="surrogateescape")
+    return text if text.isprintable() else value.hex()
+
+
+def _polars_labels(series: Any) -> Labels:
+    import polars as pl
+
+    if len(series) < 1000:  # Polars takes longer to start a query
+        values = series.to_list()
+        texts = sorted(set(values) - {None})
+        position = dict(zip([None, *texts], count(-1)))
+        codes = np.fromiter(map(position.get, values), np.intp, len(values))
+        return Labels(codes, np.array(texts, object))
+    present = series.drop_nulls() if series.has_nulls() else series
+    keys = present.hash() if series.dtype == pl.String else present.to_physical()
+    twin = _twins(keys.to_numpy().astype(np.uint64, copy=False))
+    is_own = np.zeros(len(twin), bool)
+    is_own[twin] = True
+    members = np.flatnonzero(is_own)
+    levels = present[members].cast(pl.String)
+    order = levels.arg_sort().to_numpy()
+    rank = np.empty(len(twin), np.intp)
+    rank[members[order]] = np.arange(len(members))
+    labels = Labels(rank.take(twin), levels.to_numpy()[order])
+    return _with_gaps(labels, series.is_null().to_numpy()) if series.has_nulls() else labels
 
 
 def _twins(keys: Array) -> Array:
@@ -216,14 +227,10 @@ def _twins(keys: Array) -> Array:
     return twin
 
 
-def _days(values: Array) -> Array:
-    return np.asarray((values if values.dtype.kind == "m" else values - _EPOCH) / _DAY)
-
-
-def _in_order(codes: Array, levels: Array, order: Array, dtype: Any) -> Labels:
-    rank = np.full(len(order) + 1, -1)
+def _in_order(codes: Array, levels: Array, order: Array) -> Labels:
+    rank = np.full(len(levels) + 1, -1)
     rank[order] = np.arange(len(order))
-    return Labels(rank.take(codes), levels[order], dtype)
+    return Labels(rank.take(codes), levels[order])
 
 
 def _with_gaps(present: Labels, missing: Array) -> Labels:

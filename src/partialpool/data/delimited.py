@@ -1,40 +1,35 @@
-"""CSV and its relatives, as a DuckDB relation of text cells."""
+"""CSV and its relatives. Arrow parses every file, of any size, one block of lines at a time."""
 
 import csv
+import gzip
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from partialpool.base.errors import PartialPoolError
-from partialpool.data.request import folded
-from partialpool.data.spelling import literal
+from partialpool.data.request import Request, find_column, folded
+from partialpool.data.spelling import SAMPLE_ROWS
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 50
+BLOCK = 1 << 23  # characters
 _HEAD_CHARACTERS = 100_000
+_LONGEST_CELL = 10_000  # lines
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost anything is valid cp1252
+_NOT_TEXT = "The file is not text in one of UTF-8, UTF-16 and cp1252. Save it as CSV in UTF-8."
 
 
 @dataclass(frozen=True)
 class Header:
     names: list[str]
     separator: str
-    position: int  # rows above it
-
-
-def decode(content: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1e9)
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None:
-        raise PartialPoolError("The file is not text in UTF-8, UTF-16 or cp1252. Save it as CSV.")
-    text = str(match)
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    lines: int  # with those above it
 
 
 def header_score(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
@@ -46,92 +41,151 @@ def header_score(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]
 def find_header(head: str, wanted: Sequence[str], separator: str | None) -> Header:
     candidates = []
     for mark in [separator] if separator else SEPARATORS:
-        rows = csv.reader(
-            io.StringIO(head[:_HEAD_CHARACTERS]), delimiter=mark, skipinitialspace=mark != " "
-        )
+        rows = csv.reader(io.StringIO(head), delimiter=mark, skipinitialspace=mark != " ")
         for position, cells in enumerate(islice(rows, HEAD_ROWS)):
             named, filled = header_score(cells, wanted)
             # A title has spaces too, so they separate only where they give every wanted name.
             if mark != " " or separator or 0 < len(set(map(folded, wanted))) == named:
-                header = Header([cell.strip() for cell in cells], mark, position)
+                header = Header([cell.strip() for cell in cells], mark, rows.line_num)
                 candidates.append(((named, mark != " ", filled, -position), header))
     if not candidates:
         raise PartialPoolError("The file is empty: it has no header and no rows.")
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _scan(paths: Sequence[str], header: Header, width: int, options: str) -> str:
-    columns = ", ".join(f"'c{i}': 'varchar'" for i in range(width))
-    return (
-        f"select * from read_csv([{', '.join(map(literal, paths))}], auto_detect=false, "
-        f"columns={{{columns}}}, delim={literal(header.separator)}, quote='\"', escape='\"', "
-        f"hive_partitioning=false, {options})"
-    )
+class Delimited:
+    def __init__(self, path: str, separator: str | None, wanted: Sequence[str]) -> None:
+        self._path = path
+        with self._bytes() as content:
+            self._encoding = _encoding_of(content)
+        with self._text() as text:
+            self._header = find_header(text.read(_HEAD_CHARACTERS), wanted, separator)
+        self.names = self._header.names
+        self.notes: list[str] = []
+        self.usually_point = self._header.separator != ";"
+
+    def blocks(self, requests: Sequence[Request]) -> Iterator[list[Any]]:
+        positions = [find_column(name, self.names) for name, _ in requests]
+        return (table.select(positions).columns for table in self._tables())
+
+    def sample(self) -> list[Any]:
+        return [
+            chunk
+            for table in islice(self._tables(), 1)
+            for column in table.slice(0, SAMPLE_ROWS).columns
+            for chunk in column.chunks
+        ]
+
+    def _bytes(self) -> Any:
+        return (gzip.open if self._path.lower().endswith(".gz") else open)(self._path, "rb")
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        with io.TextIOWrapper(self._bytes(), self._encoding) as text:
+            try:
+                yield text
+            except UnicodeError as error:
+                raise PartialPoolError(_NOT_TEXT) from error
+
+    def _tables(self) -> Iterator[Any]:
+        with self._text() as text:
+            above = sum(1 for _ in islice(text, self._header.lines))
+            while block := _whole_rows(text):
+                yield _without_empty_rows(_parse(block, self._header, above))
+                above += block.count("\n")
 
 
-def stream(connection: Any, paths: Sequence[str], header: Header) -> Any:
-    """UTF-8 files of any size, read on demand. A ragged row fails when it is reached."""
-    options = f"header=true, skip={header.position}"
-    return connection.sql(_scan(paths, header, len(header.names), options))
+def _encoding_of(content: Any) -> str:
+    """From the first block that is not plain ASCII, which would say nothing."""
+    from charset_normalizer import from_bytes
+
+    blocks = iter(lambda: content.read(BLOCK) + content.readline(), b"")
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    if sample.endswith(b"\n") and len(sample) % 2:
+        sample += content.read(1).strip(bytes(range(1, 256)))  # the rest of a UTF-16 line end
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
+    found = min((match.encoding for match in matches), key=_ENCODINGS.index, default=None)
+    if found is None:
+        raise PartialPoolError(_NOT_TEXT)
+    return "utf_8_sig" if found == "utf_8" else found
 
 
-def cells(text: str, header: Header) -> Any:
-    """The rows under the header as an Arrow table of text. Empty rows are left out."""
+def _whole_rows(text: TextIO) -> str:
+    """The next block of lines, which does not end inside quotes."""
+    lines = [text.read(BLOCK), text.readline()]
+    quotes = sum(part.count('"') for part in lines)
+    while quotes % 2 and lines[-1] and len(lines) < _LONGEST_CELL:
+        lines.append(text.readline())
+        quotes += lines[-1].count('"')
+    block = "".join(lines)
+    return block if block.endswith("\n") or not block else block + "\n"
+
+
+def _parse(block: str, header: Header, lines_above: int) -> Any:
+    """The rows as an Arrow table of text. They may differ only by empty cells at their ends."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
-    lines = io.StringIO(text[:_HEAD_CHARACTERS])
-    above = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.separator != " ")
-    for _ in range(header.position + 1):
-        next(above)
-    body = text[lines.tell() :]
-    names = [f"c{i}" for i in range(len(header.names))]
-    has_quotes = '"' in body
-    if not (has_quotes and header.separator + ' "' in body):
-        try:
-            return arrow_csv.read_csv(
-                io.BytesIO(body.encode()),
-                arrow_csv.ReadOptions(column_names=names),
-                arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=has_quotes),
-                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            )
-        except pa.ArrowInvalid:
-            pass  # rows differ in length: the slower reader tells harmless ones from ragged ones
-    rows = _even_rows(body, header, above.line_num)
-    return text_table(rows, len(names))
+    mark, names = header.separator, [f"c{i}" for i in range(len(header.names))]
+    if mark != " " and (f'{mark} "' in block or f"{mark}  " in block):  # spaces before a quote
+        quoted = rf'(?m)(?:^|(?<={re.escape(mark)})) *("[^"]*(?:""[^"]*)*")'
+        block = re.sub(quoted, r"\1", block)
+    uneven: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        uneven.append(row)
+        return "skip"
+
+    def parsed(text: str) -> Any:
+        content = text.encode()
+        return arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(
+                use_threads=False, column_names=names, block_size=len(content) + 1
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=mark,
+                ignore_empty_lines=False,
+                newlines_in_values=True,
+                invalid_row_handler=set_aside,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+    table = parsed(block)
+    if uneven:
+        evened = "".join(_evened(row, header, lines_above) + "\n" for row in uneven)
+        is_uneven = np.zeros(len(table) + len(uneven), bool)
+        is_uneven[[row.number - 1 for row in uneven]] = True
+        places = np.argsort(np.argsort(is_uneven, kind="stable"))
+        table = pa.concat_tables([table, parsed(evened)]).take(places)
+    if table[-1][-1].as_py().endswith("\n") and not block.rstrip().endswith('"'):
+        raise _unclosed(lines_above + len(table))
+    return table
 
 
-def _even_rows(body: str, header: Header, lines_above: int) -> list[list[str]]:
-    width = len(header.names)
+def _evened(row: Any, header: Header, lines_above: int) -> str:
+    """The row with as many cells as the header."""
+    mark, width = header.separator, len(header.names)
+    filled = row.text.rstrip(mark + " \t")
+    cells = row.actual_columns - row.text.count(mark, len(filled))
     needed = max(i + 1 for i, name in enumerate(header.names) if name or not i)
-    reader = csv.reader(io.StringIO(body), delimiter=header.separator, skipinitialspace=True)
-    rows = []
-    try:
-        for row in reader:
-            if not "".join(row).strip():
-                continue
-            if len(row) < needed or "".join(row[width:]).strip():
-                raise PartialPoolError(
-                    f"Line {lines_above + reader.line_num:,} is ragged: it has {len(row)} cells "
-                    f"and the header has {width} ({header.separator.join(row)[:60]!r}). Correct "
-                    "or delete it, quote cells that hold the separator, or name the separator "
-                    "with --separator."
-                )
-            rows.append(row[:width] + [""] * (width - len(row)))
-    except csv.Error as error:
-        line = lines_above + reader.line_num
-        raise PartialPoolError(f"A quote that opens before line {line:,} never closes.") from error
-    return rows
+    if filled and (cells > width or row.actual_columns < needed):
+        if "\n" in row.text and row.text.count('"') % 2:
+            raise _unclosed(lines_above + row.number)
+        raise PartialPoolError(
+            f"Line {lines_above + row.number:,} is ragged: it has {row.actual_columns} cells and "
+            f"the header has {width} ({row.text[:60]!r}). Correct or delete it, quote cells that "
+            "hold the separator, or name the separator with --separator."
+        )
+    return str(filled + mark * (width - cells))
 
 
-def text_table(rows: Sequence[Sequence[str]], width: int) -> Any:
-    import pyarrow as pa
-
-    grid = np.array(rows, object).reshape(len(rows), width)
-    return pa.table({f"c{i}": pa.array(grid[:, i], pa.string()) for i in range(width)})
+def _unclosed(line: int) -> PartialPoolError:
+    return PartialPoolError(f"A quote that opens in line {line:,} never closes.")
 
 
-def without_empty_rows(table: Any) -> Any:
+def _without_empty_rows(table: Any) -> Any:
     import pyarrow.compute as pc
 
     is_filled = None

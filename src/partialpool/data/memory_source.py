@@ -1,52 +1,54 @@
 """Tables that are already in memory."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from partialpool.data.columns import column_of
+from narwhals import dependencies
+
+from partialpool.data.columns import Column, column_of
 from partialpool.data.conversion import converted
-from partialpool.data.labels import Labels
+from partialpool.data.interface import Source
 from partialpool.data.request import Loaded, Request, find_column
-from partialpool.data.selection import Selection
 
 
-class MemorySource:
+class MemorySource(Source):
     """A pandas, Polars or Arrow table, or a dict of columns."""
 
     def __init__(self, table: Any) -> None:
-        self._table = table
-        origin = type(table).__module__.partition(".")[0]
-        self.library = "polars" if origin == "polars" else "pandas"
-        if isinstance(table, Mapping):
-            self._keys = list(table)
+        if dependencies.is_polars_dataframe(table):
+            self.library = "polars"
+        if dependencies.is_pyarrow_table(table):
+            table = with_stated_orders(table)
+            self._keys = list(table.column_names)
         else:
-            self._keys = list(table.column_names if origin == "pyarrow" else table.columns)
+            self._keys = list(table if isinstance(table, Mapping) else table.columns)
+        self._table = table
 
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
         return list(map(str, self._keys))
 
-    def paths(self) -> tuple[str, ...]:
-        return ()
-
-    def reading(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
     def load(self, requests: Sequence[Request]) -> Loaded:
         names = self.names()
         positions = {name: find_column(name, names) for name, _ in requests}
-        columns = [column_of(self._table[self._keys[positions[name]]]) for name, _ in requests]
-        return converted(requests, columns, {name: names[i] for name, i in positions.items()})
+        columns: dict[str, Column] = {
+            name: column_of(self._table[self._keys[i]], name) for name, i in positions.items()
+        }
+        spelled = {name: names[i] for name, i in positions.items()}
+        return converted({request: columns[request[0]] for request in requests}, spelled)
 
-    def select(self, requests: Sequence[Request]) -> Selection:
-        import pyarrow as pa
 
-        loaded = self.load(requests)
-        columns = [
-            pa.array(c.levels).take(pa.array(c.codes, mask=c.codes < 0))
-            if isinstance(c, Labels)
-            else c
-            for c in loaded.columns.values()
-        ]
-        table = pa.table({f"v{i}": column for i, column in enumerate(columns)})
-        return Selection(table, loaded.spelled, loaded.notes, self.library)
+def states_order(schema: Any, field: Any) -> bool:
+    """Whether an Arrow dictionary's order was chosen. In pandas, every category's order is."""
+    import pyarrow as pa
+
+    return pa.types.is_dictionary(field.type) and bool(field.type.ordered or schema.pandas_metadata)
+
+
+def with_stated_orders(table: Any) -> Any:
+    import pyarrow as pa
+
+    for i, field in enumerate(table.schema):
+        if states_order(table.schema, field):
+            ordered = pa.dictionary(field.type.index_type, field.type.value_type, ordered=True)
+            table = table.set_column(i, field.name, table[i].cast(ordered))
+    return table

@@ -13,6 +13,7 @@ class Role(StrEnum):
     NUMBER = "number"  # text is refused
     EITHER = "either"  # numbers if it holds numbers, and otherwise categories
     CATEGORY = "category"  # categories, whatever it holds
+    TEXT = "text"  # labels that are compared with text
     ID = "id"  # labels exactly as written
 
 
@@ -49,13 +50,10 @@ def folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def not_a_number(name: str, value: object, row: int, role: Role) -> PartialPoolError:
+def not_a_number(name: str, value: object, row: int | None, role: Role) -> PartialPoolError:
     remedy = f" If it holds categories, write C({name})." if role is Role.EITHER else ""
+    where = "a row" if row is None else f"row {row + 1:,}"
     return PartialPoolError(
-        f"Column {name!r} must hold numbers, but row {row + 1:,} has {value!r}. "
+        f"Column {name!r} must hold numbers, but {where} has {value!r}. "
         f"Correct it, or leave the cell empty.{remedy}"
     )
-
-
-def date_note(name: str) -> str:
-    return f"{name} holds dates or times: it is counted in days (dates from 1970-01-01)."

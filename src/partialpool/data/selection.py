@@ -1,32 +1,87 @@
 """The columns that a model needs, still inside the engine that holds them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from partialpool.data.columns import column_of
+import narwhals as nw
+
+from partialpool.base.arrays import Array
+from partialpool.data.columns import Column, column_of
 from partialpool.data.conversion import converted
-from partialpool.data.request import Loaded, Request
+from partialpool.data.engines import Engine
+from partialpool.data.kinds import Kind, kind_of, time_note
+from partialpool.data.labels import Labels, joined
+from partialpool.data.request import Loaded, Request, Role
 
 
 @dataclass(frozen=True)
 class Selection:
-    native: Any  # a frame with one column v0, v1, ... for each request
-    spelled: dict[str, str]
-    notes: list[str]
-    library: str
+    frame: Any  # a narwhals frame with one column v0, v1, ... for each request
+    engine: Engine
+    kinds: dict[Request, Kind]  # in the order of the columns
+    origin: str = "the data"  # for messages
+    spelled: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    # What the engine forgets of labels: their levels in order, and their Arrow types.
+    levels: dict[Request, Labels] = field(default_factory=dict)
+    types: dict[Request, Any] = field(default_factory=dict)
 
-    def collect(self, native: Any) -> Any:
-        """Runs a query on this frame.
+    @classmethod
+    def of(cls, native: Any, engine: Engine, requests: Sequence[Request]) -> "Selection":
+        """From columns v0, v1, ... Times that serve as numbers become days."""
+        frame = nw.from_native(native)
+        schema = frame.collect_schema()
+        empty = nw.from_native(engine.collect(frame.head(0).to_native())).to_arrow()
+        kinds, notes, levels = {}, [], {}
+        for (name, role), column in zip(requests, empty.schema, strict=True):
+            kind = kind_of(column.type, name)
+            if kind is Kind.TIME and kind.gives_numbers(role):
+                native, kind = engine.in_days(native, column.name), Kind.NUMBER
+                notes.append(time_note(name))
+            if isinstance(dtype := schema[column.name], nw.Enum):
+                own = column_of(engine.collect(frame.head(0).to_native())[column.name]).dtype
+                levels[name, role] = Labels.stated(dtype.categories, own)
+            kinds[name, role] = kind
+        return cls(nw.from_native(native), engine, kinds, notes=tuple(notes), levels=levels)
 
-        Gives a Polars frame for Polars, and otherwise an Arrow table.
-        """
-        if type(native).__module__.startswith("polars"):
-            return native.collect(engine="streaming")
-        if type(native).__module__.startswith("pyspark"):
-            return native.toArrow()
-        return native if hasattr(native, "column_names") else native.to_arrow_table()
+    @classmethod
+    def in_memory(cls, loaded: Loaded) -> "Selection":
+        """Rows that are already loaded, for a query that Arrow runs."""
+        import pyarrow as pa
 
-    def loaded(self, table: Any, requests: Sequence[Request]) -> Loaded:
-        columns = [column_of(table[f"v{i}"]) for i in range(len(requests))]
-        return converted(requests, columns, self.spelled, self.notes)
+        columns, kinds, levels = [], {}, {}
+        for request, values in loaded.columns.items():
+            kinds[request] = Kind.CATEGORY if isinstance(values, Labels) else Kind.NUMBER
+            if isinstance(values, Labels):
+                levels[request] = values[:0]
+                is_whole = values.levels.dtype.kind in "iu" and request[1] is not Role.TEXT
+                names = pa.array(values.levels) if is_whole else pa.array(values.texts, pa.string())
+                values = names.take(pa.array(values.codes, mask=values.codes < 0))
+            columns.append(values)
+        frame = nw.from_native(pa.table({f"v{i}": column for i, column in enumerate(columns)}))
+        return cls(
+            frame, Engine(), kinds, spelled=loaded.spelled, notes=tuple(loaded.notes), levels=levels
+        )
+
+    def name_of(self, request: Request) -> str:
+        return f"v{list(self.kinds).index(request)}"
+
+    def collect(self, frame: Any) -> Any:
+        """Runs a query on this frame. Gives a Polars frame or an Arrow table."""
+        with self.engine.reading(self.origin):
+            return self.engine.collect(frame.to_native())
+
+    def column(self, values: Any, request: Request) -> Column:
+        """A request's column in a query's result, as it would have been in memory."""
+        if request in self.types:
+            values = values.cast(self.types[request])
+        column = column_of(values, request[0])
+        if request not in self.levels:
+            return column
+        labels = joined(self.levels[request], replace(column.labels(), dtype=None))
+        return Column(Kind.CATEGORY, labels, labels.dtype)
+
+    def loaded(self, table: Any, frequency: Array | None = None) -> Loaded:
+        columns = {r: self.column(table[self.name_of(r)], r) for r in self.kinds}
+        return converted(columns, self.spelled, self.notes, frequency)

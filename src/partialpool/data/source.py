@@ -1,16 +1,31 @@
 """Whatever a user passes as `data`, behind one interface."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+from narwhals import dependencies
+
 from partialpool.base.errors import PartialPoolError
+from partialpool.data import engines, packages
 from partialpool.data.files import File
-from partialpool.data.lazy_source import LazySource
+from partialpool.data.interface import Source as Source
+from partialpool.data.lazy_source import PlanSource
 from partialpool.data.memory_source import MemorySource
 from partialpool.data.spelling import Conventions
 
-Source = MemorySource | LazySource
+_TABLES = (
+    dependencies.is_polars_dataframe,
+    dependencies.is_pandas_dataframe,
+    dependencies.is_pyarrow_table,
+)
+_PLANS: dict[Callable[[Any], bool], type[engines.Engine]] = {
+    dependencies.is_polars_lazyframe: engines.Polars,
+    dependencies.is_duckdb_relation: engines.DuckDB,
+    dependencies.is_pyspark_dataframe: engines.Spark,
+    dependencies.is_pyspark_connect_dataframe: engines.Spark,
+}
 
 
 def read(
@@ -33,18 +48,26 @@ def read(
 
 
 def source_of(data: Any) -> Source:
-    if isinstance(data, MemorySource | LazySource):
+    if isinstance(data, Source):
         return data
-    if isinstance(data, str | os.PathLike):
-        data = read(data)
-    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__}
-    eager = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table")}
-    if isinstance(data, Mapping) or kinds & eager:
+    if isinstance(data, str | os.PathLike | File):
+        return _file_source(data if isinstance(data, File) else read(data))
+    if isinstance(data, Mapping) or any(is_table(data) for is_table in _TABLES):
         return MemorySource(data)
-    lazy = {("polars", "LazyFrame"), ("pyspark", "DataFrame")}
-    if isinstance(data, File) or kinds & lazy or type(data).__name__ == "DuckDBPyRelation":
-        return LazySource(data)
+    for is_plan, engine in _PLANS.items():
+        if is_plan(data):
+            return PlanSource(data, engine())
     raise PartialPoolError(
         "data must be a pandas, Polars or PyArrow table, a dict of columns, a path, a DuckDB "
         f"relation or a Spark DataFrame, not {type(data).__name__}."
     )
+
+
+def _file_source(file: File) -> Source:
+    from partialpool.data.parquet import ParquetSource
+    from partialpool.data.text_source import TextSource
+
+    suffix = Path(file.paths()[0]).suffix.lower()
+    if suffix in packages.READERS:
+        return packages.PackageSource(file, suffix)
+    return ParquetSource(file) if suffix in (".parquet", ".pq") else TextSource(file)

@@ -4,13 +4,18 @@ Every cell is first read as text, and each column's type is decided from all of 
 are called c0, c1, ... in SQL, so no name from a file or a user reaches a query.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from partialpool.base.errors import PartialPoolError, listing
 from partialpool.data.request import Role, not_a_number
 
-_MISSING = r"(?i)|na|#?n/a|nan|null|<na>|\\n|[.–—-]"
+SAMPLE_ROWS = 10_000  # that may show a file's decimal mark
+_EXACT_DIGITS = 15
+_WHOLE_WITH_POINT = r"^(-?\d+)\.0+$"
+MISSING = r"(?i)|na|#?n/a|nan|null|<na>|\\n|[.–—-]"
 _TOTAL = r"(?i)(grand |sub)?totals?:?"
 # Three letters in a row as words have them, which random codes seldom do in two spellings.
 _WORD = r"(^|\PL)(\pL\p{Ll}{2,}|\p{Lu}{3,})($|\PL)"
@@ -74,8 +79,16 @@ class Speller:
     """Types the text columns of one DuckDB relation."""
 
     def __init__(
-        self, connection: Any, relation: Any, given: Conventions, *, usually_point: bool
+        self,
+        connection: Any,
+        relation: Any,
+        given: Conventions,
+        *,
+        sample: Callable[[], list[Any]],
+        usually_point: bool,
     ) -> None:
+        """`sample` gives Arrow arrays of the first cells in all of the file's columns."""
+        self._sample = sample
         self._connection = connection
         self._relation = relation
         self._given = given
@@ -90,13 +103,14 @@ class Speller:
     def typed(self, column: str, name: str, role: Role) -> Typed:
         if role is Role.ID:
             return self._labels(self._tally(column), f"nullif({trimmed(column)}, '')", name)
+        if role is Role.TEXT:
+            return self._labels(self._tally(column), _present(column), name)
         plain = f"try_cast({column} as double)"
         odd = f"case when {plain} is null or contains({column}, '_') then {_present(column)} end"
-        if self._usually_point and not _ask(self._relation.limit(100), f"count({odd})")[0]:
-            whole = f"bool_and({plain} = trunc({plain}))" if role is Role.CATEGORY else "false"
-            unread, is_code = _ask(self._relation, f"count({odd})", whole)
-            if not unread:
-                return Typed(f"try_cast({column} as bigint)" if is_code else plain)
+        if self._usually_point and role is not Role.CATEGORY:
+            rows = self._relation.limit(100), self._relation
+            if not any(_ask(some, f"count({odd})")[0] for some in rows):
+                return Typed(plain)
         return self._unusual(column, name, role)
 
     def _labels(self, tally: Any, text: str, name: str) -> Typed:
@@ -104,9 +118,10 @@ class Speller:
         text = f"nfc_normalize(replace({text}, chr(160), ' '))"
         alike = r"regexp_replace(rtrim(lower(label), '. '), '\s+', ' ', 'g')"
         labels = tally.aggregate(f"{text} as label, sum(n) as n", text)
-        has_na, total = _ask(
+        has_na, has_point, total = _ask(
             labels,
             "bool_or(label = 'NA')",
+            "bool_or(contains(label, '.0'))",
             f"min(label) filter (n = 1 and regexp_full_match(label, {literal(_TOTAL)}))",
         )
         note = (
@@ -116,6 +131,10 @@ class Speller:
         )
         if self._given.labels == "exact":
             return Typed(text, note)
+        whole = rf"regexp_replace({{}}, {literal(_WHOLE_WITH_POINT)}, '\1')"
+        if has_point and _ask(labels, f"count(distinct {whole.format('label')}) < count(label)")[0]:
+            text, note = whole.format(text), f"Labels such as 1 and 1.0 in {name} are read as one."
+            labels = tally.aggregate(f"{text} as label, sum(n) as n", text)
         option = "(in Python, pp.read(path, labels=...))"
         if total:
             raise PartialPoolError(
@@ -160,7 +179,16 @@ class Speller:
             return Typed(f"cast({text} as boolean)")
         counts = dict(zip(_STYLES, readable, strict=True))
         mark = self._given.decimal or max(counts, key=lambda style: counts[style])
-        if counts[mark] == present and percents in (0, present):
+        is_numeric = counts[mark] == present and percents in (0, present)
+        if is_numeric and role is Role.CATEGORY:  # 1.1 and 1.10, or long codes, would run together
+            is_numeric = not present or all(
+                _ask(
+                    tally,
+                    f"count(distinct {text}) = count(distinct {_number(column, mark)})",
+                    f"bool_and(length({text}) <= {_EXACT_DIGITS} or {text} similar to '.*[.,].*')",
+                )
+            )
+        if is_numeric:
             if marked and not self._given.decimal and counts["."] == counts[","]:
                 mark = self._settle(name, marked)
             if percents:
@@ -185,16 +213,25 @@ class Speller:
         value, _, row = found.limit(1).fetchall()[0]
         return not_a_number(name, value, row, role)
 
+    @cached_property
+    def _marks_seen(self) -> tuple[Any, ...]:
+        """Whether any cell needs a decimal point, and whether any needs a decimal comma."""
+        import pyarrow as pa
+
+        cells = pa.table({"c": pa.chunked_array(self._sample(), pa.string()).unique()})
+        marked = self._connection.from_arrow(cells).filter(r"regexp_matches(c, '[.,]\d')")
+        return _ask(
+            marked,
+            *(
+                f"count(*) filter ({_number('c', mark)} is not null "
+                f"and {_number('c', other)} is null) > 0"
+                for mark, other in (".,", ",.")
+            ),
+        )
+
     def _settle(self, name: str, example: str) -> str:
         """The decimal mark of a column such as 1,234, from the rest of the file."""
-        head = self._relation.limit(10_000)
-        only = [
-            f"bool_or({_number(c, mark)} is not null and {_number(c, other)} is null)"
-            for mark, other in (".,", ",.")
-            for c in head.columns
-        ]
-        seen = _ask(head, *only)
-        point, comma = any(seen[: len(seen) // 2]), any(seen[len(seen) // 2 :])
+        point, comma = self._marks_seen
         if point != comma:
             return "." if point else ","
         if self._usually_point and "," not in example:
@@ -210,9 +247,9 @@ class Speller:
             spelled = ", ".join(literal(day + time) for time in _TIMES for day in formats)
             return f"try_strptime({text}, [{spelled}])"
 
-        iso = (
-            rf"case when regexp_matches({text}, '^\d{{4}}') then try_cast({text} as timestamp) end"
-        )
+        # The connection's zone is UTC, so a time with an offset is converted, and others stay.
+        instant = f"try_cast({text} as timestamptz)::timestamp"
+        iso = rf"case when regexp_matches({text}, '^\d{{4}}') then {instant} end"
         orders = [self._given.dates] if self._given.dates else list(_DATE_ORDERS)
         ways = [f"coalesce({iso}, {read(_DATE_ORDERS[order] + _WORDED)})" for order in orders]
         head = tally.filter(rf"regexp_matches({text}, '\d\d')").limit(20)
@@ -235,7 +272,7 @@ class Speller:
 
 def _present(column: str) -> str:
     # Not a list: DuckDB turns that into a join, which does not keep the rows in order.
-    is_missing = f"regexp_full_match({trimmed(column)}, {literal(_MISSING)})"
+    is_missing = f"regexp_full_match({trimmed(column)}, {literal(MISSING)})"
     return f"(case when not {is_missing} then {trimmed(column)} end)"
 
 

@@ -57,9 +57,12 @@ class Cleaner:
 
     def evaluate(self, part: Part, role: Role, zero_exposure: bool = False) -> Values:
         values = evaluate(part, self.columns, self.memory, role)
-        if part.is_column or isinstance(values, Labels):
+        if part.is_column:
             return values
-        bad = ~(np.isfinite(values) | (zero_exposure & (values == -np.inf)))
+        if isinstance(values, Labels):
+            bad = values.codes < 0
+        else:
+            bad = ~(np.isfinite(values) | (zero_exposure & (values == -np.inf)))
         request = next((r for r in part.requests() if r[1] is Role.NUMBER), None)
         if request:
             rule = f"{part.name} has no finite value there"

@@ -38,10 +38,19 @@ def evaluate(
     }
     try:
         with np.errstate(all="ignore"):
-            values = Interpreter(arrays, call, lambda x: np.asarray(x, float)).evaluate(part.tree)
+            values = Interpreter(arrays, call, _as_number).evaluate(part.tree)
     except (TypeError, ValueError, OverflowError, np.linalg.LinAlgError) as error:
         raise PartialPoolError(f"Could not compute {part.name}: {error}") from error
     return Labels.of(values) if part.is_categorical else np.asarray(values, float)
+
+
+def _as_number(truth: Array, sides: list[Array]) -> Array:
+    return np.where(np.isnan(sum(side * 0 for side in sides)), np.nan, truth)
+
+
+def moments_learned(name: str, mean: float, sd: float | None) -> dict[str, float]:
+    """What center() or scale() remembers."""
+    return {"mean": mean, "sd": sd if name == "scale" and sd else 1.0}
 
 
 def _learned(name: str, values: Array, node: ast.Call, state: dict[str, Any]) -> Array:
@@ -50,8 +59,8 @@ def _learned(name: str, values: Array, node: ast.Call, state: dict[str, Any]) ->
         if arguments or keywords:
             raise ValueError(f"{name}() takes no options.")
         if not state:
-            spread = float(values.std(ddof=1)) if name == "scale" else 1.0
-            state.update(mean=float(values.mean()), sd=spread or 1.0)
+            spread = float(values.std(ddof=1)) if len(values) > 1 else None
+            state.update(moments_learned(name, float(values.mean()), spread))
         return np.asarray((values - state["mean"]) / state["sd"])
     if (
         max([*arguments[:1], keywords.get("df", 0), keywords.get("degree", 0)])

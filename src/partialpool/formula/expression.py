@@ -17,9 +17,10 @@ import numpy as np
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.request import Request, Role
 
+# The remainder is spelled out because SQL's takes the sign of x.
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
-    ast.Div: operator.truediv, ast.Pow: operator.pow, ast.Mod: operator.mod,
+    ast.Div: operator.truediv, ast.Pow: operator.pow, ast.Mod: lambda x, y: x - x // y * y,
     ast.FloorDiv: operator.floordiv, ast.USub: lambda x: x * -1.0, ast.UAdd: lambda x: x,
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
@@ -132,7 +133,7 @@ def _requests(node: ast.expr, role: Role) -> list[Request]:
         case ast.Call(ast.Name(name), [first, *_]):
             return _requests(first, Role.CATEGORY if name in CATEGORICAL else Role.NUMBER)
     children = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-    role = Role.CATEGORY if _compares_text(node) else Role.NUMBER
+    role = Role.TEXT if _compares_text(node) else Role.NUMBER
     return [request for child in children for request in _requests(child, role)]
 
 
@@ -147,7 +148,8 @@ class Interpreter:
 
     columns: Mapping[Request, Any]
     call: Callable[[str, Any, ast.Call], Any]  # applies a function to its first argument
-    as_number: Callable[[Any], Any]  # turns a comparison into 0 and 1
+    # Turns a comparison into 0 and 1, or into no number if one of these sides is not finite.
+    as_number: Callable[[Any, list[Any]], Any]
     constant: Callable[[float], Any] = np.float64  # which overflows to infinity at once
 
     def evaluate(self, node: ast.expr, role: Role = Role.NUMBER) -> Any:
@@ -163,9 +165,10 @@ class Interpreter:
             case ast.UnaryOp(op, operand):
                 return _OPERATORS[type(op)](self.evaluate(operand))
             case ast.Compare(left, [op], [right]):
-                role = Role.CATEGORY if _compares_text(node) else Role.NUMBER
+                role = Role.TEXT if _compares_text(node) else Role.NUMBER
                 sides = self.evaluate(left, role), self.evaluate(right, role)
-                return self.as_number(_OPERATORS[type(op)](*sides))
+                numbers = list(sides) if role is Role.NUMBER else []
+                return self.as_number(_OPERATORS[type(op)](*sides), numbers)
             case ast.Call(ast.Name(name), [first, *_]):
                 value = self.evaluate(first, Role.CATEGORY if name in CATEGORICAL else Role.NUMBER)
                 return value if name in ("I", *CATEGORICAL) else self.call(name, value, node)

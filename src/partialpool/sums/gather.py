@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import narwhals as nw
+
 from partialpool.base.errors import PartialPoolError
-from partialpool.data.lazy_source import LazySource
 from partialpool.data.request import Role
 from partialpool.data.selection import Selection
 from partialpool.data.source import Source, source_of
@@ -18,47 +19,39 @@ class Gathered:
     spec: Spec
     observations: Observations
     library: str
-    source: Source | None = None
+    source: Source | Summary
 
 
 def gather(spec: Spec, data: Any) -> Gathered:
     if isinstance(data, Summary):
         _require_summable(spec)
         data.require_for(spec)
-        return Gathered(replace(spec, weights=data.spec.weights), data.observations(), data.library)
+        spec = replace(spec, weights=data.spec.weights)
+        return Gathered(spec, data.observations(), data.library, data)
     source, requests = source_of(data), spec.requests()
-    if (
-        isinstance(source, LazySource)
-        and source.is_large(requests)
-        and (summed := _summed(spec, source))
-    ):
-        return Gathered(spec, summed, source.library, source)
-    return Gathered(spec, observe(spec, source.load(requests)), source.library, source)
+    selection = source.in_engine(requests)
+    summed = _summed(spec, selection) if selection else None
+    return Gathered(spec, summed or observe(spec, source.load(requests)), source.library, source)
 
 
-def _summed(spec: Spec, source: LazySource) -> Observations | None:
+def _summed(spec: Spec, selection: Selection) -> Observations | None:
     from partialpool.sums.scan import Scan, obstacle
     from partialpool.sums.tallies import tallied
 
-    with source.reading():
-        if not spec.is_gaussian:
-            return tallied(spec, source.select(spec.requests()))
-        if obstacle(spec, may_learn=True) or _looks_crossed(spec, source.select(spec.requests())):
-            return None
-        return Scan(spec, source.select(spec.requests())).summary().observations()
+    if not spec.is_gaussian:
+        return tallied(spec, selection)
+    if obstacle(spec, may_learn=True) or _looks_crossed(spec, selection):
+        return None
+    return Scan(spec, selection).summary().observations()
 
 
 def _looks_crossed(spec: Spec, selection: Selection) -> bool:
     """Whether most rows would be a cell of their own, so that sums would outgrow the rows."""
-    import narwhals as nw
-
     stated = [set(bar.keys) for bar in spec.formula.bars]
     if max(map(len, stated)) == len(spec.formula.keys):
         return False
-    keys = [f"v{i}" for i, (_, role) in enumerate(spec.requests()) if role is Role.ID]
-    head = nw.from_native(
-        selection.collect(nw.from_native(selection.native).select(keys).head(200_000).to_native())
-    )
+    keys = [selection.name_of((key, Role.ID)) for key in spec.formula.keys]
+    head = nw.from_native(selection.collect(selection.frame.select(keys).head(200_000)))
     return len(head.unique()) > max(2 * max(head[key].n_unique() for key in keys), len(head) / 2)
 
 
@@ -73,6 +66,6 @@ def summarise(spec: Spec, data: Any) -> Summary:
     from partialpool.sums.scan import Scan
 
     _require_summable(spec)
-    source: Source = source_of(data)
-    with source.reading():
-        return replace(Scan(spec, source.select(spec.requests())).summary(), paths=source.paths())
+    source, requests = source_of(data), spec.requests()
+    selection = source.in_engine(requests) or Selection.in_memory(source.load(requests))
+    return replace(Scan(spec, selection).summary(), library=source.library, paths=source.paths())

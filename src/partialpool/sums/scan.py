@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations_with_replacement
-from operator import add, mul, or_
-from typing import Any
+from operator import add, and_, mul, or_
+from typing import Any, NoReturn, cast
 
 import narwhals as nw
 import numpy as np
@@ -21,12 +21,14 @@ from partialpool.base import memory
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.columns import column_of
+from partialpool.data.conversion import from_labels
 from partialpool.data.labels import Labels
-from partialpool.data.request import Request, Role, date_note
+from partialpool.data.request import Request, Role
 from partialpool.data.selection import Selection
 from partialpool.design.cleaning import missing_note, weightless_note
+from partialpool.design.observations import observe
 from partialpool.design.spec import LOG_SIZE, Spec
-from partialpool.formula.evaluate import Memory
+from partialpool.formula.evaluate import Memory, moments_learned
 from partialpool.formula.expression import Interpreter, Part
 from partialpool.sums.summary import Summary
 
@@ -38,12 +40,16 @@ _FUNCTIONS: dict[str, Callable[[nw.Expr], nw.Expr]] = {
 }  # fmt: skip
 
 
+_TOO_LARGE = "The data's sums are not finite: rescale its largest columns."
+
+
 @dataclass(frozen=True)
-class _Term:
-    """An expression for an engine, with the name by which a user knows it."""
+class _Key:
+    """A group column or a category."""
 
     name: str
     value: nw.Expr
+    request: Request | None  # unless it is computed
 
 
 def obstacle(spec: Spec, may_learn: bool) -> str | None:
@@ -61,96 +67,86 @@ def obstacle(spec: Spec, may_learn: bool) -> str | None:
     return None
 
 
+def _is_finite(value: nw.Expr) -> nw.Expr:
+    return value.is_finite().fill_null(False)  # some engines give null where NumPy gives NaN
+
+
+def _as_number(truth: nw.Expr, sides: list[nw.Expr]) -> nw.Expr:
+    number = truth.cast(nw.Float64)
+    return nw.when(reduce(and_, map(_is_finite, sides))).then(number) if sides else number
+
+
 class Scan:
     def __init__(self, spec: Spec, selection: Selection) -> None:
-        self._spec = spec
-        self._selection = selection
-        self._collect = selection.collect
-        self._frame: Any = nw.from_native(selection.native)
+        self._spec, self._selection = spec, selection
+        self._frame = selection.frame
         self._notes = list(selection.notes)
         self._memory = Memory()
-        self._columns = {}
-        self._numeric: set[Request] = set()
+        self._numbers: dict[Request, nw.Expr] = {}
+        self._labels: dict[Request, nw.Expr] = {}
         schema = self._frame.collect_schema()
-        for i, request in enumerate(spec.requests()):
-            self._columns[request] = self._typed(nw.col(f"v{i}"), schema[f"v{i}"], request)
+        for request, kind in selection.kinds.items():
+            name = selection.name_of(request)
+            if kind.gives_numbers(request[1]):
+                self._numbers[request] = nw.col(name).cast(nw.Float64)
+            elif request[1] is Role.TEXT:
+                self._labels[request] = nw.col(name).cast(nw.String)
+            else:
+                is_float = schema[name].is_float()
+                self._labels[request] = nw.col(name).fill_nan(None) if is_float else nw.col(name)
+        self._weight = self._numbers[spec.weights, Role.NUMBER] if spec.weights else None
 
-    def _typed(self, column: nw.Expr, dtype: Any, request: Request) -> nw.Expr:
-        name, role = request
-        is_number = dtype.is_numeric() or dtype == nw.Boolean
-        if role in (Role.ID, Role.CATEGORY) or (
-            role is Role.EITHER and not (dtype.is_numeric() or dtype.is_temporal())
-        ):
-            return column.fill_nan(None) if dtype.is_float() else column
-        self._numeric.add(request)
-        if dtype in (nw.Date, nw.Datetime):
-            self._notes.append(date_note(name))
-            return self._days(column, has_clock=dtype != nw.Date)
-        if not is_number:
-            raise PartialPoolError(
-                f"Column {name!r} must hold numbers, but its type is {dtype}. Convert it first."
-            )
-        return column.cast(nw.Float64)
-
-    def _days(self, column: nw.Expr, has_clock: bool) -> nw.Expr:
-        """Days since 1970, by the calendar and the clock that the column shows."""
-        years = (column.dt.year() - 1969).cast(nw.Int64)
-        leaps = years // 4 - (years + 68) // 100 + (years + 368) // 400
-        days = ((years - 1) * 365 + leaps + column.dt.ordinal_day() - 1).cast(nw.Float64)
-        if not has_clock:
-            return days
-        clock = [(column.dt.hour(), 24.0), (column.dt.minute(), 1440.0)]
-        if self._frame.implementation.is_spark_like():
-            # There, microsecond() is negative before 1970, and may refuse a time with no zone.
-            clock.append((column.cast(nw.String).str.slice(len("1970-01-01 00:00:")), 86400.0))
-        else:
-            clock += [(column.dt.second(), 86400.0), (column.dt.microsecond(), 86400e6)]
-        return reduce(add, (part.cast(nw.Float64) / per_day for part, per_day in clock), days)
+    def summary(self) -> Summary:
+        """One pass if the rows are clean. Otherwise they are counted, checked and summed again."""
+        is_learned = obstacle(self._spec, may_learn=False) is not None
+        found = None if is_learned else self._aggregate()
+        if found is None:
+            self._drop_incomplete()
+            found = self._aggregate()
+        if found is None:
+            values = self._values()[1] + [k.value for k in self._keys() if k.request is None]
+            self._refuse(~reduce(and_, map(_is_finite, values)))
+        return found
 
     def _one_row(self, frame: Any, *aggregates: nw.Expr) -> tuple[Any, ...]:
         named = frame.select(aggregate.alias(f"a{i}") for i, aggregate in enumerate(aggregates))
-        return tuple(nw.from_native(self._collect(named.to_native())).rows()[0])
+        return tuple(nw.from_native(self._selection.collect(named)).rows()[0])
 
     def _evaluate(self, part: Part, role: Role) -> nw.Expr:
         def call(name: str, value: nw.Expr, node: ast.Call) -> nw.Expr:
             if name in _FUNCTIONS:
                 return _FUNCTIONS[name](value)
             if ast.unparse(node) not in self._memory:
-                column = nw.col("x")
-                mean, sd = self._one_row(self._frame.select(x=value), column.mean(), column.std())
-                self._memory[ast.unparse(node)] = {
-                    "mean": mean,
-                    "sd": (sd or 1.0) if name == "scale" else 1.0,
-                }
+                x = nw.col("x")
+                mean, sd = self._one_row(self._frame.select(x=value), x.mean(), x.std())
+                self._memory[ast.unparse(node)] = moments_learned(name, mean, sd)
             state = self._memory[ast.unparse(node)]
             return (value - state["mean"]) / state["sd"]
 
         interpreter = Interpreter(
-            self._columns, call, lambda x: x.cast(nw.Float64), lambda x: nw.lit(x, nw.Float64)
+            self._numbers | self._labels, call, _as_number, lambda x: nw.lit(x, nw.Float64)
         )
         value: nw.Expr = interpreter.evaluate(part.tree, role if part.is_column else Role.NUMBER)
         return value
 
     def _is_category(self, part: Part) -> bool:
         return part.is_categorical or (
-            part.is_column and (part.name, self._spec.role_of(part)) not in self._numeric
+            part.is_column and (part.name, self._spec.role_of(part)) in self._labels
         )
 
-    def summary(self) -> Summary:
-        """One pass if the rows are clean.
+    def _keys(self) -> list[_Key]:
+        """The groups, and then the categories."""
+        formula = self._spec.formula
+        keys = [_Key(name, self._labels[name, Role.ID], (name, Role.ID)) for name in formula.keys]
+        for part in formula.predictors:
+            if part != LOG_SIZE and self._is_category(part):
+                request = part.requests()[0]
+                is_stored = request[1] in (Role.EITHER, Role.CATEGORY)
+                value = self._evaluate(part, Role.EITHER)
+                keys.append(_Key(part.name, value, request if is_stored else None))
+        return keys
 
-        Otherwise one more to count what is wrong, and a third.
-        """
-        is_learned = obstacle(self._spec, may_learn=False) is not None
-        found = None if is_learned else self._aggregate(is_checked=False)
-        if found is None:
-            self._drop_and_refuse()
-            found = self._aggregate(is_checked=True)
-        if found is None:
-            raise PartialPoolError("The data's sums are not finite: rescale its largest columns.")
-        return found
-
-    def _values(self) -> tuple[list[tuple[str, ...]], list[_Term]]:
+    def _values(self) -> tuple[list[tuple[str, ...]], list[nw.Expr]]:
         """The monomials, and their values followed by the response's."""
         spec, formula = self._spec, self._spec.formula
         parts = {
@@ -161,152 +157,128 @@ class Scan:
         terms = [*formula.fixed, *(term for bar in formula.bars for term in bar.terms)]
         products = [tuple(sorted(p.name for p in term if p.name in parts)) for term in terms]
         monomials = sorted({*((name,) for name in parts), *filter(None, products)})
-        values = [
-            _Term(":".join(names), reduce(mul, map(parts.__getitem__, names)))
-            for names in monomials
-        ]
+        values = [reduce(mul, map(parts.__getitem__, names)) for names in monomials]
         response = self._evaluate(formula.response[0], Role.NUMBER)
         for offset in formula.offsets:
             response = response - self._evaluate(offset, Role.NUMBER)
-        return monomials, [*values, _Term(spec.response_name, response)]
+        return monomials, [*values, response]
 
-    def _drop_and_refuse(self) -> None:
-        spec = self._spec
-        gaps = {
-            name: (c.is_null() | c.is_nan() if (name, role) in self._numeric else c.is_null())
-            for (name, role), c in self._columns.items()
-        }
-        is_missing = reduce(or_, gaps.values())
-        weight = self._columns[spec.weights, Role.NUMBER] if spec.weights else None
-        flags = [is_missing, *gaps.values()] + (
-            [] if weight is None else [(weight == 0) & ~is_missing]
-        )
-        marked = self._frame.select(
-            flag.cast(nw.Int64).alias(f"f{i}") for i, flag in enumerate(flags)
-        )
-        total, *counts = self._one_row(
-            marked, nw.len(), *(nw.col(f"f{i}").sum() for i in range(len(flags)))
-        )
+    def _drop_incomplete(self) -> None:
+        """Drops and counts the rows that `complete_rows` would."""
+        gaps = {}
+        for request in self._selection.kinds:
+            number = self._numbers.get(request)
+            column = self._labels[request] if number is None else number.fill_nan(None)
+            gaps[request[0]] = column.is_null()
+        is_missing, weight = reduce(or_, gaps.values()), self._weight
+        infinite = [(x.abs() == np.inf).fill_null(False) for x in self._numbers.values()]
+        is_bad, is_weightless = reduce(or_, infinite), is_missing & ~is_missing
+        if weight is not None:
+            is_bad = is_bad | (~is_missing & (weight < 0).fill_null(False))
+            is_weightless = ~is_missing & (weight == 0).fill_null(False)
+        flags = [is_bad, is_missing, is_weightless, *gaps.values()]
+        marked = self._frame.select(f.cast(nw.Int64).alias(f"f{i}") for i, f in enumerate(flags))
+        sums = [nw.col(f"f{i}").sum() for i in range(len(flags))]
+        total, *counts = self._one_row(marked, nw.len(), *sums)
         if not total:
             raise PartialPoolError("The data has no rows.")
-        dropped, *counts = map(int, counts)
+        bad, dropped, weightless, *missing = map(int, counts)
+        if bad:
+            self._refuse(is_bad)
         if dropped:
-            self._notes.append(
-                missing_note(
-                    dropped, total, {n: c for n, c in zip(gaps, counts, strict=False) if c}
-                )
-            )
-        self._frame = self._frame.filter(~is_missing)
-        rules = []
-        if weight is not None:
-            if counts[-1]:
-                self._notes.append(weightless_note(counts[-1], total - dropped, str(spec.weights)))
-            self._frame = self._frame.filter(weight != 0)
-            rules.append(
-                (
-                    _Term(str(spec.weights), weight),
-                    (weight < 0) | ~weight.is_finite(),
-                    "a weight must be finite and cannot be negative",
-                )
-            )
-        rules += [  # some engines give null for the log of a negative number
-            (term, ~term.value.is_finite().fill_null(False), "it must be finite")
-            for term in self._values()[1]
-        ]
-        bad = self._frame.filter(reduce(or_, (rule for _, rule, _ in rules))).head(1)
-        shown = bad.select(
-            x.alias(f"{kind}{i}")
-            for i, (term, rule, _) in enumerate(rules)
-            for kind, x in (("r", rule), ("x", term.value))
-        )
-        for row in nw.from_native(self._collect(shown.to_native())).rows():
-            for (term, _, reason), is_broken, value in zip(rules, row[::2], row[1::2], strict=True):
-                if is_broken:
-                    number = np.nan if value is None else value
-                    raise PartialPoolError(
-                        f"{term.name!r} is {number:g} in some rows, but {reason}."
-                    )
+            by_column = {name: count for name, count in zip(gaps, missing, strict=True) if count}
+            self._notes.append(missing_note(dropped, total, by_column))
+        if weightless:
+            name = str(self._spec.weights)
+            self._notes.append(weightless_note(weightless, total - dropped, name))
+        self._frame = self._frame.filter(~is_missing & ~is_weightless)
 
-    def _aggregate(self, is_checked: bool) -> Summary | None:
+    def _refuse(self, is_bad: nw.Expr) -> NoReturn:
+        """Reads one bad row as if it were in memory, which words the refusal."""
+        row = self._selection.collect(self._frame.filter(is_bad).head(1))
+        if len(row):
+            observe(self._spec, self._selection.loaded(row, frequency=np.ones(1)))
+        raise PartialPoolError(_TOO_LARGE)
+
+    def _aggregate(self) -> Summary | None:
         """None if any row turns out to be incomplete or invalid."""
-        spec, (monomials, values) = self._spec, self._values()
-        categories = [
-            part for part in spec.formula.predictors if part != LOG_SIZE and self._is_category(part)
-        ]
-        labels = [self._columns[key, Role.ID] for key in spec.formula.keys]
-        labels += [self._evaluate(part, Role.EITHER) for part in categories]
-        keys, size = [f"k{i}" for i in range(len(labels))], len(values)
-        columns = dict(zip(keys, labels, strict=True)) | {
-            f"m{i}": term.value for i, term in enumerate(values)
-        }
-        columns |= {"w": self._columns[spec.weights, Role.NUMBER]} if spec.weights else {}
+        keys, (monomials, values) = self._keys(), self._values()
+        columns = {f"k{i}": key.value for i, key in enumerate(keys)}
+        columns |= {f"m{i}": value for i, value in enumerate(values)}
+        columns |= {} if self._weight is None else {"w": self._weight}
         frame = self._frame.select(**columns)
-        head = self._collect(frame.head(_HEAD).to_native())
-        sample = np.array([column_of(head[f"m{i}"]).numbers() for i in range(size)], float)
+        head = self._selection.collect(frame.head(_HEAD))
+        sample = np.array([column_of(head[f"m{i}"]).numbers() for i in range(len(values))], float)
         if not sample.size or not np.isfinite(sample).all():
             return None
         centre = np.median(sample, axis=1)
+        centre = np.where(abs(centre) > 3 * sample.std(axis=1), centre, 0)
+        table, sums = self._cell_sums(frame, len(keys), centre)
+        if (sums["whole"] != sums["count"]).any() or not np.isfinite([*sums.values()]).all():
+            return None
+        labels = [self._decoded(table[f"k{i}"], key, sums["count"]) for i, key in enumerate(keys)]
+        if any(column.codes.min() < 0 for column in labels):
+            return None
+        weight = sums.get("w", sums["count"])
+        mean, scatter = _moments(sums, weight, len(values))
+        return Summary(
+            self._spec,
+            names=tuple(key.name for key in keys),
+            labels=tuple(labels),
+            monomials=tuple(monomials),
+            count=sums["count"],
+            weight=weight,
+            centre=centre,
+            mean=mean,
+            scatter=scatter,
+            log_weight=float(np.sum(sums.get("log_w", 0.0))),
+            memory=self._memory,
+            spelled=self._selection.spelled,
+            notes=tuple(dict.fromkeys(self._notes)),
+        ).in_order()
+
+    def _cell_sums(self, frame: Any, key_count: int, centre: Array) -> tuple[Any, dict[str, Array]]:
+        """The engine's table of cells, and its sums by name."""
         shifted = [
-            nw.col(f"m{i}") - nw.lit(float(c), nw.Float64)
-            if abs(c) > 3 * sample[i].std()
-            else nw.col(f"m{i}")
+            nw.col(f"m{i}") - nw.lit(float(c), nw.Float64) if c else nw.col(f"m{i}")
             for i, c in enumerate(centre)
         ]
-        centre = np.where(abs(centre) > 3 * sample.std(axis=1), centre, 0)
-        weighted = [nw.col("w") * d for d in shifted] if spec.weights else shifted
-        pairs = list(combinations_with_replacement(range(size), 2))
-        sums = {f"s{i}": d for i, d in enumerate(weighted)} | {
-            f"p{i}_{j}": weighted[i] * shifted[j] for i, j in pairs
-        }
-        sums |= {"w": nw.col("w"), "log_w": nw.col("w").log()} if spec.weights else {}
-        counts = [nw.len().alias("count")] + ([] if is_checked else [nw.col("whole").count()])
-        whole = reduce(add, weighted)  # null in any row that needs a closer look
-        whole = nw.when(nw.col("w") > 0).then(whole) if spec.weights else whole
-        frame = frame.select(*keys, **sums, whole=whole)
-        limit = int(memory.available() / (100 * (size + 2) ** 2))
-        grouped = frame.group_by(keys, drop_null_keys=False).agg(
-            *counts, *(nw.col(name).sum() for name in sums)
-        )
-        table = self._collect(grouped.head(limit).to_native())
+        weighted, terms = shifted, {}
+        whole = reduce(add, shifted)  # null in any row that needs a closer look
+        if self._weight is not None:
+            weighted = [nw.col("w") * value for value in shifted]
+            terms = {"w": nw.col("w"), "log_w": nw.col("w").log()}
+            whole = nw.when(nw.col("w") > 0).then(whole)
+        terms |= {f"s{i}": value for i, value in enumerate(weighted)}
+        for i, j in combinations_with_replacement(range(len(centre)), 2):
+            terms[f"p{i}_{j}"] = weighted[i] * shifted[j]
+        keys = [f"k{i}" for i in range(key_count)]
+        cells = frame.select(*keys, **terms, whole=whole).group_by(keys, drop_null_keys=False)
+        counts = nw.len().alias("count"), nw.col("whole").count()
+        grouped = cells.agg(*counts, *(nw.col(name).sum() for name in terms))
+        limit = int(memory.available() / (100 * (len(centre) + 2) ** 2))
+        table = self._selection.collect(grouped.head(limit))
         if len(table) == limit:
             raise PartialPoolError(
                 f"The groups and categories make over {limit:,} combinations, whose sums would "
                 f"take more than the {memory.available() / 1e9:,.1f} GB of memory that is free."
             )
+        names = "count", "whole", *terms
+        return table, {name: column_of(table[name]).numbers().astype(float) for name in names}
 
-        def numbers(name: str) -> Array:
-            return np.asarray(column_of(table[name]).numbers(), float)
+    def _decoded(self, values: Any, key: _Key, count: Array) -> Labels:
+        if key.request is None:
+            return Labels.of(column_of(values).numbers())
+        column = self._selection.column(values, key.request)
+        return cast(Labels, from_labels(column, key.request, count))
 
-        found: list[Labels] = [column_of(table[key]).labels() for key in keys]
-        count = numbers("count")
-        is_finite = all(np.isfinite(numbers(name)).all() for name in sums)
-        if not is_finite or (
-            not is_checked
-            and ((numbers("whole") != count).any() or any(k.codes.min() < 0 for k in found))
-        ):
-            return None
-        weight = numbers("w") if spec.weights else count
-        mean = np.array([numbers(f"s{i}") for i in range(size)]) / weight
-        scatter = np.empty((size, size, len(count)))
-        for i, j in pairs:
-            scatter[i, j] = scatter[j, i] = numbers(f"p{i}_{j}") - weight * mean[i] * mean[j]
-        varies = np.array(
-            [scatter[i, i] > 4e-16 * (count + 100) * numbers(f"p{i}_{i}") for i in range(size)]
-        )
-        names = [*spec.formula.keys, *(part.name for part in categories)]
-        return Summary(
-            spec,
-            tuple(names),
-            tuple(found),
-            tuple(monomials),
-            count,
-            weight,
-            centre,
-            mean,
-            scatter * varies * varies[:, None],
-            log_weight=float(numbers("log_w").sum()) if spec.weights else 0.0,
-            memory=self._memory,
-            spelled=self._selection.spelled,
-            notes=tuple(dict.fromkeys(self._notes)),
-            library=self._selection.library,
-        ).in_order()
+
+def _moments(sums: dict[str, Array], weight: Array, size: int) -> tuple[Array, Array]:
+    """Each cell's means and scatter. A scatter that is only rounding error is zero."""
+    mean = np.array([sums[f"s{i}"] for i in range(size)]) / weight
+    scatter = np.empty((size, size, len(weight)))
+    for i, j in combinations_with_replacement(range(size), 2):
+        scatter[i, j] = scatter[j, i] = sums[f"p{i}_{j}"] - weight * mean[i] * mean[j]
+    rounding = 4e-16 * (sums["count"] + 100)
+    varies = np.array([scatter[i, i] > rounding * sums[f"p{i}_{i}"] for i in range(size)])
+    return mean, np.where(varies & varies[:, None], scatter, 0.0)

@@ -13,7 +13,7 @@ import numpy as np
 from partialpool.base import codec
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
-from partialpool.data.labels import Labels, combined
+from partialpool.data.labels import Labels, combined, joined
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
 from partialpool.formula.evaluate import Memory, Values
@@ -78,7 +78,7 @@ class Summary:
             )
         return replace(
             self,
-            labels=tuple(map(_joined, self.labels, other.labels)),
+            labels=tuple(map(joined, self.labels, other.labels)),
             count=np.append(self.count, other.count),
             weight=np.append(self.weight, other.weight),
             mean=np.hstack([self.mean, other.mean + (other.centre - self.centre)[:, None]]),
@@ -91,8 +91,7 @@ class Summary:
 
     def in_order(self) -> "Summary":
         """With equal cells merged, and sorted, so that no engine's own order shows."""
-        labels = [column.compacted() for column in self.labels]
-        cells = combined(labels)
+        cells = combined([column.compacted() for column in self.labels])
         if cells.size == len(self.count):
             mean = self.mean[:, cells.member]
             scatter = self.scatter[:, :, cells.member]
@@ -102,7 +101,7 @@ class Summary:
         count, weight = cells.sum(np.array([self.count, self.weight]))
         return replace(
             self,
-            labels=tuple(c[cells.member] for c in labels),
+            labels=tuple(c[cells.member] for c in self.labels),  # unused levels keep their place
             count=count,
             weight=weight,
             mean=mean,
@@ -123,7 +122,8 @@ class Summary:
         cell = np.arange(len(self.count)).repeat(corners)
         groups = len(self.spec.formula.keys)
         labels = [
-            (name, column[cell]) for name, column in zip(self.names, self.labels, strict=True)
+            (name, column.compacted()[cell])
+            for name, column in zip(self.names, self.labels, strict=True)
         ]
         products = dict(zip(map(frozenset, self.monomials), numbers, strict=True))
         parts: dict[str, Values] = {
@@ -142,25 +142,3 @@ class Summary:
 def _described(spec: Spec) -> str:
     formula = spec.arguments[0] if spec.kind == "fit" else spec.call()
     return formula + (f" with weights {spec.weights!r}" if spec.weights else "")
-
-
-def _joined(first: Labels, second: Labels) -> Labels:
-    """One column after the other. Numbers meet text as text."""
-    is_alike = first.levels.dtype.kind == second.levels.dtype.kind or {
-        first.levels.dtype.kind,
-        second.levels.dtype.kind,
-    } <= set("iuf")
-    if is_alike and np.array_equal(first.levels, second.levels):
-        return replace(first, codes=np.append(first.codes, second.codes))
-    both = [c.levels if is_alike else np.array(c.texts, object) for c in (first, second)]
-    levels, codes = np.unique(np.concatenate(both), return_inverse=True)
-    dtype = (
-        first.dtype
-        if is_alike
-        and str(first.dtype).startswith(("Int", "UInt", "Date"))
-        and first.dtype == second.dtype
-        else None
-    )
-    return Labels(
-        np.append(codes[first.codes], codes[len(first.levels) + second.codes]), levels, dtype
-    )

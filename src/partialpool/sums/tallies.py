@@ -43,11 +43,11 @@ def tallied(spec: Spec, selection: Selection) -> Observations | None:
     ):
         return None
     requests = spec.requests()
-    frame = nw.from_native(selection.native)
+    frame = selection.frame
     exposure = _exposure(spec)
     averaged = f"v{requests.index((exposure, Role.NUMBER))}" if exposure else None
     keys = [f"v{i}" for i in range(len(requests)) if f"v{i}" != averaged]
-    head = nw.from_native(selection.collect(frame.head(_HEAD).to_native()))
+    head = nw.from_native(selection.collect(frame.head(_HEAD)))
     measured = [
         f"v{i}" for i, (_, role) in enumerate(requests) if role is not Role.ID and f"v{i}" in keys
     ]
@@ -65,14 +65,11 @@ def tallied(spec: Spec, selection: Selection) -> Observations | None:
         keys = [*keys, "odd"]
         sums = [*sums, nw.col(averaged).mean(), nw.col("logs").mean()]
     limit = int(memory.available() / (100 * (len(requests) + 2)))
-    table = selection.collect(
-        frame.group_by(keys, drop_null_keys=False).agg(*sums).head(limit).to_native()
-    )
+    table = selection.collect(frame.group_by(keys, drop_null_keys=False).agg(*sums).head(limit))
     if len(table) == limit:
         return None
-    loaded = selection.loaded(table, requests)
-    loaded.frequency = column_of(table["frequency"]).numbers().astype(float)
-    observations = observe(spec, loaded)
+    frequency = column_of(table["frequency"]).numbers().astype(float)
+    observations = observe(spec, selection.loaded(table, frequency))
     if not averaged:
         return observations
     kept = slice(None) if observations.positions is None else observations.positions
