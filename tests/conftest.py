@@ -15,3 +15,23 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def spark():
+    sql = pytest.importorskip("pyspark.sql")
+    settings = {
+        "driver.host": "127.0.0.1",
+        "driver.bindAddress": "127.0.0.1",
+        "ui.enabled": "false",
+        "sql.shuffle.partitions": "2",
+        "sql.session.timeZone": "America/New_York",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        builder = sql.SparkSession.builder.master("local[2]")
+        session = builder.config(
+            map={f"spark.{key}": value for key, value in settings.items()}
+        ).getOrCreate()
+    yield session
+    session.stop()

@@ -54,7 +54,10 @@ class DuckDB(Engine):
         return native.project(", ".join(f"#{p + 1} as v{i}" for i, p in enumerate(positions)))
 
     def in_days(self, native: Any, name: str) -> Any:
-        return native.project(f"* replace (epoch_us({name}) / {TICKS_PER_DAY['us']} as {name})")
+        dtype = str(native.types[native.columns.index(name)])
+        in_microseconds = {"TIMESTAMPTZ_NS": "timestamptz", "TIME_NS": "time"}.get(dtype)
+        time = f"{name}::{in_microseconds}" if in_microseconds else name
+        return native.project(f"* replace (epoch_us({time}) / {TICKS_PER_DAY['us']} as {name})")
 
 
 class Polars(Engine):

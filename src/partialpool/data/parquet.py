@@ -29,7 +29,7 @@ class Alike:
         keys = {folded(folder.partition("=")[0]) for folder in folders if "=" in folder}
         option = ", hive_partitioning=false" if keys & set(map(folded, schema.names)) else ""
         listed = ", ".join(literal(glob.escape(path)) for path in paths)
-        self.relation = connection.sql(f"select * from read_parquet([{listed}]{option})")
+        self.relation = connection.sql(f"from read_parquet([{listed}], can_have_nan=true{option})")
         self.names = schema.names + self.relation.columns[len(schema) :]
 
     def stored(self, name: str) -> Any:

@@ -71,6 +71,11 @@ def _is_finite(value: nw.Expr) -> nw.Expr:
     return value.is_finite().fill_null(False)  # some engines give null where NumPy gives NaN
 
 
+def _without_nan(value: nw.Expr) -> nw.Expr:
+    """Not by is_nan, which DuckDB answers from a Parquet file's statistics. Those omit NaN."""
+    return nw.when(value.is_finite() | (value.abs() == np.inf)).then(value)
+
+
 def _as_number(truth: nw.Expr, sides: list[nw.Expr]) -> nw.Expr:
     number = truth.cast(nw.Float64)
     return nw.when(reduce(and_, map(_is_finite, sides))).then(number) if sides else number
@@ -93,7 +98,7 @@ class Scan:
                 self._labels[request] = nw.col(name).cast(nw.String)
             else:
                 is_float = schema[name].is_float()
-                self._labels[request] = nw.col(name).fill_nan(None) if is_float else nw.col(name)
+                self._labels[request] = _without_nan(nw.col(name)) if is_float else nw.col(name)
         self._weight = self._numbers[spec.weights, Role.NUMBER] if spec.weights else None
 
     def summary(self) -> Summary:
@@ -168,7 +173,7 @@ class Scan:
         gaps = {}
         for request in self._selection.kinds:
             number = self._numbers.get(request)
-            column = self._labels[request] if number is None else number.fill_nan(None)
+            column = self._labels[request] if number is None else _without_nan(number)
             gaps[request[0]] = column.is_null()
         is_missing, weight = reduce(or_, gaps.values()), self._weight
         infinite = [(x.abs() == np.inf).fill_null(False) for x in self._numbers.values()]
