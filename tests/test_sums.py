@@ -69,6 +69,13 @@ def test_engines_keep_fractions_of_a_second_on_both_sides_of_1970(in_engine):
     close(got.fixed["estimate"], want.fixed["estimate"], 1e-5)
 
 
+def test_rows_are_read_again_beside_an_offset():
+    formula = "y ~ x + offset(w) + (1 | school)"
+    close(
+        pp.fit(formula, pl.from_pandas(rows()).lazy()).fitted, pp.fit(formula, rows()).fitted, 1e-4
+    )
+
+
 def test_counts_collapse_in_the_engine(in_engine):
     frame = pd.concat([rows()] * 40, ignore_index=True)
     rng = np.random.default_rng(0)

@@ -71,12 +71,12 @@ class FitCore:
         if self._source is None or not self._can_read_rows:
             return self._fitted
         spec = self._design.spec
-        fitted = fit_model(*prepare(spec, observe(spec, self._source.load(spec.requests()))))
-        if fitted.design.n_obs != self._design.n_obs or not np.allclose(
-            fitted.design.fingerprint[0],
-            self._design.fingerprint[0],
-            1e-9,
-            1e-7 * self._design.scale,
-        ):
+        seen = observe(spec, self._source.load(spec.requests()))
+        response = seen.response
+        if spec.is_gaussian and seen.offset is not None:  # as the sums hold it
+            response = response - seen.offset
+        mean, before = np.average(response, weights=seen.weights), self._design.fingerprint[0]
+        is_same = np.isclose(mean, before, rtol=1e-9, atol=1e-7 * self._design.scale)
+        if seen.count != self._design.n_obs or not is_same:
             raise PartialPoolError("The data has changed since it was fitted. Fit it again.")
-        return fitted
+        return fit_model(*prepare(spec, seen))
