@@ -72,10 +72,8 @@ class FitCore:
             return self._fitted
         spec = self._design.spec
         seen = observe(spec, self._source.load(spec.requests()))
-        response = seen.response
-        if spec.is_gaussian and seen.offset is not None:  # as the sums hold it
-            response = response - seen.offset
-        mean, before = np.average(response, weights=seen.weights), self._design.fingerprint[0]
+        mean = np.average(seen.response, weights=seen.weights)
+        before = self._design.fingerprint[0]
         is_same = np.isclose(mean, before, rtol=1e-9, atol=1e-7 * self._design.scale)
         if seen.count != self._design.n_obs or not is_same:
             raise PartialPoolError("The data has changed since it was fitted. Fit it again.")

@@ -30,7 +30,7 @@ from partialpool.design.observations import observe
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.formula.evaluate import Memory, moments_learned
 from partialpool.formula.expression import Interpreter, Part
-from partialpool.sums.summary import Summary
+from partialpool.sums.summary import OFFSET, Summary
 
 _HEAD = 2000  # rows that set the centres
 _FUNCTIONS: dict[str, Callable[[nw.Expr], nw.Expr]] = {
@@ -164,9 +164,10 @@ class Scan:
         monomials = sorted({*((name,) for name in parts), *filter(None, products)})
         values = [reduce(mul, map(parts.__getitem__, names)) for names in monomials]
         response = self._evaluate(formula.response[0], Role.NUMBER)
-        for offset in formula.offsets:
-            response = response - self._evaluate(offset, Role.NUMBER)
-        return monomials, [*values, response]
+        if not formula.offsets:
+            return monomials, [*values, response]
+        offset = reduce(add, (self._evaluate(part, Role.NUMBER) for part in formula.offsets))
+        return [OFFSET, *monomials], [offset, *values, response - offset]
 
     def _drop_incomplete(self) -> None:
         """Drops and counts the rows that `complete_rows` would."""

@@ -18,6 +18,8 @@ from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
 from partialpool.formula.evaluate import Memory, Values
 
+OFFSET = ("offset()",)  # the first monomial, where there is one. Format 1 did not keep it
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
@@ -29,7 +31,7 @@ class Summary:
     monomials: tuple[tuple[str, ...], ...]
     count: Array
     weight: Array
-    centre: Array  # [m + 1]: the response is last
+    centre: Array  # [m + 1]: the response, less its offset, is last
     mean: Array  # [m + 1, cells], from the centre
     scatter: Array  # [m + 1, m + 1, cells]
     log_weight: float = 0.0
@@ -76,6 +78,8 @@ class Summary:
                 f"{listing(set(self.names) ^ set(other.names))} holds numbers in one summary and "
                 "categories in the other. Write C(column) in the formula, or correct the data."
             )
+        if (OFFSET in self.monomials) != (OFFSET in other.monomials):
+            return self._without_offset() + other._without_offset()
         return replace(
             self,
             labels=tuple(map(joined, self.labels, other.labels)),
@@ -88,6 +92,17 @@ class Summary:
             notes=self.notes
             + tuple(n for n in other.notes if n.startswith("Dropped") or n not in self.notes),
         ).in_order()
+
+    def _without_offset(self) -> "Summary":
+        if OFFSET not in self.monomials:
+            return self
+        return replace(
+            self,
+            monomials=self.monomials[1:],
+            centre=self.centre[1:],
+            mean=self.mean[1:],
+            scatter=self.scatter[1:, 1:],
+        )
 
     def in_order(self) -> "Summary":
         """With equal cells merged, and sorted, so that no engine's own order shows."""
@@ -126,11 +141,14 @@ class Summary:
             for name, column in zip(self.names, self.labels, strict=True)
         ]
         products = dict(zip(map(frozenset, self.monomials), numbers, strict=True))
+        offset = products.pop(frozenset(OFFSET), None)
+        response = response if offset is None else response + offset
         parts: dict[str, Values] = {
             min(names): v for names, v in products.items() if len(names) == 1
         }
         return Observations(
             dict(labels[:groups]), parts | dict(labels[groups:]), response, self.n_obs,
+            offset=offset,
             weights=self.weight[cell] / corners,
             log_weight=self.log_weight,
             stands_for=self.count[cell] / corners,
