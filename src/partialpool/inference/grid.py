@@ -269,6 +269,6 @@ def _nested_weights(categories: Sequence[Values], cells: Array) -> Array:
 
 def _unknown_mean(name: str) -> UnknownMean:
     return UnknownMean(
-        f"This fit has not kept where {name!r} stands in its rows. Give a value, as in "
-        f"at={{{name!r}: ...}}, or fit the rows again."
+        f"This fit has not kept the values of {name!r} that marginal means would use. Give them, "
+        f"as in at={{{name!r}: ...}}."
     )

@@ -103,7 +103,12 @@ def _disagreements(first: Candidate, other: Candidate) -> set[str]:
         if mine[key].shape != theirs[key].shape
         or (abs(mine[key][0] - theirs[key][0]) > mine[key][1] + theirs[key][1]).any()
     }
-    return found if any(kind == "response" for kind, _ in shared) else {"response"}
+    if not any(kind == "response" for kind, _ in shared):
+        raise PartialPoolError(
+            "Sums hold the response only with its offset taken off, so a fit from sums can be "
+            "compared only with fits that have the same offset. Fit the rows in memory."
+        )
+    return found
 
 
 def _design_marks(design: Design) -> dict[tuple[str, str], Array]:

@@ -63,8 +63,9 @@ def _random_effects(fitted: Fitted) -> list[str]:
     design, estimates = fitted.design, fitted.estimates
     correlations: dict[tuple[str, str], list[str]] = {}
     for pair in population.correlation_table(fitted).rows():
-        shown = "none" if np.isnan(pair["corr"]) else f"{pair['corr']:.2f}"
-        correlations.setdefault((pair["factor"], pair["term2"]), []).append(shown)
+        if not np.isnan(pair["corr"]):
+            shown = f"{pair['corr']:.2f} with {pair['term']}"
+            correlations.setdefault((pair["factor"], pair["term2"]), []).append(shown)
     sds = [tuple(row.values()) for row in population.variance_table(fitted).rows()]
     rows = [
         [
@@ -72,7 +73,7 @@ def _random_effects(fitted: Fitted) -> list[str]:
             term,
             number(sd**2, 4),
             number(sd, 4),
-            " ".join(correlations.get((factor, term), [])),
+            ", ".join(correlations.get((factor, term), [])),
         ]
         for factor, term, sd in (*sds, *_residual_sds(fitted))
     ]
@@ -99,9 +100,9 @@ def _residual_sds(fitted: Fitted) -> list[tuple[str, str, float]]:
         return [("Residual", "", sigma)]
     sds, labels = sigma * estimates.sigma_ratios, design.strata.texts
     if len(sds) > _MOST_STRATA:
-        sds, labels = np.quantile(sds, [0, 0.5, 1]), ["(lowest)", "(median)", "(highest)"]
+        sds, labels = np.quantile(sds, [0, 0.5, 1]), ["the lowest", "the median", "the highest"]
     return [
-        ("Residual", f"{design.spec.variance_by} {label}", sd)
+        ("Residual", f"{design.spec.variance_by} = {label}", sd)
         for label, sd in zip(labels, sds, strict=True)
     ]
 
