@@ -54,7 +54,7 @@ def test_a_categorical_random_term_is_a_level_or_a_difference():
     no, yes = (
         levels.groups(term=f"passed[{label}]", given="all")["estimate"] for label in ("no", "yes")
     )
-    close(steps.groups(given="all")["estimate"], no, 1e-4)
+    close(steps.groups(term="Intercept", given="all")["estimate"], no, 1e-4)
     close(steps.groups(term="passed[T.yes]", given="all")["estimate"], yes - no, 0, 1e-3)
 
 
@@ -100,3 +100,10 @@ def test_brackets_and_nesting_mean_what_they_do_in_r(typed, meant):
     fit, want = (pp.fit(f"y ~ {terms} + (1 | school)", rows()) for terms in (typed, meant))
     assert len(fit.fixed) == len(want.fixed)
     close(fit.fitted, want.fitted)
+
+
+def test_a_power_costs_no_more_than_its_terms():
+    fit, want = (pp.fit(f"y ~ {t} + (1 | school)", rows()) for t in ("(x + u + w)^99", "x * u * w"))
+    assert sorted(fit.fixed["term"]) == sorted(want.fixed["term"])
+    with pytest.raises(pp.PartialPoolError, match="over 4,096 terms"):
+        pp.fit(f"y ~ ({' + '.join(f'v{i}' for i in range(30))})^5 + (1 | school)", rows())

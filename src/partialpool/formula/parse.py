@@ -1,20 +1,17 @@
-"""lme4's formula language. formulaic expands the fixed and random terms' algebra."""
+"""lme4's formula language. The terms' own algebra is in `algebra`."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
 
 from partialpool.base.errors import PartialPoolError
+from partialpool.formula.algebra import OPERATORS, Malformed, expand
+from partialpool.formula.algebra import Term as Term
 from partialpool.formula.expression import Part
 
-Term = tuple[Part, ...]  # a product of parts; the empty one is the intercept
-
 _NAME = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
-_PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\|\||%in%|.""", re.DOTALL)
-_OPERATORS = (*"+-*/:^()", "%in%")
+_PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\|\||%in%|\*\*|.""", re.DOTALL)
 _LONGEST = 20_000
-_MOST_TERMS = 4096
 
 
 @dataclass(frozen=True)
@@ -103,70 +100,48 @@ def _bars(text: str) -> list[Bar]:
 
 
 def _terms(text: str) -> tuple[Term, ...]:
-    summands = [piece.strip() for piece in _split(text, "+")] if text.strip() else []
-    first = summands.pop(0) if summands[:1] in (["0"], ["1"]) else "1"
-    if all(_NAME.fullmatch(name) for name in summands):  # spares the commonest case a slow import
-        return (*[()] * int(first), *dict.fromkeys((_part(name),) for name in summands))
     if len(_split(text, "|", "||")) > 1:
         raise _malformed(text, "a random term needs its own parentheses, as in (1 | g)")
-    if any(2 ** (len(_split(piece, "*")) - 1) > _MOST_TERMS for piece in summands):
-        raise PartialPoolError(f"The formula {text!r} expands to over {_MOST_TERMS:,} terms.")
-    import formulaic
-
     try:
-        parsed = formulaic.Formula(_with_colons(text))
-    except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
-        raise _malformed(text, str(error).splitlines()[0].rstrip(".")) from None
-    terms = []
-    for term in parsed:
-        factors = [factor for factor in term.factors if factor.expr != "1"]
-        terms.append(tuple(_checked(f.expr, f.eval_method.value == "lookup") for f in factors))
-    interactions = tuple(filter(None, terms))
-    return ((), *interactions) if _has_intercept(text) else interactions
+        return expand(_tokens(text), _operand)
+    except Malformed as error:
+        raise _malformed(text, str(error)) from None
+    except RecursionError:
+        raise _malformed(text, "its brackets are nested too deeply") from None
 
 
-def _algebra(text: str) -> list[str]:
+def _tokens(text: str) -> list[str]:
     """The operators, grouping brackets and operands. A call or a quoted name is one operand."""
     tokens: list[str] = []
     call_depth = 0
     for piece, depth in _depths(text):
-        follows_operand = bool(tokens) and tokens[-1] not in _OPERATORS
+        follows_operand = bool(tokens) and tokens[-1] not in OPERATORS
         if call_depth:
             tokens[-1] += piece
             call_depth = call_depth if depth >= call_depth else 0
         elif piece == "{" or (piece in "([" and follows_operand):
             tokens.append((tokens.pop() if follows_operand else "") + piece)
             call_depth = depth
-        elif follows_operand and piece not in _OPERATORS:
+        elif follows_operand and piece not in OPERATORS:
             tokens[-1] += piece
         elif not piece.isspace():
             tokens.append(piece)
     return [token.strip() for token in tokens]
 
 
-def _has_intercept(text: str) -> bool:
-    """As in R, the last 0 or 1 decides, though it stand in brackets."""
-    has_intercept, signs, sign, previous = True, [1], 1, ""
-    for token in _algebra(text):
-        if token in ("+", "-"):
-            sign = (sign if previous in ("+", "-") else 1) * (-1 if token == "-" else 1)
-        elif token == "(":
-            signs.append(signs[-1] * sign)
-            sign = 1
-        elif token == ")":
-            signs.pop()
-        elif token in ("0", "1") and previous in ("", "(", "+", "-"):
-            has_intercept = (token == "1") == (signs[-1] * sign > 0)
-        previous = token
-    return has_intercept
+def _operand(text: str) -> Part:
+    """A column, or a call under the name that formulaic gives it."""
+    if _NAME.fullmatch(text):  # spares the commonest case a slow import
+        return _part(text)
+    import formulaic
 
-
-def _with_colons(text: str) -> str:
-    """In R, b %in% a is b:a. In formulaic it would bring in a as well."""
-    tokens = _algebra(text)
-    if ("%in%", "(") in pairwise(tokens):
-        raise _malformed(text, "%in% takes one term on its right, as in b %in% a:c")
-    return "".join(":" if token == "%in%" else token for token in tokens)
+    try:
+        factors = [factor for term in formulaic.Formula(f"0 + {text}") for factor in term.factors]
+    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        raise Malformed(str(error).splitlines()[0].rstrip(".")) from None
+    if len(factors) != 1:
+        raise Malformed(f"{text!r} is neither a column nor a call")
+    return _checked(factors[0].expr, factors[0].eval_method.value == "lookup")
 
 
 def _part(text: str) -> Part:
