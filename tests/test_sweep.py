@@ -198,7 +198,9 @@ def test_awkward_data_gets_finite_answers_in_any_order(seed):
 
     again = MODELS[model](shuffled)
     assert abs(again.loglik - fit.loglik) < 1e-4, f"{model}: order moves the likelihood"
-    moved = abs(again.groups().set_index("g")[values] - table.set_index("g")[values])
-    moved = moved.div(table.set_index("g")["se"], axis=0).max(axis=None)
-    assert moved < 0.01, f"{model}: order moves the table by {moved:.2g} standard errors"
+    first, second = (t.set_index("g")[values].sort_index() for t in (table, again.groups()))
+    # A limit can lie thousands of standard errors out, so its distance from the estimate counts too.
+    reach = abs(first.sub(first["estimate"], axis=0)).assign(se=0)
+    is_still = abs(second - first) < 0.01 * first[["se"]].to_numpy() + 0.001 * reach
+    assert is_still.all(axis=None), f"{model}: order moves the table"
     assert not list(flaws_of(fit, rows, seed)), model
