@@ -16,6 +16,7 @@ from partialpool.data.labels import Labels
 from partialpool.design.basis import Basis
 from partialpool.design.design import Design, Factor
 from partialpool.design.imprint import Imprint
+from partialpool.design.imprinting import imprint_of
 from partialpool.design.profile import Profile
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
@@ -37,7 +38,7 @@ from partialpool.posterior.curves import Curves
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.results.design_effect import DesignEffect, RSquared, design_effect, r_squared
-from partialpool.results.profiles import with_profiles
+from partialpool.results.profiles import profiles_of
 from partialpool.sums.summary import Summary
 
 
@@ -71,7 +72,10 @@ def save(
     computed = {name: _without_rows(getattr(fitted, name)) for name in names}
     if fitted.sample is not None:
         results = {"design_effect": design_effect(fitted), "r_squared": r_squared(fitted)}
-    codec.write(SavedFit(with_profiles(fitted), library, computed, results), path, inputs)
+        imprint = imprint_of(fitted.design, fitted.sample)
+        design = replace(fitted.design, imprint=imprint, profiles=profiles_of(fitted))
+        fitted = replace(fitted, design=design)
+    codec.write(SavedFit(fitted, library, computed, results), path, inputs)
 
 
 def _without_rows(value: Any) -> Any:

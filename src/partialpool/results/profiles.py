@@ -6,8 +6,6 @@ The rows are counted on a grid in the most important directions. Each occupied c
 made-up row, and the covariance in all other directions is kept as `leftover`.
 """
 
-from copy import copy
-from dataclasses import replace
 from itertools import chain, combinations
 from weakref import WeakKeyDictionary
 
@@ -57,16 +55,10 @@ def profile_for(fitted: Fitted, place: Place) -> Profile | None:
     return known[factor]
 
 
-def with_profiles(fitted: Fitted) -> Fitted:
-    """The same fit, with a design that can average over the rows once they are gone."""
-    if fitted.sample is None:
-        return fitted
-    design = fitted.design
-    places = [Place.of(design, f, None) for f in range(len(design.factors))]
-    profiles = tuple(filter(None, (profile_for(fitted, place) for place in places)))
-    twin = copy(fitted)  # `replace` would lose the posterior that is already worked out
-    vars(twin)["design"] = replace(design, profiles=profiles)
-    return twin
+def profiles_of(fitted: Fitted) -> tuple[Profile, ...]:
+    """Every factor's, for a saved fit to keep as `Design.profiles`."""
+    places = [Place.of(fitted.design, f, None) for f in range(len(fitted.design.factors))]
+    return tuple(filter(None, (profile_for(fitted, place) for place in places)))
 
 
 def row_coefficients(
