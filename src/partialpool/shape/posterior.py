@@ -1,0 +1,196 @@
+"""The posterior that averages over the population's shape, as the normal one does over τ.
+
+With chance `p_normal` it is the normal population's posterior, whole. Otherwise each group's effect
+u has its posterior under the learned shapes, and every other value follows u by regression.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.posterior.mixture import Mixture, NormalMixture, Transform
+from partialpool.posterior.query import Marginal, Posterior, Query, evenly_drawn
+from partialpool.shape.effect import Effect, MovedLikelihood
+from partialpool.shape.learn import PRIOR_CHANCES, learn
+from partialpool.shape.mixtures import Shapes
+from partialpool.shape.rows import Scatter, are_skewed, student_likelihood
+from partialpool.shape.screen import FEWEST_GROUPS, Normal, screen
+from partialpool.shape.tables import TabulatedEvidence, tabulate
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """All that is known about a shape that may not be normal. It holds no rows."""
+
+    p_normal: float
+    shapes: Shapes
+    tables: TabulatedEvidence | None  # None where each group's likelihood is normal
+
+
+def learn_shape(
+    effect: Effect, moved: MovedLikelihood | None, scatter: Callable[[], Scatter] | None
+) -> Learned | Normal:
+    """`moved` is None for a normal likelihood, and `scatter` if there is no σ to estimate."""
+    if effect.size < FEWEST_GROUPS:
+        return Normal.FEW_GROUPS
+    log_likelihood = effect.log_likelihood(moved) if moved else None
+    if reason := screen(effect, log_likelihood):
+        return reason
+    start, variance = effect.moments()
+    within = scatter() if scatter else None
+    if within:
+        if are_skewed(effect, within):
+            return Normal.SKEWED_ROWS
+        log_likelihood, start = student_likelihood(effect, within), effect.evidence.own
+    tables = None
+    if log_likelihood:
+        tables = tabulate(log_likelihood, start, np.sqrt(variance), wide=1 + 3 * effect.sd)
+    # τ² plus its standard error, since a shape can hide behind an estimate near zero.
+    spread = effect.sd * np.sqrt(1 + np.sqrt(2) / np.linalg.norm(effect.reliability))
+    noise_df = max(within.df.sum(), FEWEST_GROUPS) if within else np.inf
+    p_normal, shapes = learn((tables or effect.evidence).binned(), spread, noise_df)
+    return Learned(p_normal, shapes, tables) if p_normal < PRIOR_CHANCES[0] else Normal.NO_EVIDENCE
+
+
+@dataclass(frozen=True, eq=False)
+class _Regression:
+    """Under the reference: each value's mean and SD, and how it follows its group's u."""
+
+    groups: Array
+    mean: Array
+    sd: Array
+    slope: Array
+    intercept: Array
+    left: Array  # the variance that u leaves
+
+    def carry(self, u: NormalMixture, which: Array | slice) -> NormalMixture:
+        means = self.intercept + self.slope * u.means[:, which]
+        return NormalMixture(
+            u.weights[:, which], means, self.left + self.slope**2 * u.variances[:, which]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ShapedPosterior:
+    normal: Posterior
+    effect: Effect
+    learned: Learned
+
+    @property
+    def piece(self) -> int:
+        own = max(64, 200_000 // max(self.learned.shapes.shares.size, 16))
+        return min(own, self.normal.piece) if self.learned.p_normal else own
+
+    def _regression(self, query: Query) -> _Regression:
+        effect = self.effect
+        (position,) = (i for i, x in enumerate(query.loadings) if x.factor == effect.factor)
+        own = query.loadings[position]
+        loadings = list(query.loadings)
+        loadings[position] = replace(own, terms=own.terms + effect.direction[:, None])
+        alone = effect.reference.marginal(query).mixture
+        with_u = effect.reference.marginal(replace(query, loadings=loadings)).mixture
+        mean, variance = alone.means[0], alone.variances[0]
+        u_mean, u_variance = effect.moments(own.groups)
+        covariance = ((with_u.variances[0] - variance) / query.scale - query.scale * u_variance) / 2
+        slope = covariance / u_variance
+        left = np.maximum(variance - slope * covariance, 0)
+        return _Regression(own.groups, mean, np.sqrt(variance), slope, mean - slope * u_mean, left)
+
+    def _values(self, shapes: Shapes, regression: _Regression) -> NormalMixture:
+        evidence = self.learned.tables or self.effect.evidence
+        distinct, which = np.unique(regression.groups, return_inverse=True)
+        return regression.carry(evidence.posteriors(shapes, distinct), which)
+
+    def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
+        chance = self.learned.p_normal
+        mixture = self._values(self.learned.shapes, self._regression(query))
+        shaped = Marginal(mixture, *(self._pulls(query) if as_groups else ()))
+        if not chance:
+            return shaped
+        normal = self.normal.marginal(query, as_groups)
+        blend = Blend([normal.mixture, mixture], [chance, 1 - chance])
+        if not as_groups:
+            return Marginal(blend)
+        pulls = np.array([[x.population, x.borrowed] for x in (normal, shaped)])
+        return Marginal(blend, *(chance * pulls[0] + (1 - chance) * pulls[1]))
+
+    def _pulls(self, query: Query) -> tuple[Array, Array]:
+        """`population`, and `borrowed`: each component's own share, by its posterior chance."""
+        effect, shapes = self.effect, self.learned.shapes
+        normal = effect.reference.marginal(query, as_groups=True)
+        assert normal.population is not None and normal.borrowed is not None
+        shares, _, _ = effect.evidence.components(shapes, query.loadings[0].groups)
+        ratios = (shapes.sds[..., None] / effect.sd) ** 2
+        borrowed = normal.borrowed / (normal.borrowed + (1 - normal.borrowed) * ratios)
+        return normal.population, (shares * borrowed).sum(axis=(0, 1))
+
+    def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """The reference's joint draws, each bent to its marginal under one of the shapes."""
+        shapes, chance = self.learned.shapes, self.learned.p_normal
+        weights = np.append(chance, (1 - chance) * shapes.weights)
+        plain, *totals = np.bincount(
+            evenly_drawn(weights, count, rng.random()), minlength=len(weights)
+        )
+        if plain:
+            yield from self.normal.draws(query, plain, rng)
+        regression = self._regression(query)
+        for node in np.flatnonzero(totals):
+            bend = _Bend(self._values(shapes[node : node + 1], regression))
+            for block in self.effect.reference.draws(query, totals[node], rng):
+                yield bend((block - regression.mean) / np.maximum(regression.sd, 1e-300), rng)
+
+
+class _Bend:
+    """Turns standard normal scores into draws from a mixture, and keeps their correlations.
+
+    A score is split into two independent ones, in the proportion of the mixture's variance between
+    and within its components. The first picks the component, and the second the place in it.
+    """
+
+    def __init__(self, mixture: NormalMixture) -> None:
+        from scipy.special import ndtri
+
+        order = np.argsort(mixture.means, axis=0)
+        shares, self._means, variances = (
+            np.take_along_axis(a, order, axis=0)
+            for a in (mixture.weights, mixture.means, mixture.variances)
+        )
+        self._sds = np.sqrt(variances)
+        self._cuts = ndtri(np.cumsum(shares[:-1], axis=0).clip(0, 1))
+        within = mixture.average(mixture.variances) / np.maximum(mixture.moments()[1] ** 2, 1e-300)
+        self._within, self._between = np.sqrt(within.clip(0, 1)), np.sqrt(1 - within.clip(0, 1))
+
+    def __call__(self, scores: Array, rng: np.random.Generator) -> Array:
+        fresh = rng.standard_normal(scores.shape)
+        choice = self._between * scores + self._within * fresh
+        component = np.zeros(scores.shape, np.uint8)
+        for cut in self._cuts:
+            component += choice > cut
+        index = component.astype(np.intp) * scores.shape[1] + np.arange(scores.shape[1])
+        place = self._within * scores - self._between * fresh
+        return self._means.take(index) + self._sds.take(index) * place
+
+
+class Blend(Mixture):
+    """Several mixtures of the same items, each with its chance."""
+
+    def __init__(self, parts: list[Mixture], chances: list[float]) -> None:
+        self._parts = parts
+        self.means = np.vstack([part.means for part in parts])
+        self.variances = np.vstack([part.variances for part in parts])
+        self.weights = np.vstack(
+            [
+                np.broadcast_to(chance * part.weights, part.means.shape)
+                for part, chance in zip(parts, chances, strict=True)
+            ]
+        )
+
+    def components(self, x: Array, items: Array) -> tuple[Array, Array]:
+        below, density = zip(*(part.components(x, items) for part in self._parts), strict=True)
+        return np.vstack(below), np.vstack(density)
+
+    def _transformed(self, transform: Transform) -> tuple[Array, Array]:
+        means, variances = zip(*(part._transformed(transform) for part in self._parts), strict=True)
+        return np.vstack(means), np.vstack(variances)
