@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 pytest.importorskip("sklearn")
@@ -33,3 +34,14 @@ def test_held_out_error_is_below_target_encoders(is_binary):
         for encoder in (PoolingEncoder(), TargetEncoder())
     )
     assert ours < theirs
+
+
+def test_long_ids_keep_their_codes_beside_floats_and_folds_may_be_numpy_integers():
+    rng = np.random.default_rng(0)
+    ids = rng.integers(6, size=60)
+    X, y = (
+        pd.DataFrame({"id": ids, "floor": rng.choice([1, np.nan], 60)}),
+        ids + rng.normal(size=60),
+    )
+    got = PoolingEncoder(cv=np.int64(3)).fit_transform(X.assign(id=ids + 10**17), y)
+    np.testing.assert_allclose(got, PoolingEncoder(cv=3).fit_transform(X, y))
