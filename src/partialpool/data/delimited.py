@@ -1,5 +1,6 @@
 """CSV and its relatives. Arrow parses every file, of any size, one block of lines at a time."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -100,9 +101,9 @@ def _encoding_of(content: Any) -> str:
     from charset_normalizer import from_bytes
 
     blocks = iter(lambda: content.read(BLOCK) + content.readline(), b"")
-    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    if sample.endswith(b"\n") and len(sample) % 2:
-        sample += content.read(1).strip(bytes(range(1, 256)))  # the rest of a UTF-16 line end
+    sample = next((block for block in blocks if not block.isascii()), b"")
+    if sample.startswith(codecs.BOM_UTF16_LE) and len(sample) % 2:
+        sample += content.read(1)  # the other half of the line end
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
     found = min((match.encoding for match in matches), key=_ENCODINGS.index, default=None)
     if found is None:
@@ -127,7 +128,7 @@ def _parse(block: str, header: Header, lines_above: int) -> Any:
     from pyarrow import csv as arrow_csv
 
     mark, names = header.separator, [f"c{i}" for i in range(len(header.names))]
-    if mark != " " and (f'{mark} "' in block or f"{mark}  " in block):  # spaces before a quote
+    if mark != " " and ' "' in block:  # Arrow sees a quote only at the very start of a cell
         quoted = rf'(?m)(?:^|(?<={re.escape(mark)})) *("[^"]*(?:""[^"]*)*")'
         block = re.sub(quoted, r"\1", block)
     uneven: list[Any] = []

@@ -22,6 +22,7 @@ from partialpool.data.selection import Selection
 from partialpool.data.spelling import Conventions
 
 LARGE_FROM = 5e6  # rows, beyond which a file is summed and not loaded
+_BYTES_PER_CORE = 500e6  # beyond which DuckDB spills to the temporary folder
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,13 @@ class FileSource(LazySource):
     def _connection(self) -> Any:
         import duckdb
 
+        room = min(memory.available() / 2, _BYTES_PER_CORE * (os.cpu_count() or 1))
         connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "temp_directory": self._scratch,
-                "memory_limit": f"{max(memory.available() / 2e6, 200):.0f}MB",
+                "memory_limit": f"{max(room / 1e6, 200):.0f}MB",
             }
         )
         connection.execute("set enable_progress_bar = false; set timezone = 'UTC'")
