@@ -77,6 +77,14 @@ def test_the_order_of_pandas_categories_decides_the_success(ordered):
         assert fit.fixed["estimate"][1] < 0
 
 
+@pytest.mark.parametrize("large_from", [0, 1e6])
+def test_a_category_of_numbers_stays_one_in_parquet(large_from, monkeypatch):
+    monkeypatch.setattr(files, "LARGE_FROM", large_from)
+    frame = rows().astype({"rater": "category"})
+    frame.to_parquet("rows.parquet")
+    assert len(same_fit("y ~ rater + (1 | school)", "rows.parquet", frame).fixed) == 6
+
+
 @pytest.mark.parametrize(
     "ids",
     [

@@ -89,7 +89,9 @@ def _from_pandas(series: Any, name: str) -> Column:
         return _from_objects(series)
     if isinstance(array.type, pa.BaseExtensionType) or pa.types.is_nested(array.type):
         return _from_objects(series.map(lambda v: str(v) if isinstance(v, list | dict) else v))
-    return _from_arrow(array, name, dtype)
+    # pandas can hold these types, but not build a result's keys in them.
+    is_foreign = pa.types.is_dictionary(array.type) or pa.types.is_string_view(array.type)
+    return _from_arrow(array, name, None if is_foreign else dtype)
 
 
 def _from_objects(series: Any) -> Column:

@@ -1,20 +1,20 @@
 """Parquet files. DuckDB reads their values, and their Arrow schema says what those mean."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
-from partialpool.data.columns import column_of
 from partialpool.data.files import FileSource, different_types, require_same_columns
 from partialpool.data.kinds import TICKS_PER_DAY, Kind, kind_of, time_note
 from partialpool.data.labels import Labels, joined
-from partialpool.data.memory_source import states_order, with_stated_orders
-from partialpool.data.request import Request, find_column, folded
+from partialpool.data.memory_source import states_order
+from partialpool.data.request import Request, Role, find_column, folded
 from partialpool.data.selection import Selection
 from partialpool.data.spelling import literal
 
@@ -37,22 +37,23 @@ class Alike:
         position = find_column(name, self.names)
         return self.schema.types[position] if position < len(self.schema) else pa.string()
 
-    def levels(self, name: str) -> Labels | None:
-        """The categories of a column that states their order."""
+    def is_category(self, name: str) -> bool:
+        """Whether pandas wrote it as one. If it holds numbers, nothing else says so."""
+        own = self.names[find_column(name, self.names)]
+        described = (self.schema.pandas_metadata or {}).get("columns", ())
+        return any(
+            c.get("name") == own and c.get("pandas_type") == "categorical" for c in described
+        )
+
+    def levels(self, name: str) -> Iterator[Labels]:
+        """Each file's categories, if the column states their order."""
         position = find_column(name, self.names)
         if position >= len(self.schema) or not states_order(self.schema, self.schema[position]):
-            return None
-        found = Labels.stated([])
+            return
         for path in self.paths:
             with parquet.ParquetFile(path) as file:
-                first = next(file.iter_batches(1, columns=[self.names[position]]), None)
-            if first is not None:
-                table = with_stated_orders(pa.table(first.columns[:1], self._only(position)))
-                found = joined(found, column_of(table[0], name).labels()[:0])
-        return found
-
-    def _only(self, position: int) -> Any:
-        return pa.schema([self.schema[position]], self.schema.metadata)
+                for row in islice(file.iter_batches(1, columns=[self.names[position]]), 1):
+                    yield Labels.stated(row[0].dictionary.to_pylist())
 
 
 class ParquetSource(FileSource):
@@ -96,12 +97,14 @@ class ParquetSource(FileSource):
 
         relation = reduce(lambda a, b: a.union(b), map(picked, self._parts))
         selection = Selection.of(relation, self._engine, requests)
-        levels = {}
-        for request in requests:
-            if found := [x for part in self._parts if (x := part.levels(request[0])) is not None]:
-                levels[request] = reduce(joined, found)
+        levels, kinds = {}, dict(selection.kinds)
+        for name, role in requests:
+            if found := [labels for part in self._parts for labels in part.levels(name)]:
+                levels[name, role] = reduce(joined, found)
+            if role is Role.EITHER and self._parts[0].is_category(name):
+                kinds[name, role] = Kind.CATEGORY
         notes = (*selection.notes, *(time_note(name) for name, _ in durations))
-        return replace(selection, notes=notes, levels=levels, types=types)
+        return replace(selection, kinds=kinds, notes=notes, levels=levels, types=types)
 
     def _stored(self, name: str) -> Any:
         """The column's type, which must mean the same in every file."""

@@ -31,16 +31,16 @@ class Selection:
     def of(cls, native: Any, engine: Engine, requests: Sequence[Request]) -> "Selection":
         """From columns v0, v1, ... Times that serve as numbers become days."""
         frame = nw.from_native(native)
-        schema = frame.collect_schema()
-        empty = nw.from_native(engine.collect(frame.head(0).to_native())).to_arrow()
+        schema, empty = frame.collect_schema(), engine.collect(frame.head(0).to_native())
+        stored = nw.from_native(empty).to_arrow().schema
         kinds, notes, levels = {}, [], {}
-        for (name, role), column in zip(requests, empty.schema, strict=True):
+        for (name, role), column in zip(requests, stored, strict=True):
             kind = kind_of(column.type, name)
             if kind is Kind.TIME and kind.gives_numbers(role):
                 native, kind = engine.in_days(native, column.name), Kind.NUMBER
                 notes.append(time_note(name))
             if isinstance(dtype := schema[column.name], nw.Enum):
-                own = column_of(engine.collect(frame.head(0).to_native())[column.name]).dtype
+                own = column_of(empty[column.name]).dtype
                 levels[name, role] = Labels.stated(dtype.categories, own)
             kinds[name, role] = kind
         return cls(nw.from_native(native), engine, kinds, notes=tuple(notes), levels=levels)
@@ -58,6 +58,8 @@ class Selection:
                 is_whole = values.levels.dtype.kind in "iu" and request[1] is not Role.TEXT
                 names = pa.array(values.levels) if is_whole else pa.array(values.texts, pa.string())
                 values = names.take(pa.array(values.codes, mask=values.codes < 0))
+            else:
+                values = values.astype(float, copy=False)
             columns.append(values)
         frame = nw.from_native(pa.table({f"v{i}": column for i, column in enumerate(columns)}))
         return cls(
@@ -78,7 +80,7 @@ class Selection:
             values = values.cast(self.types[request])
         column = column_of(values, request[0])
         if request not in self.levels:
-            return column
+            return replace(column, kind=self.kinds[request])
         labels = joined(self.levels[request], replace(column.labels(), dtype=None))
         return Column(Kind.CATEGORY, labels, labels.dtype)
 

@@ -7,6 +7,7 @@ are called c0, c1, ... in SQL, so no name from a file or a user reaches a query.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from string import ascii_letters
 from typing import Any
 
 from partialpool.base.errors import PartialPoolError, listing
@@ -19,7 +20,8 @@ MISSING = r"(?i)|na|#?n/a|nan|null|<na>|\\n|[.–—-]"
 _TOTAL = r"(?i)(grand |sub)?totals?:?"
 # Three letters in a row as words have them, which random codes seldom do in two spellings.
 _WORD = r"(^|\PL)(\pL\p{Ll}{2,}|\p{Lu}{3,})($|\PL)"
-_SPACES = "' ' || chr(9) || chr(160) || chr(8239)"
+_WIDE_LETTERS = "".join(chr(ord(letter) + 0xFEE0) for letter in ascii_letters)
+_SPACES = "' ' || chr(0) || chr(9) || chr(160) || chr(8239)"
 _NUMBER = (
     r"[+-]?([1-9]\d{{0,2}}(({group}\d{{2}})*{group}\d{{3}})+|\d*)({mark}\d*)?([eE][+-]?\d+)?%?"
 )
@@ -116,7 +118,9 @@ class Speller:
     def _labels(self, tally: Any, text: str, name: str) -> Typed:
         """Labels stay as written. Words that differ only as typing errors do are not guessed at."""
         text = f"nfc_normalize(replace({text}, chr(160), ' '))"
-        alike = r"regexp_replace(rtrim(lower(label), '. '), '\s+', ' ', 'g')"
+        narrow = f"translate(label, {literal(_WIDE_LETTERS)}, {literal(ascii_letters)})"
+        plain = f"lower(case when regexp_matches(label, '[Ａ-ｚ]') then {narrow} else label end)"
+        alike = rf"regexp_replace(rtrim({plain}, '. '), '\s+', ' ', 'g')"
         labels = tally.aggregate(f"{text} as label, sum(n) as n", text)
         has_na, has_point, total = _ask(
             labels,
