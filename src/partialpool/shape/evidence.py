@@ -38,13 +38,6 @@ class Bins(Protocol):
         """
 
 
-class Evidence(Protocol):
-    def binned(self) -> Bins: ...
-
-    def posteriors(self, shapes: Shapes, groups: Array) -> NormalMixture:
-        """Of these groups' effects, averaged over the shapes. Group −1 is a new one."""
-
-
 def normal_marginals(gap: Array, variance: Array, order: int) -> Array:
     """log N(gap; 0, variance), and the Hermite polynomials that give its derivatives."""
     found = np.empty((1 + order, *gap.shape))
@@ -114,7 +107,12 @@ class NormalEvidence:
         shares *= shapes.weights[:, None, None] / shares.sum(axis=1, keepdims=True)
         return shares, own - borrowed * gap, prior * borrowed
 
+    def cost(self, shapes: Shapes) -> int:
+        """The numbers that `posteriors` handles for each group."""
+        return 2 * shapes.shares.size
+
     def posteriors(self, shapes: Shapes, groups: Array) -> NormalMixture:
+        """Of these groups' effects, averaged over the shapes. Group −1 is a new one."""
         is_used = shapes.shares > 0
         shares, means, variances = (a[is_used] for a in self.components(shapes, groups))
         return merged(shapes.kinds, shares, means, variances)

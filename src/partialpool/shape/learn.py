@@ -27,7 +27,7 @@ _BUDGET = 300_000  # groups times nodes
 
 # Student-t priors on the logits, the means and the log SDs, in units of the normal fit's spread.
 _CENTRES = np.array([0.0, 0.0, -0.3])[:, None]
-_SCALES = np.array([1.5, 1.5, 1.0])[:, None]
+_SCALES = np.array([1.5, 1.0, 0.9])[:, None]
 _DFS = np.array([4.0, 4.0, 20.0])[:, None]
 _CONSTANT = sum(
     lgamma((df + 1) / 2) - lgamma(df / 2) - log(np.pi * df * scale**2) / 2

@@ -1,12 +1,13 @@
 """Shapes of a population, each a finite mixture of normals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.posterior.mixture import NormalMixture
+from partialpool.posterior.query import evenly_drawn
 
 _KINDS = 32
 _MASTER = 2048  # points at which the shapes' distribution functions are tabulated
@@ -31,6 +32,11 @@ class Shapes:
             self.sds[nodes],
             self.noise[nodes],
         )
+
+    def thinned(self, count: int) -> "Shapes":
+        """At most `count` of the nodes, which stand for them all."""
+        picked, times = np.unique(evenly_drawn(self.weights, count), return_counts=True)
+        return replace(self[picked], weights=times / count)
 
     @property
     def average(self) -> NormalMixture:

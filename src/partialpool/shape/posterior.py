@@ -6,10 +6,12 @@ u has its posterior under the learned shapes, and every other value follows u by
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import Mixture, NormalMixture, Transform
 from partialpool.posterior.query import Marginal, Posterior, Query, evenly_drawn
 from partialpool.shape.effect import Effect, MovedLikelihood
@@ -18,6 +20,9 @@ from partialpool.shape.mixtures import Shapes
 from partialpool.shape.rows import Scatter, are_skewed, student_likelihood
 from partialpool.shape.screen import FEWEST_GROUPS, Normal, screen
 from partialpool.shape.tables import TabulatedEvidence, tabulate
+
+_PIECE = 4000
+_KEPT_UP_TO = 50_000  # groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +70,7 @@ class _Regression:
     intercept: Array
     left: Array  # the variance that u leaves
 
-    def carry(self, u: NormalMixture, which: Array | slice) -> NormalMixture:
+    def carry(self, u: NormalMixture, which: Array | slice = slice(None)) -> NormalMixture:
         means = self.intercept + self.slope * u.means[:, which]
         return NormalMixture(
             u.weights[:, which], means, self.left + self.slope**2 * u.variances[:, which]
@@ -79,9 +84,32 @@ class ShapedPosterior:
     learned: Learned
 
     @property
+    def weights(self) -> Array:
+        """The shapes are merged for each group, so from outside there is one node."""
+        return np.ones(1)
+
+    def at_nodes(self, nodes: Array, weights: Array) -> "ShapedPosterior":
+        return self
+
+    @property
     def piece(self) -> int:
-        own = max(64, 200_000 // max(self.learned.shapes.shares.size, 16))
-        return min(own, self.normal.piece) if self.learned.p_normal else own
+        return min(_PIECE, self.normal.piece) if self.learned.p_normal else _PIECE
+
+    def _effects(self, shapes: Shapes, groups: Array) -> NormalMixture:
+        evidence = self.learned.tables or self.effect.evidence
+        parts = [
+            evidence.posteriors(shapes, groups[part])
+            for part in chunks(len(groups), evidence.cost(shapes))
+        ]
+        names = ("weights", "means", "variances")
+        return NormalMixture(
+            *(np.hstack([getattr(part, name) for part in parts]) for name in names)
+        )
+
+    @cached_property
+    def _everyone(self) -> NormalMixture:
+        """Every group's effect, and then a new group's."""
+        return self._effects(self.learned.shapes, np.append(np.arange(self.effect.size), -1))
 
     def _regression(self, query: Query) -> _Regression:
         effect = self.effect
@@ -98,14 +126,12 @@ class ShapedPosterior:
         left = np.maximum(variance - slope * covariance, 0)
         return _Regression(own.groups, mean, np.sqrt(variance), slope, mean - slope * u_mean, left)
 
-    def _values(self, shapes: Shapes, regression: _Regression) -> NormalMixture:
-        evidence = self.learned.tables or self.effect.evidence
-        distinct, which = np.unique(regression.groups, return_inverse=True)
-        return regression.carry(evidence.posteriors(shapes, distinct), which)
-
     def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
-        chance = self.learned.p_normal
-        mixture = self._values(self.learned.shapes, self._regression(query))
+        chance, regression = self.learned.p_normal, self._regression(query)
+        if self.effect.size <= _KEPT_UP_TO:
+            mixture = regression.carry(self._everyone, regression.groups)
+        else:
+            mixture = regression.carry(self._effects(self.learned.shapes, regression.groups))
         shaped = Marginal(mixture, *(self._pulls(query) if as_groups else ()))
         if not chance:
             return shaped
@@ -118,7 +144,7 @@ class ShapedPosterior:
 
     def _pulls(self, query: Query) -> tuple[Array, Array]:
         """`population`, and `borrowed`: each component's own share, by its posterior chance."""
-        effect, shapes = self.effect, self.learned.shapes
+        effect, shapes = self.effect, self.learned.shapes.thinned(16)
         normal = effect.reference.marginal(query, as_groups=True)
         assert normal.population is not None and normal.borrowed is not None
         shares, _, _ = effect.evidence.components(shapes, query.loadings[0].groups)
@@ -137,7 +163,9 @@ class ShapedPosterior:
             yield from self.normal.draws(query, plain, rng)
         regression = self._regression(query)
         for node in np.flatnonzero(totals):
-            bend = _Bend(self._values(shapes[node : node + 1], regression))
+            bend = _Bend(
+                regression.carry(self._effects(shapes[node : node + 1], regression.groups))
+            )
             for block in self.effect.reference.draws(query, totals[node], rng):
                 yield bend((block - regression.mean) / np.maximum(regression.sd, 1e-300), rng)
 

@@ -16,7 +16,6 @@ from functools import cache
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.shape.evidence import bin_of, merged, normal_marginals
 from partialpool.shape.mixtures import Shapes
@@ -90,14 +89,10 @@ class TabulatedEvidence:
         )
         return GridBins(counts, self.centre, (self.width / 2) ** 2, edges, masses.T)
 
-    def posteriors(self, shapes: Shapes, groups: Array) -> NormalMixture:
-        parts = [self._posteriors(shapes, groups[part]) for part in chunks(len(groups), 2 * _CELLS)]
-        names = ("weights", "means", "variances")
-        return NormalMixture(
-            *(np.hstack([getattr(part, name) for part in parts]) for name in names)
-        )
+    def cost(self, shapes: Shapes) -> int:
+        return 3 * _CELLS
 
-    def _posteriors(self, shapes: Shapes, groups: Array) -> NormalMixture:
+    def posteriors(self, shapes: Shapes, groups: Array) -> NormalMixture:
         grid, is_seen = shapes.grid, groups >= 0
         # Half of the cells' edges follow the likelihood, and half the shapes.
         own = self.points(_CELLS // 2 + 1, groups)
