@@ -1,0 +1,78 @@
+"""Positive amounts. One from an exposure n has mean nμ and variance nμ²/k, where k is the shape.
+
+log p(y) = −k·(nη + y·exp(−η)) + kn·log(ky) − log Γ(kn) − log y
+"""
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.families.exponential import OneExponential
+from partialpool.families.family import FamilyParameter, Outcome, OutcomeReader, Tallied
+from partialpool.families.tally import Tally
+
+
+class Gamma(OneExponential):
+    name, label = "gamma", "gamma"
+    parameters = (FamilyParameter("dispersion", "shape", np.exp, np.log),)
+    sign = -1
+
+    @property
+    def shape(self) -> Array | float:
+        return self.values["dispersion"]
+
+    def starting_values(self, y: Array, mean: Array, size: Array) -> dict[str, float]:
+        return {"dispersion": float(1 / np.clip(self._misfit(y, mean, size).mean(), 1e-12, 20))}
+
+    def read(self, response: OutcomeReader) -> Outcome:
+        outcome = response.amounts()
+        response.refuse(outcome.y == 0, outcome.y, "a gamma outcome must be above 0")
+        return outcome
+
+    def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
+        """The totals are for each exposure: its rows, Σ log y, and that less the offsets."""
+        offset = np.zeros(len(y)) if offset is None else offset
+        sizes, which = np.unique(size, return_inverse=True)
+        logs = np.log(np.where(size > 0, y, 1))
+        sums = [np.bincount(which, frequency * line) for line in (1.0, logs, logs - offset)]
+        return Tallied(Tally(y * np.exp(-offset), size), 0.0, np.array([sizes, *sums]))
+
+    def coefficients(self, tally: Tally) -> tuple[Array, Array]:
+        return -self.shape * tally.size, self.shape * tally.y
+
+    def constant(self, totals: Array) -> Array:
+        from scipy.special import gammaln
+
+        sizes, rows, logs, logs_less_offsets = totals
+        shapes = self.shape * sizes
+        each = shapes * (rows * np.log(self.shape) + logs_less_offsets) - rows * gammaln(
+            np.where(sizes > 0, shapes, 1)
+        )
+        return (each - logs).sum(axis=-1)
+
+    def variance(self, mean: Array, size: Array) -> Array:
+        return size * mean**2 / self.shape
+
+    def cdf(self, y: Array, mean: Array, size: Array) -> Array:
+        from scipy.special import gammainc
+
+        return gammainc(self.shape * size, self.shape * y / mean)
+
+    def sample(self, mean: Array, size: Array, rng: np.random.Generator) -> Array:
+        return np.maximum(rng.gamma(self.shape * size, mean / self.shape), 1e-300)
+
+    def deviance(self, y: Array, mean: Array, size: Array) -> Array:
+        return self.shape * self._misfit(y, mean, size)
+
+    @staticmethod
+    def _misfit(y: Array, mean: Array, size: Array) -> Array:
+        """The deviance for a shape of 1, whose mean is about 1/k."""
+        ratio = y / (size * mean)
+        return 2 * size * (ratio - 1 - np.log(ratio))
+
+    def latent_variance(self, typical: float) -> Array:
+        from scipy.special import polygamma
+
+        return polygamma(1, self.shape)
+
+
+FAMILY = Gamma

@@ -1,0 +1,30 @@
+"""Special functions in the forms that likelihoods need."""
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+
+_STIRLING_FROM = 40.0  # where three terms are right to 4e-15
+
+
+def log_factorial(counts: Array) -> Array:
+    """From a table where that is shorter, which also spares a small fit the import."""
+    top = int(counts.max(initial=0))
+    if top > len(counts):
+        from scipy.special import gammaln
+
+        return gammaln(counts + 1)
+    return np.append(0.0, np.cumsum(np.log(np.arange(1, top + 1))))[counts.astype(np.intp)]
+
+
+def log_rising(y: Array, theta: Array | float) -> Array:
+    """log Γ(y + θ) − log Γ(θ) − y log θ. Stirling's series keeps its digits when θ is large."""
+    from scipy.special import gammaln
+
+    def remainder(z: Array) -> Array:
+        return (1 / 12 - (1 / 360 - 1 / (1260 * z**2)) / z**2) / z
+
+    large = np.maximum(theta, _STIRLING_FROM)
+    series = (y + large - 0.5) * np.log1p(y / large) - y + remainder(y + large) - remainder(large)
+    direct = gammaln(y + theta) - gammaln(theta) - y * np.log(theta)
+    return np.where(theta > _STIRLING_FROM, series, direct)

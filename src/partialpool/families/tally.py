@@ -1,0 +1,141 @@
+"""Outcomes as a likelihood takes them, and their linear predictor.
+
+A family writes its likelihood once, on `Predicted` rows. Where each group of rows is moved by one
+intercept b, `Shifted` rows evaluate that same formula far faster: exp(η₀ + b) needs no exponential
+for each row, Σyη is linear in b, and the logs of many single trials are one log of their product.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine.grouping import Grouping
+
+_LARGEST = 300.0  # the square of exp of this is finite
+_RUN = 32  # rows in one product
+
+
+def capped_exp(eta: Array) -> Array:
+    return np.exp(np.minimum(eta, _LARGEST))
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """A log-likelihood is linear in `y` and `size` together.
+
+    So a frequency multiplies both, and rows with the same η and `detail` add up to one.
+    """
+
+    y: Array  # the outcome's total
+    size: Array  # trials, exposure or rows: y / size estimates the mean
+    detail: Array | None = None  # [lines, rows]: whatever else the likelihood needs of a row
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: Array | slice) -> "Tally":
+        detail = None if self.detail is None else self.detail[:, index]
+        return Tally(self.y[index], self.size[index], detail)
+
+    def times(self, frequency: Array) -> "Tally":
+        return Tally(self.y * frequency, self.size * frequency, self.detail)
+
+    def merged(self, same: Grouping) -> "Tally":
+        detail = None if self.detail is None else self.detail[:, same.member]
+        return Tally(same.sum(self.y), same.sum(self.size), detail)
+
+
+class Predicted:
+    """Rows with their `[..., rows]` linear predictor. Each row is a total of its own."""
+
+    def __init__(self, tally: Tally, eta: Array) -> None:
+        self.tally, self._eta = tally, eta
+
+    @property
+    def eta(self) -> Array:
+        return self._eta
+
+    @cached_property
+    def exp(self) -> Array:
+        return capped_exp(self.eta)
+
+    def total(self, values: Array) -> Array:
+        return values
+
+    def total_y_eta(self) -> Array:
+        return self.total(self.tally.y * np.minimum(self.eta, _LARGEST))
+
+    def total_n_log(self, values: Array) -> Array:
+        """Of size · log(values), for values of 1 or more."""
+        return self.total(self.tally.size * np.log(values))
+
+    def totalled(self, derivatives: list[Array], orders: range) -> list[Array]:
+        """Derivatives for each row, as `Family.derivatives` returns them."""
+        return [self.total(derivatives[0]), *derivatives[1:]] if 0 in orders else derivatives
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Tallied rows that are sorted by group."""
+
+    tally: Tally
+    groups: Grouping
+
+    @cached_property
+    def totals(self) -> "Runs":
+        """One row for each group."""
+        size = self.groups.size
+        return Runs(self.tally.merged(self.groups), Grouping(np.arange(size), size))
+
+    @cached_property
+    def short_runs(self) -> tuple[Array, Grouping] | None:
+        """If each row is one trial: the starts of runs short enough to multiply, and whose."""
+        if not (self.tally.size == 1).all():
+            return None
+        starts = np.union1d(self.groups.starts, np.arange(0, len(self.tally), _RUN))
+        return starts, Grouping(self.groups.codes[starts], self.groups.size)
+
+
+class Grouped(Predicted):
+    """Rows whose totals are their groups'."""
+
+    def __init__(self, runs: Runs, eta: Array) -> None:
+        super().__init__(runs.tally, eta)
+        self.runs = runs
+
+    def total(self, values: Array) -> Array:
+        return self.runs.groups.sum(values)
+
+    def total_n_log(self, values: Array) -> Array:
+        if self.runs.short_runs:
+            starts, groups = self.runs.short_runs
+            with np.errstate(over="ignore"):
+                products = np.multiply.reduceat(values, starts, axis=-1)
+            if products.max() < np.inf:
+                return groups.sum(np.log(products))
+        return super().total_n_log(values)
+
+    @cached_property
+    def y_eta(self) -> Array:
+        return self.total_y_eta()
+
+
+class Shifted(Grouped):
+    """Grouped rows with `[..., groups]` intercepts added."""
+
+    def __init__(self, base: Grouped, effects: Array) -> None:
+        self.tally, self.runs = base.tally, base.runs
+        self._base, self._effects = base, np.minimum(effects, _LARGEST)
+
+    @cached_property
+    def eta(self) -> Array:
+        return self._base.eta + self.runs.groups.spread(self._effects)
+
+    @cached_property
+    def exp(self) -> Array:
+        return self._base.exp * self.runs.groups.spread(np.exp(self._effects))
+
+    def total_y_eta(self) -> Array:
+        return self._base.y_eta + self._effects * self.runs.totals.tally.y
