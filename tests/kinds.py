@@ -36,6 +36,7 @@ def rows(seed=0):
             "passed": np.where(rng.random(n) < chance, "yes", "no"),
             "years": years,
             "events": rng.poisson(years * np.exp(eta / 2) * rng.gamma(4, 0.25, n)),
+            "cost": rng.gamma(3, 40 * np.exp(eta / 2)),
         }
     )
 
@@ -85,6 +86,8 @@ KINDS = {
     "negative binomial": lambda: pp.fit(
         "events ~ x + arm + offset(log(years)) + (1 | school)", rows(), "negative_binomial"
     ),
+    "gamma": lambda: pp.fit("cost ~ x + arm + (1 | school)", rows(), "gamma"),
+    "gamma lines": lambda: pp.fit("cost ~ x + offset(log(years)) + (x | school)", rows(), "gamma"),
     "poisson crossed": lambda: pp.fit("events ~ x + (1 | school) + (1 | rater)", rows(), "poisson"),
 }
 

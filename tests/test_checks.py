@@ -147,7 +147,7 @@ def test_overdispersion_is_found_and_the_printout_names_the_remedy():
 def test_many_variances_solve_the_same_equations_as_a_few(monkeypatch):
     data = grouped(np.random.default_rng(0), "unequal_variance")[1].eval("kind = g % 4")
     few = pp.means(data, "y", by="g", variance_by="kind")
-    monkeypatch.setattr("partialpool.models.repairs._MOST_RATIO_PARAMETERS", 0)
+    monkeypatch.setattr("partialpool.fitting.integrators.many_variances._MOST_RATIO_PARAMETERS", 0)
     many = pp.means(data, "y", by="g", variance_by="kind")
     close(
         [many.loglik, many.aic, *many.sigma_by.values()],

@@ -11,8 +11,9 @@ import partialpool as pp
 from partialpool.base import memory
 from partialpool.engine import coupling, dense, layout
 from partialpool.engine.grouping import Grouping
-from partialpool.models.blocks import Block
-from partialpool.models.families import Logit
+from partialpool.families import family_named
+from partialpool.families.tally import Runs, Tally
+from partialpool.fitting.generalised.blocks import Block
 
 STRUCTURES = {
     "(1 + x + w | school)": {"school": "1xw"},
@@ -85,9 +86,11 @@ def test_draws_have_the_joint_covariance(random, kernels):
     model, x, z = dense_model(fit, both, factors, is_old)
     z[:, 23 * len(factors["district"]) :] = 0  # a school's value leaves out the crossed factors
     mean, covariance = model.predict(x[~is_old], z[~is_old])
-    draws = fit.draws(8000, seed=1, given="variances")
+    draws = fit.draws(8000, seed=1, term="Intercept", given="variances")
     scale = np.sqrt(np.diag(covariance))
-    close(fit.groups(given="variances")[["estimate", "se"]].T, [mean, scale], 1e-5)
+    close(
+        fit.groups(term="Intercept", given="variances")[["estimate", "se"]].T, [mean, scale], 1e-5
+    )
     close((draws.mean(axis=0) - mean) / scale, 0 * mean, 0, 0.05)
     close(np.cov(draws.T) / np.outer(scale, scale), covariance / np.outer(scale, scale), 0, 0.06)
 
@@ -173,7 +176,7 @@ def test_first_steps_by_the_iterative_solver_leave_the_exact_optimum(step_cost, 
     monkeypatch.setattr(layout, "_FEWEST_STEPS", 0)
     monkeypatch.setattr(layout, "_STEP_COST", step_cost)
     scouted = pp.fit(formula, wide_data("gaussian"))
-    assert scouted._fitted.likelihood.products.layout.scout and not scouted.notes
+    assert scouted._fitted.point.products.layout.scout and not scouted.notes
     close(scouted.loglik, plain.loglik, 0, 2e-5)
     close(scouted.variances["sd"], plain.variances["sd"], 1e-3)
 
@@ -183,9 +186,10 @@ def test_a_groups_likelihood_from_its_odds_is_the_sum_over_its_cells(trials, far
     rng = np.random.default_rng(0)
     codes, x = np.repeat(np.arange(4), [1, 31, 33, 200]), rng.normal(size=(1, 265))
     y, size = rng.binomial(trials, 0.4, 265) * 1.0, np.full(265, 1.0 * trials)
-    block = Block(slice(None), Grouping(codes, 4), x, np.zeros(265), None, y, size)
+    block = Block(slice(None), Runs(Tally(y, size), Grouping(codes, 4)), x, np.zeros(265), None)
     effects = rng.normal(size=(1, 4)) + far  # far out, the products overflow
     eta = 0.7 * x + effects[:, codes]
-    loglik, score = block.at(Logit(), np.array([[0.7]])).loglik_and_score(effects)
+    given = block.at(family_named("binomial"), np.array([[0.7]]))
+    loglik, score = given.family.derivatives(given.at(effects), range(2))
     close(loglik[0], np.bincount(codes, (y * eta - size * np.logaddexp(0, eta))[0]), 1e-10, 1e-10)
     close(score, y - size / (1 + np.exp(-eta)), 0, 1e-12)

@@ -8,8 +8,11 @@ from scipy import special, stats
 from support import close, same_tables
 
 import partialpool as pp
+from partialpool.fitting import choice, hyper
+from partialpool.fitting.generalised import curves
+from partialpool.fitting.generalised import search as generalised_search
+from partialpool.fitting.linear import search, whitening
 from partialpool.inference import influence
-from partialpool.models import count_fit, counts, exact, hyper, search, whitening
 from partialpool.posterior import thinning, variances
 
 
@@ -31,7 +34,7 @@ def hold_table(got, want, slack):
 
 
 def node_count(fit):
-    return len(fit._fitted.integrated.weights)
+    return len(fit._fitted.posterior(None).weights)
 
 
 @pytest.mark.parametrize("groups", [150, 1000], ids=["reweighted", "taken as normal"])
@@ -39,7 +42,8 @@ def test_counts_in_many_groups_with_a_well_known_tau(groups, monkeypatch):
     frame = grouped(groups, 1)
     quick = pp.proportions(frame, "k", "n", by="g")
     assert node_count(quick) == 4
-    monkeypatch.setattr(hyper, "_MANY_GROUPS", 2000)
+    monkeypatch.setattr(hyper, "_LARGE", 0)
+    monkeypatch.setattr(hyper, "_VERY_LARGE", 0)
     hold_table(quick.groups(), pp.proportions(frame, "k", "n", by="g").groups(), 0.03)
 
 
@@ -47,7 +51,7 @@ def test_counts_in_many_groups_with_a_well_known_tau(groups, monkeypatch):
 def test_fewer_nodes_for_one_costly_sd(groups, most_nodes, monkeypatch):
     frame = grouped(groups, 30).assign(se=1.0).groupby("g").mean().assign(se=30**-0.5)
     want = pp.estimates(frame, "y", se="se").groups()
-    monkeypatch.setattr(variances, "_BUDGET", 1)
+    monkeypatch.setattr(choice, "BUDGET", 1)
     quick = pp.estimates(frame, "y", se="se")
     assert node_count(quick) <= most_nodes
     hold_table(quick.groups(), want, 0.002)
@@ -58,9 +62,9 @@ def test_fewer_nodes_for_one_costly_sd(groups, most_nodes, monkeypatch):
 )
 def test_fewer_nodes_for_several_costly_variances(groups, sharp, nodes, monkeypatch):
     frame = grouped(groups, 8)
-    monkeypatch.setattr(variances, "_BUDGET", 2e6)
+    monkeypatch.setattr(choice, "BUDGET", 2e6)
     want = pp.fit("y ~ x + (x | g)", frame).groups(term="x")
-    monkeypatch.setattr(variances, "_BUDGET", 1)
+    monkeypatch.setattr(choice, "BUDGET", 1)
     monkeypatch.setattr(variances, "_SHARP", sharp)
     quick = pp.fit("y ~ x + (x | g)", frame)
     assert node_count(quick) == nodes
@@ -109,22 +113,19 @@ def test_rows_whitened_for_one_point_at_a_time(monkeypatch):
 @pytest.mark.parametrize("random", ["(1 | school)", "(1 | school) + (1 | rater)"])
 def test_guided_steps_for_counts_end_at_the_exact_optimum(random, family, monkeypatch):
     want = pp.fit(f"events ~ x + {random}", rows(), family)
-    monkeypatch.setattr(counts, "_DIFFERENCED_UP_TO", 0)
+    monkeypatch.setattr(generalised_search, "_DIFFERENCED_UP_TO", 0)
     got = pp.fit(f"events ~ x + {random}", rows(), family)
     close(got.loglik, want.loglik, 0, 1e-4)
     close(got.fixed[["estimate", "se"]], want.fixed[["estimate", "se"]], 5e-3)
 
 
-@pytest.mark.parametrize(
-    ("module", "limit", "slack"), [(exact, "_FINE_UP_TO", 0.01), (count_fit, "_EXACT_UP_TO", 0.06)]
-)
-def test_coarse_or_normal_curves_for_large_groups(module, limit, slack, monkeypatch):
+def test_coarse_curves_for_large_groups(monkeypatch):
     frame = grouped(12, 120)
-    monkeypatch.setattr(exact, "_FINE_UP_TO", np.inf)
+    monkeypatch.setattr(curves, "_FINE_UP_TO", np.inf)
     frame = frame.assign(x=frame["x"].round())
     want = pp.proportions(frame, "k", "n", by="g", adjust="~ x").groups()
-    monkeypatch.setattr(module, limit, 0)
-    hold_table(pp.proportions(frame, "k", "n", by="g", adjust="~ x").groups(), want, slack)
+    monkeypatch.setattr(curves, "_FINE_UP_TO", 0)
+    hold_table(pp.proportions(frame, "k", "n", by="g", adjust="~ x").groups(), want, 0.01)
 
 
 def test_long_predictions_from_a_few_reweighted_nodes(monkeypatch):

@@ -20,8 +20,8 @@ def trial(arms=("control", "treated"), groups=24):
 def planned_means(plan):
     """Each row's mean under the plan, on the link scale."""
     design, columns = plan.design, plan.sample.rows.columns[0]
-    standard = plan.stated.truth(design, plan.sample).beta @ columns[:-1] - columns[-1]
-    if not design.spec.is_gaussian:
+    standard = plan.stated.standardised(design).beta @ columns[:-1] - columns[-1]
+    if not design.spec.family.is_linear:
         return standard
     return plan.sample.observations.response + design.scale * standard
 
@@ -122,5 +122,6 @@ def test_each_arm_keeps_its_noise():
     data = trial().eval("y = y * (1 + 2 * dose)")
     fit = pp.fit("y ~ arm + (1 | g)", data, variance_by="arm")
     plan = fit.plan(design=data.assign(arm=pd.Categorical(data["arm"], ["treated", "control"])))
-    sigma = plan.stated.truth(plan.design, plan.sample).sigma * plan.design.scale
+    strata = plan.sample.observations.strata
+    sigma = plan.stated.scalars["sigma"] * plan.stated.sigma_ratios[strata.codes]
     close(sigma, data["arm"].map(fit.sigma_by))

@@ -8,7 +8,7 @@ from scipy import stats
 from support import close
 
 import partialpool as pp
-from partialpool.models import search
+from partialpool.fitting.linear import search
 from partialpool.plan import normal_runs
 
 plan = pp.plan

@@ -8,7 +8,7 @@ from scipy import special, stats
 from support import close, indicators, table
 
 import partialpool as pp
-from partialpool.models import gaussian
+from partialpool.fitting.integrators import closed_form
 
 SCHOOLS = {"y": [28.0, 8, -3, 7, -1, 1, 18, 12], "se": [15.0, 10, 16, 11, 9, 11, 10, 18]}
 
@@ -154,7 +154,11 @@ def test_very_few_groups_with_one_at_a_limit_against_a_grid(call, k, n):
         mu = scale * np.sinh(np.linspace(-3.5, 3.5, 61))
         prior = np.diff(special.ndtr((edges - mu[:, None]) / tau))
         evidence = prior @ likelihood + 1e-300
-        weights = np.hypot(scale, mu) * np.cosh(t) * np.exp(fit._fitted._prior.log_tail([tau]))
+        weights = (
+            np.hypot(scale, mu)
+            * np.cosh(t)
+            * np.exp(fit._fitted.integrator.prior(fit._fitted).log_tail([tau]))
+        )
         density += likelihood * (prior.T @ ((evidence.prod(1) * weights)[:, None] / evidence))
     density /= density.sum(0)
     groups, sd = fit.groups(), np.sqrt(value**2 @ density - (value @ density) ** 2)
@@ -204,7 +208,7 @@ def test_a_slope_borrows_by_its_span_and_not_its_rows():
 
 
 def test_verify_catches_the_standard_error_of_a_mean_used_for_a_slope(monkeypatch):
-    real = gaussian.cross_products
+    real = closed_form.cross_products
 
     def mistaken(rowmap, rows):
         products = real(rowmap, rows)
@@ -213,7 +217,7 @@ def test_verify_catches_the_standard_error_of_a_mean_used_for_a_slope(monkeypatc
         products.chain[:] = alike
         return products
 
-    monkeypatch.setattr(gaussian, "cross_products", mistaken)
+    monkeypatch.setattr(closed_form, "cross_products", mistaken)
     fit = spans()
     close(fit.groups()["own_se"], [1.5 / np.sqrt(10)] * 5)
     assert fit.verify().max_difference > 0.5
@@ -300,4 +304,4 @@ def test_design_effect_from_the_actual_sizes():
 
 def test_the_printout_says_why_the_plain_mean_differs():
     text = " ".join(str(pp.means(table("radon"), "log_radon", by="county")).split())
-    assert "plain mean of all rows is 1.22, but the model's mean is 1.31" in text
+    assert "plain mean of all rows is 1.225, but the model's mean is 1.313" in text

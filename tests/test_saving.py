@@ -8,6 +8,7 @@ from kinds import KINDS, fit_of, rows
 from support import DATA, close, same_tables
 
 import partialpool as pp
+from partialpool.store.document import digest
 
 FORMAT_1 = DATA / "format-1"
 
@@ -39,11 +40,9 @@ def test_a_saved_or_pickled_fit_gives_the_same_tables(kind, tmp_path):
 )
 def test_a_saved_fit_holds_no_rows_and_says_what_it_cannot_check(kind, tmp_path):
     fit_of(kind).save(tmp_path / "fit.json")
-    arrays = [
-        entry
-        for entry in json.loads((tmp_path / "fit.json").read_text())["objects"]
-        if "shape" in entry
-    ]
+    arrays = []
+    json.loads((tmp_path / "fit.json").read_text(), object_hook=lambda found: arrays.append(found))
+    arrays = [entry for entry in arrays if "base64" in entry]
     assert all(
         len(rows()) not in entry["shape"][1:] and entry["shape"] != [len(rows())]
         for entry in arrays
@@ -58,21 +57,47 @@ def test_files_of_format_1_still_open(name):
     want = json.loads((FORMAT_1 / "expected.json").read_text())[name]
     found = pp.load(FORMAT_1 / name)
     fit = pp.fit("y ~ x + arm + (1 | school)", found) if isinstance(found, pp.Summary) else found
-    close(fit.groups()["upper"][:3], want["upper"], 1e-5)
+    term = "Intercept" if fit._design.spec.kind == "fit" else None
+    close(fit.groups(term=term)["upper"][:3], want["upper"], 1e-5)
     close(fit.predict(want["new"])["estimate"], want["predicted"], 1e-5)
+
+
+def with_new_digest(text):
+    found = json.loads(text)
+    return json.dumps(found | {"sha256": digest(found)})
+
+
+def edited(*path, to):
+    """A careful edit, which mends the digest."""
+
+    def change(text):
+        found = place = json.loads(text)
+        for key in path[:-1]:
+            place = place[key]
+        place[path[-1]] = to
+        return with_new_digest(json.dumps(found))
+
+    return change
 
 
 @pytest.mark.parametrize(
     "change, cause",
     [
         (lambda text: text[: len(text) // 2], "truncated"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2, which is newer"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3, which is newer"),
+        (lambda text: text.replace('"version": 2', '"version": 0'), "no format version 0"),
         (lambda text: "[1, 2]", "not a fit"),
-        (lambda text: text.replace('"Basis"', '"Popen"'), "damaged"),
-        (lambda text: text.replace('"<f8"', '"O"'), "damaged"),
-        (lambda text: text.replace("scale(x)", "I(open('ran', 'w'))"), "not allowed"),
+        (lambda text: text.replace('"s03"', '"s30"'), "damaged: it has changed"),
+        (lambda text: with_new_digest(text.replace('"<f8"', '"O"')), "damaged"),
+        (lambda text: with_new_digest(text.replace("scale(x)", "I(open('ran', 'w'))")), "not allowed"),
+        (edited("model", "family", to="os"), "damaged: family must be"),
+        (edited("coding", "rows", to="many"), "damaged: int was expected"),
+        (edited("coding", "scale", to=2.0), "damaged: its check values"),
+        (edited("optimum", "scalars", "sigma", to=2.0), "damaged: its parameters"),
+        (edited("parameters", 0, "estimate", to=2.0), "damaged: its parameters"),
+        (edited("evidence", "at_optimum", "nodes", "roots", to=[]), "damaged"),
     ],
-)
+)  # fmt: skip
 def test_a_bad_file_is_refused(change, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pp.fit("y ~ scale(x) + (1 | school)", rows()).save("fit.json")
@@ -80,6 +105,36 @@ def test_a_bad_file_is_refused(change, cause, tmp_path, monkeypatch):
     with pytest.raises(pp.PartialPoolError, match=cause):
         pp.load("fit.json")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ('"Basis"', '"Popen"'),
+        ('"<f8"', '"O"'),
+        ('"n_obs"', '"rows"'),
+        ('"ref": 3}', '"ref": 3000}'),
+        ('"gaussian"', '"poisson"'),
+    ],
+)
+def test_a_bad_file_of_format_1_is_refused(old, new, tmp_path):
+    (tmp_path / "fit.json").write_text((FORMAT_1 / "lines.json").read_text().replace(old, new))
+    with pytest.raises(pp.PartialPoolError, match="damaged"):
+        pp.load(tmp_path / "fit.json")
+
+
+def test_another_program_can_read_the_model_and_its_parameters(tmp_path):
+    fit = fit_of("lines")
+    fit.save(tmp_path / "fit.json")
+    found = json.loads((tmp_path / "fit.json").read_text())
+    assert (found["version"], found["written_by"]) == (2, pp.__version__)
+    close(pp.fit(found["model"]["formula"], rows()).loglik, found["optimum"]["loglik"])
+    named = {entry["name"]: entry["estimate"] for entry in found["parameters"]}
+    close([named[term] for term in fit.fixed["term"]], fit.fixed["estimate"])
+    close([named["sd:school:x"], named["sigma"]], [fit.variances["sd"][1], fit.sigma])
+    # White space is no part of the digest.
+    (tmp_path / "fit.json").write_text(json.dumps(found, indent=2))
+    assert pp.load(tmp_path / "fit.json").method == fit.method
 
 
 def test_learned_transforms_are_saved(tmp_path):

@@ -1,152 +1,271 @@
-"""The six calls that fit a model. Each one only writes a `Spec`."""
+"""The calls that fit a model. Each one only says what was asked for."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from partialpool.api.fit import Fit
-from partialpool.base import work
-from partialpool.design.spec import Spec
-from partialpool.design.specify import formula_spec, short_spec
-from partialpool.models.fitting import fit_model, prepare
-from partialpool.sums.gather import gather, summarise
-from partialpool.sums.summary import Summary
+from partialpool.base.documented import documented
+from partialpool.design import options as o
+from partialpool.design.options import Options
+from partialpool.families import FamilyName
 
-Groups = str | Sequence[str]
-Tau = float | Sequence[float | None] | None
+if TYPE_CHECKING:
+    from partialpool.api.fit import Fit
+    from partialpool.sums.summary import Summary
 
 
+@documented
 def fit(
-    formula: str,
-    data: Any,
-    family: str = "gaussian",
+    formula: o.FormulaText,
+    data: o.Data,
+    family: o.Family = "gaussian",
     *,
-    link: str | None = None,
-    method: str | None = None,
-    weights: str | None = None,
-    quadrature: int | None = None,
-    success: object = None,
-    robust: bool = False,
-    variance_by: str | None = None,
-    ar1: str | None = None,
-    toward_size: bool = False,
-) -> Fit:
-    """Fits any mixed model, written as an lme4 formula such as `y ~ x + (1 + x | g)`."""
-    return _run(formula_spec(**{k: v for k, v in locals().items() if k != "data"}), data)
+    link: o.Link = None,
+    method: o.Method = None,
+    weights: o.Weights = None,
+    quadrature: o.Quadrature = None,
+    success: o.Success = None,
+    robust: o.Robust = False,
+    variance_by: o.VarianceBy = None,
+    ar1: o.Ar1 = None,
+    toward_size: o.TowardSize = False,
+) -> "Fit":
+    """Fits any mixed model, written as an lme4 formula.
+
+    Returns
+    -------
+    Fit
+        The fitted model.
+
+    Examples
+    --------
+    >>> fit = pp.fit("Reaction ~ Days + (Days | Subject)", "examples/sleepstudy.csv")
+    >>> fit.fixed[["term", "estimate", "se"]].round(2)
+            term  estimate    se
+    0  Intercept    251.41  6.82
+    1       Days     10.47  1.55
+    """
+    from partialpool.api.fitting import fit_formula
+
+    options = Options(
+        family=family, link=link, method=method, weights=weights, quadrature=quadrature,
+        success=success, robust=robust, variance_by=variance_by, ar1=ar1, toward_size=toward_size,
+    )  # fmt: skip
+    return fit_formula(formula, data, options)
 
 
+@documented
 def means(
-    data: Any,
-    y: str,
-    by: Groups,
+    data: o.Data,
+    y: o.Response,
+    by: o.By,
     *,
-    n: str | None = None,
-    sd: str | None = None,
-    toward: str | None = None,
-    adjust: str | None = None,
-    toward_size: bool = False,
-    mean: float | None = None,
-    tau: Tau = None,
-    sigma: float | None = None,
-    method: str | None = None,
-    weights: str | None = None,
-    robust: bool = False,
-    variance_by: str | None = None,
-    ar1: str | None = None,
-) -> Fit:
-    """Pools the groups' means of `y`. With `n` and `sd`, each row is one group's summary."""
-    return _short("means", "y", **locals())
+    n: o.Counts = None,
+    sd: o.Spreads = None,
+    toward: o.Toward = None,
+    adjust: o.Adjust = None,
+    toward_size: o.TowardSize = False,
+    mean: o.Mean = None,
+    tau: o.Tau = None,
+    sigma: o.Sigma = None,
+    method: o.Method = None,
+    weights: o.Weights = None,
+    robust: o.Robust = False,
+    variance_by: o.VarianceBy = None,
+    ar1: o.Ar1 = None,
+) -> "Fit":
+    """Pools the groups' means.
+
+    Returns
+    -------
+    Fit
+        The fitted model. Its `groups()` is the table of pooled means.
+
+    Examples
+    --------
+    >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+    >>> fit.groups(given="variances")[["county", "n", "own", "estimate"]].head(2).round(2)
+       county   n   own  estimate
+    0  AITKIN   4  0.66      1.07
+    1   ANOKA  52  0.83      0.89
+    """
+    options = Options(
+        by=by, n=n, sd=sd, toward=toward, adjust=adjust, toward_size=toward_size, mean=mean,
+        tau=tau, sigma=sigma, method=method, weights=weights, robust=robust,
+        variance_by=variance_by, ar1=ar1,
+    )  # fmt: skip
+    return _pooled("means", "gaussian", data, y, options)
 
 
+@documented
 def slopes(
-    data: Any,
-    y: str,
-    x: str,
-    by: Groups,
+    data: o.Data,
+    y: o.Response,
+    x: o.Slope,
+    by: o.By,
     *,
-    toward: str | None = None,
-    adjust: str | None = None,
-    toward_size: bool = False,
-    mean: float | None = None,
-    tau: Tau = None,
-    sigma: float | None = None,
-    method: str | None = None,
-    weights: str | None = None,
-    robust: bool = False,
-    variance_by: str | None = None,
-    ar1: str | None = None,
-) -> Fit:
-    """Pools the groups' slopes of `y` on `x`. Each group keeps its own intercept, unpooled."""
-    return _short("slopes", "y", **locals())
+    toward: o.Toward = None,
+    adjust: o.Adjust = None,
+    toward_size: o.TowardSize = False,
+    mean: o.Mean = None,
+    tau: o.Tau = None,
+    sigma: o.Sigma = None,
+    method: o.Method = None,
+    weights: o.Weights = None,
+    robust: o.Robust = False,
+    variance_by: o.VarianceBy = None,
+    ar1: o.Ar1 = None,
+) -> "Fit":
+    """Pools the groups' slopes. Each group keeps its own intercept, unpooled.
+
+    Returns
+    -------
+    Fit
+        The fitted model. Its `groups()` is the table of pooled slopes.
+
+    Examples
+    --------
+    >>> fit = pp.slopes("examples/sleepstudy.csv", "Reaction", x="Days", by="Subject")
+    >>> round(fit.tau, 2)
+    5.92
+    """
+    options = Options(
+        x=x, by=by, toward=toward, adjust=adjust, toward_size=toward_size, mean=mean, tau=tau,
+        sigma=sigma, method=method, weights=weights, robust=robust, variance_by=variance_by,
+        ar1=ar1,
+    )  # fmt: skip
+    return _pooled("slopes", "gaussian", data, y, options)
 
 
+@documented
 def estimates(
-    data: Any,
-    estimate: str,
-    se: str,
-    by: Groups | None = None,
+    data: o.Data,
+    estimate: o.Response,
+    se: o.StandardErrors,
+    by: o.ByOrRow = None,
     *,
-    toward: str | None = None,
-    adjust: str | None = None,
-    toward_size: bool = False,
-    mean: float | None = None,
-    tau: Tau = None,
-    method: str | None = None,
-    robust: bool = False,
-) -> Fit:
-    """Pools estimates that have known standard errors, one row each."""
-    return _short("estimates", "estimate", **locals())
+    toward: o.Toward = None,
+    adjust: o.Adjust = None,
+    toward_size: o.TowardSize = False,
+    mean: o.Mean = None,
+    tau: o.Tau = None,
+    method: o.Method = None,
+    robust: o.Robust = False,
+) -> "Fit":
+    """Pools estimates that have known standard errors, as a meta-analysis does.
+
+    Returns
+    -------
+    Fit
+        The fitted model. Its `fixed` is the pooled effect, and `groups()` each study's.
+
+    Examples
+    --------
+    >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei")
+    >>> fit.fixed[["estimate", "se"]].round(3)
+       estimate    se
+    0    -0.715  0.18
+    """
+    options = Options(
+        se=se, by=by, toward=toward, adjust=adjust, toward_size=toward_size, mean=mean, tau=tau,
+        method=method, robust=robust,
+    )  # fmt: skip
+    return _pooled("estimates", "gaussian", data, estimate, options)
 
 
+@documented
 def proportions(
-    data: Any,
-    successes: str,
-    out_of: str | None = None,
+    data: o.Data,
+    successes: o.Response,
+    out_of: o.Trials = None,
     *,
-    by: Groups,
-    success: object = None,
-    toward: str | None = None,
-    adjust: str | None = None,
-    toward_size: bool = False,
-    mean: float | None = None,
-    tau: Tau = None,
-    weights: str | None = None,
-    quadrature: int | None = None,
-) -> Fit:
-    """Pools proportions. Without `out_of`, each row is one trial: 0 or 1, or one of two labels."""
-    return _short("proportions", "successes", **locals())
+    by: o.By,
+    success: o.Success = None,
+    toward: o.Toward = None,
+    adjust: o.Adjust = None,
+    toward_size: o.TowardSize = False,
+    mean: o.Mean = None,
+    tau: o.Tau = None,
+    weights: o.Weights = None,
+    quadrature: o.Quadrature = None,
+) -> "Fit":
+    """Pools proportions: successes out of trials, or rows that are 0 and 1 or two labels.
+
+    Returns
+    -------
+    Fit
+        The fitted model. Its `groups()` is the table of pooled proportions.
+
+    Examples
+    --------
+    >>> fit = pp.proportions("examples/cbpp.csv", "incidence", out_of="size", by="herd")
+    >>> fit.n_groups
+    {'herd': 15}
+    """
+    options = Options(
+        out_of=out_of, by=by, success=success, toward=toward, adjust=adjust,
+        toward_size=toward_size, mean=mean, tau=tau, weights=weights, quadrature=quadrature,
+    )  # fmt: skip
+    return _pooled("proportions", "binomial", data, successes, options)
 
 
+@documented
 def rates(
-    data: Any,
-    count: str,
-    exposure: str | None = None,
+    data: o.Data,
+    count: o.Response,
+    exposure: o.Exposure = None,
     *,
-    by: Groups,
-    toward: str | None = None,
-    adjust: str | None = None,
-    toward_size: bool = False,
-    mean: float | None = None,
-    tau: Tau = None,
-    weights: str | None = None,
-    quadrature: int | None = None,
-    overdispersed: bool = False,
-) -> Fit:
-    """Pools rates of events for each unit of exposure. `overdispersed` uses a negative binomial."""
-    return _short("rates", "count", **locals())
+    by: o.By,
+    toward: o.Toward = None,
+    adjust: o.Adjust = None,
+    toward_size: o.TowardSize = False,
+    mean: o.Mean = None,
+    tau: o.Tau = None,
+    weights: o.Weights = None,
+    quadrature: o.Quadrature = None,
+    overdispersed: o.Overdispersed = False,
+) -> "Fit":
+    """Pools rates of events for each unit of exposure.
+
+    Returns
+    -------
+    Fit
+        The fitted model, Poisson or else negative binomial. Its `groups()` is the table of rates.
+
+    Examples
+    --------
+    >>> deaths = {"town": ["a", "b", "c", "d"], "deaths": [0, 7, 31, 9], "years": [2, 9, 20, 18]}
+    >>> fit = pp.rates(deaths, "deaths", exposure="years", by="town")
+    >>> fit.groups()["own"].round(2).tolist()
+    [0.0, 0.78, 1.55, 0.5]
+    """
+    options = Options(
+        exposure=exposure, by=by, toward=toward, adjust=adjust, toward_size=toward_size,
+        mean=mean, tau=tau, weights=weights, quadrature=quadrature, overdispersed=overdispersed,
+    )  # fmt: skip
+    return _pooled("rates", "poisson", data, count, options)
 
 
-def summarize(formula: str, data: Any, *, weights: str | None = None) -> Summary:
-    """The per-group sums from which `fit(formula, summary)` equals the fit on the rows."""
-    with work.working("Summing"):
-        return summarise(formula_spec(formula, weights=weights), data)
+@documented
+def summarize(formula: o.FormulaText, data: o.Data, *, weights: o.Weights = None) -> "Summary":
+    """Reduces the rows to the per-group sums that a Gaussian model needs.
+
+    Returns
+    -------
+    Summary
+        Sums that `fit` takes in place of the rows, with the same result. Summaries add up.
+
+    Examples
+    --------
+    >>> formula = "Reaction ~ Days + (Days | Subject)"
+    >>> summary = pp.summarize(formula, "examples/sleepstudy.csv")
+    >>> round(pp.fit(formula, summary).loglik, 2)
+    -871.81
+    """
+    from partialpool.api.fitting import summary_of
+
+    return summary_of(formula, data, Options(weights=weights))
 
 
-def _short(kind: str, response: str, /, data: Any, **options: Any) -> Fit:
-    return _run(short_spec(kind, response, options), data)
+def _pooled(call: o.ShortCall, family: FamilyName, data: object, y: str, options: Options) -> "Fit":
+    from partialpool.api.fitting import fit_short
 
-
-def _run(spec: Spec, data: Any) -> Fit:
-    with work.working("Fitting"):
-        gathered = gather(spec, data)
-        fitted = fit_model(*prepare(gathered.spec, gathered.observations))
-        return Fit(fitted, gathered.library, gathered.source)
+    return fit_short(call, family, data, y, options)

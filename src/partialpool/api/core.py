@@ -11,9 +11,10 @@ from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.source import Source
 from partialpool.data.table import Table
+from partialpool.design.build import build
 from partialpool.design.observations import observe
-from partialpool.models.fitted import Fitted
-from partialpool.models.fitting import fit_model, prepare
+from partialpool.fitting.choice import fit_model
+from partialpool.fitting.fitted import Fitted
 from partialpool.sums.summary import Summary
 
 Frame = Any  # a Polars frame for Polars input, and otherwise a pandas one
@@ -77,4 +78,4 @@ class FitCore:
         is_same = np.isclose(mean, before, rtol=1e-9, atol=1e-7 * self._design.scale)
         if seen.count != self._design.n_obs or not is_same:
             raise PartialPoolError("The data has changed since it was fitted. Fit it again.")
-        return fit_model(*prepare(spec, seen))
+        return fit_model(*build(spec, seen))

@@ -9,6 +9,7 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.request import Role
 from partialpool.results import groups
+from partialpool.results.quantity import At
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
 class Diagnostics(FitCore):
     @long_running
-    def verify(self, factor: str | None = None, term: str | None = None) -> "Verification":
+    def verify(
+        self, factor: str | None = None, term: str | None = None, *, at: At = None
+    ) -> "Verification":
         """The table with `given="all"` again, by direct integration of the likelihood.
 
         Parameters
@@ -42,9 +45,7 @@ class Diagnostics(FitCore):
         """
         from partialpool.results.verify import Verification, verify
 
-        difference, table = verify(
-            self._fitted, groups.quantity_of(self._fitted, factor, term, None)
-        )
+        difference, table = verify(self._fitted, groups.quantity_of(self._fitted, factor, term, at))
         return Verification(difference, self._frame(table))
 
     @long_running

@@ -4,7 +4,7 @@ Those that few users need are imported when they are first called, to keep start
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from partialpool.api.core import Frame, Path, long_running
 from partialpool.api.diagnostics import Diagnostics
@@ -61,9 +61,9 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
     @long_running
     def save(self, path: Path) -> None:
         """Writes versioned JSON with no rows in it, which `pp.load` reads."""
-        from partialpool.present.saved import save
+        from partialpool.store.saved import SavedFit, save_fit
 
-        save(self._fitted, self._library, self._results, path, self._inputs)
+        save_fit(SavedFit(self._fitted, self._library, self._results), path, self._inputs)
 
     @long_running
     def __str__(self) -> str:
@@ -91,13 +91,14 @@ def compare(*fits: Fit) -> Frame:
         return fits[0]._frame(comparison.compare([fit._fitted for fit in fits]))
 
 
-def load(path: Path) -> Any:
+def load(path: Path) -> Fit | Summary:
     """A `Fit` or a `Summary` that was saved."""
-    from partialpool.present import saved
+    from partialpool.store import document, model, saved
 
-    found = saved.load(path)
-    return (
-        found
-        if isinstance(found, Summary)
-        else Fit(found.fitted, found.library, results=found.results)
-    )
+    with document.reading(path) as content:
+        if "summary" in content:
+            summary = Summary(**model.SUMMARY.read(content["summary"]))
+            summary.observations()  # its arrays must fit together
+            return summary
+        found = saved.read_fit(content)
+    return Fit(found.fitted, found.library, results=found.results)

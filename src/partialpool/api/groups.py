@@ -5,6 +5,7 @@ from typing import Any
 from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
 from partialpool.data.source import source_of
+from partialpool.fitting.fitted import Given
 from partialpool.results import decisions, groups, population, predict
 from partialpool.results.quantity import At
 
@@ -17,7 +18,7 @@ class GroupMethods(FitCore):
         term: str | None = None,
         *,
         level: float = 0.95,
-        given: str | None = None,
+        given: Given = None,
         at: At = None,
     ) -> Frame:
         """One row for each group: its own value, how much it borrowed, and its pooled value.
@@ -36,7 +37,7 @@ class GroupMethods(FitCore):
 
     @long_running
     def predict(
-        self, new: Any, interval: str = "mean", *, level: float = 0.95, given: str | None = None
+        self, new: Any, interval: str = "mean", *, level: float = 0.95, given: Given = None
     ) -> Frame:
         """One row for each row of `new`. A new group gets the population and its spread."""
         return self._frame(predict.predict(self._fitted, source_of(new), interval, level, given)[0])
@@ -58,7 +59,7 @@ class GroupMethods(FitCore):
         *,
         factor: str | None = None,
         term: str | None = None,
-        given: str | None = None,
+        given: Given = None,
         at: At = None,
     ) -> Array:
         """Joint posterior draws, n × groups, in the order of `groups()`."""
@@ -75,7 +76,7 @@ class GroupMethods(FitCore):
         term: str | None = None,
         level: float = 0.95,
         seed: int = 0,
-        given: str | None = None,
+        given: Given = None,
         at: At = None,
     ) -> Frame:
         """Expected ranks, where 1 is the largest, and the chance of being in the `top` few."""
@@ -92,7 +93,7 @@ class GroupMethods(FitCore):
         term: str | None = None,
         level: float = 0.95,
         seed: int = 0,
-        given: str | None = None,
+        given: Given = None,
         at: At = None,
     ) -> Frame:
         """Group `a` less group `b`, with its interval and the chance that it is positive."""
@@ -106,7 +107,7 @@ class GroupMethods(FitCore):
         *,
         factor: str | None = None,
         term: str | None = None,
-        given: str | None = None,
+        given: Given = None,
         at: At = None,
     ) -> Frame:
         """Each group's chance of lying above the threshold.

@@ -7,7 +7,7 @@ from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
 from partialpool.base.errors import require_choice, require_number
 from partialpool.data.table import Table
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 
 if TYPE_CHECKING:
     from partialpool.inference.marginal_means import Margins

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
+from partialpool.fitting.estimates import Method
 from partialpool.results import population, rows
 from partialpool.results.population import Heterogeneity
 
@@ -59,8 +60,13 @@ class Parameters(FitCore):
 
     @property
     def dispersion(self) -> float | None:
-        """The negative binomial's θ."""
-        return self._estimates.dispersion
+        """The negative binomial's θ, or the gamma's shape."""
+        return self._estimates.scalar("dispersion")
+
+    @property
+    def method(self) -> Method:
+        """How the model was fitted."""
+        return self._fitted.method
 
     @property
     def vcov(self) -> Array:
@@ -87,7 +93,7 @@ class Parameters(FitCore):
     @property
     def robust_weights(self) -> Array:
         """Under `robust`: each row's weight, near 1 for most and near 0 for an outlier."""
-        return self._fitted.robust_weights()
+        return self._fitted.integrator.robust_weights(self._fitted)
 
     # The population.
 

@@ -23,7 +23,8 @@ class Remedy:
     def if_allowed(cls, spec: Spec, name: str, value: Any, otherwise: str) -> "Remedy":
         """The keyword, unless the fit's other options rule it out."""
         try:
-            replace(spec, **{name: value})
+            if not spec.se:  # estimates take robust= whatever else they are given
+                replace(spec, **{name: value})
         except PartialPoolError:
             return cls(advice=otherwise)
         return cls((name, value))

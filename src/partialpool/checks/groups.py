@@ -8,8 +8,7 @@ from scipy import special
 from partialpool.base.arrays import Array
 from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.spec import LOG_SIZE, Spec
-from partialpool.models.count_fit import CountFit
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 from partialpool.results.population import boundary_factors, user_root
 from partialpool.results.wording import group_name, number
 
@@ -71,7 +70,7 @@ def outlying_groups(
     if df < 3:
         return []
     spread, centre = deviations.spread, 0.0
-    if count < 500 and design.factors[deviations.factor].shape.known_sd is None:
+    if count < 500 and not design.factors[deviations.factor].pattern.is_known:
         rest[abs(deviations.standardised).argmax()] = False
         # Paule and Mandel's τ², aimed a little high since a low one would raise false alarms.
         trials = np.append(0, (spread + errors.mean()) * np.geomspace(1e-6, 4, 150))[:, None]
@@ -94,7 +93,7 @@ def outlying_groups(
         term = factor.terms[deviations.term]
         harm = (
             "It inflates τ, so the others borrow too little, and it may itself be"
-            if factor.shape.known_sd is None
+            if not factor.pattern.is_known
             else "It may be"
         )
         message = (
@@ -112,12 +111,13 @@ def informative_size(fitted: Fitted, deviations: Deviations) -> list[Finding]:
     sizes = 1 / deviations.errors if design.spec.se else factor.n[deviations.groups]
     weights = 1 / (deviations.errors + deviations.spread)
     standardised = deviations.standardised
-    if not design.spec.is_gaussian:
+    if not design.spec.family.is_linear:
         # Own values leave out the groups with no events, which are the small ones. Modes do not.
         sizes, kept = factor.n[factor.n > 0], factor.n > 0
         variance = fitted.mode_covariance(deviations.factor)[deviations.term, deviations.term, kept]
         weights = np.maximum(deviations.spread - variance, 1e-300)
-        standardised = _mean_effects(fitted, deviations)[kept] / np.sqrt(weights)
+        means = fitted.integrator.mean_effects(fitted, deviations.factor, deviations.term)
+        standardised = means[kept] / np.sqrt(weights)
     if (
         LOG_SIZE.name in design.part_means
         or len(sizes) < 6
@@ -157,23 +157,6 @@ def _size_remedy(fitted: Fitted) -> Remedy:
             f"{factor.terms[0]} to the formula."
         )
     return Remedy(("toward_size", True))
-
-
-def _mean_effects(fitted: Fitted, deviations: Deviations) -> Array:
-    """A count's posterior is skewed, so its mode is moved by the skew's leading term, w′/2H²."""
-    modes = fitted.modes[deviations.factor][deviations.term]
-    variance = fitted.mode_covariance(deviations.factor)[deviations.term, deviations.term]
-    if not isinstance(fitted, CountFit) or fitted.cells is None:
-        return modes
-    cells, x = fitted.cells, fitted.estimates.x[None]
-    eta = fitted.likelihood("check()").method.last_predictor(x)
-    family = cells.family(x)
-    score, weight = family.slopes(eta, cells.y, cells.size)
-    bend = family.weight_slope(eta, cells.y, cells.size, score, weight)[0]
-    skew = cells.rowmap.factors[deviations.factor].sum(
-        bend * cells.terms[deviations.factor][0, deviations.term] ** 3
-    )
-    return modes - skew * variance**2 / 2
 
 
 def boundary(fitted: Fitted) -> list[Finding]:

@@ -8,9 +8,9 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, overflow
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
-from partialpool.design.queries import group_quantity
-from partialpool.models.fitted import Fitted
-from partialpool.models.leverage import residuals_of
+from partialpool.design.place import Place
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.leverage import residuals_of
 from partialpool.results.population import user_root
 from partialpool.results.wording import group_name
 
@@ -29,7 +29,7 @@ class Spread:
 
     def __init__(self, fitted: Fitted, sample: Sample, factor: int, term: int) -> None:
         design, self.groups = fitted.design, sample.rowmap.factors[factor]
-        self.rows = sample.rows if design.spec.is_gaussian else fitted.independent_rows(sample)
+        self.rows = sample.rows if design.spec.family.is_linear else fitted.independent_rows(sample)
         weights = None if self.rows.weights is None else self.rows.weights[0]
         self.unit = float(
             design.factors[factor].basis.matrix[term, term]
@@ -71,9 +71,9 @@ def leverage_table(fitted: Fitted, factor: int, term: int | None) -> Table:
     left = groups.centre(
         residuals_of(fitted.point.solution, sample.rowmap, spread.rows), spread.weights
     )[0]
-    pooled = group_quantity(design, factor, term, None).query.at(
-        fitted.estimates.beta, fitted.modes
-    )
+    place = Place.of(design, factor, term)
+    rest = place.at_zero if design.spec.kind == "fit" else place.at_mean
+    pooled = place.query(rest).at(fitted.estimates.beta, fitted.modes)
     products = spread.weights * spread.x * left
 
     def slope(sums: Array, squares: Array) -> Array:

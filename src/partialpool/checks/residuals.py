@@ -13,9 +13,9 @@ from partialpool.base.arrays import Array
 from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.design import Sample
 from partialpool.engine.products import Rows
-from partialpool.models.fitted import Fitted
-from partialpool.models.leverage import fitted_variances, residuals_of
-from partialpool.results.rows import family_of, unexplained
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.leverage import fitted_variances, residuals_of
+from partialpool.results.rows import unexplained
 from partialpool.results.wording import group_name, number
 
 
@@ -67,13 +67,11 @@ def outlying_rows(residuals: Residuals, offer: Offer) -> list[Finding]:
         t = t * np.sqrt(df / np.maximum(df + 1 - t**2, 1e-6))  # against the σ of the other rows
         tail = special.stdtr(df, -abs(t))
     else:
-        family = family_of(fitted)
+        family = fitted.family
         y = seen.response[suspects]
         size = seen.size[suspects]
         mean = family.mean(-unexplained(fitted, residuals.sample)[suspects])
-        tail = np.where(
-            t < 0, family.cdf(y, mean, size), 1 - family.cdf(np.maximum(y - 1, 0), mean, size)
-        )
+        tail = np.where(t < 0, family.cdf(y, mean, size), 1 - family.below(y, mean, size))
     shift = abs(t) * np.sqrt(
         leverage / (1 - leverage)
     )  # of its own fitted value, in standard errors
@@ -99,10 +97,8 @@ def outlying_rows(residuals: Residuals, offer: Offer) -> list[Finding]:
 
 def _dispersion_remedy(fitted: Fitted) -> Remedy:
     spec = fitted.design.spec
-    if spec.family == "poisson":
-        return Remedy(
-            ("overdispersed", True) if spec.kind == "rates" else ("family", "negative_binomial")
-        )
+    if wider := spec.family.overdispersed:
+        return Remedy(("overdispersed", True) if spec.kind == "rates" else ("family", wider))
     factor = fitted.design.factors[fitted.design.innermost]
     step = (
         "add (1 | row) to the formula"
@@ -124,22 +120,22 @@ def overdispersion(residuals: Residuals) -> list[Finding]:
     seen = residuals.sample.observations
     rows = residuals.rows
     assert seen.size is not None and rows.weights is not None
-    usable = (seen.size > (fitted.design.spec.family == "binomial")) & (rows.weights[0] > 1e-3)
+    usable = (seen.size > (1 if fitted.family.has_trials else 0)) & (rows.weights[0] > 1e-3)
     df = (1 - residuals.leverage)[usable].sum()
     if df < 3 or residuals.sample.innermost.counts.max() < 2:
         return []
-    weights = 1.0 if seen.weights is None else seen.weights[usable]
+    weights = 1.0 if seen.frequency is None else seen.frequency[usable]
     ratio = (residuals.scaled[usable] ** 2 / weights).sum() / df
     # Small expected counts make each square more variable than a χ²'s.
     extra = ((1 - residuals.leverage[usable]) ** 2 / rows.weights[0, usable]).sum()
-    extra += df * 6 / (fitted.estimates.dispersion or np.inf)
+    extra += df * 6 / (fitted.estimates.scalar("dispersion") or np.inf)
     equivalent = 2 * df**2 / (2 * df + extra)
     if ratio < 1.2 or special.chdtrc(equivalent, ratio * equivalent) > ALPHA:
         return []
-    if fitted.estimates.dispersion is not None:  # the spread is fitted, so the shape is at fault
+    if fitted.family.parameters:  # the spread is fitted, so the shape is at fault
         message = (
-            "The counts have a heavier tail than the fitted dispersion allows: their variance "
-            f"within groups is {number(ratio, 2)} times the model's. A few large counts steer the "
+            "The outcome has a heavier tail than the fitted dispersion allows: its variance "
+            f"within groups is {number(ratio, 2)} times the model's. A few large values steer the "
             "estimates, and intervals can be too short."
         )
         return [Finding("non_normal", None, ratio, message, _dispersion_remedy(fitted))]

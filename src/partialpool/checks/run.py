@@ -14,8 +14,8 @@ from partialpool.checks.variance import unequal_variance
 from partialpool.data.columns import column_of
 from partialpool.data.table import Table
 from partialpool.design.spec import Spec
-from partialpool.models.fitted import Fitted
-from partialpool.models.student import is_two_valued
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.integrators.heavy_noise import is_two_valued
 
 _ROW_ADVICE = "Look for a mistake in the data there, and correct any that you find."
 _TAIL_ADVICE = "Look for mistakes in the most extreme rows, and correct any that you find."
@@ -32,7 +32,7 @@ def run_checks(
     design, spec, findings = fitted.design, fitted.design.spec, []
     if fitted.has_rows and not spec.se:
         left = residuals.Residuals.of(fitted, fitted.require_sample("check()"))
-        findings += _on_numbers(left) if spec.is_gaussian else _on_counts(left)
+        findings += _on_numbers(left) if spec.family.is_linear else _on_counts(left)
         if time is None and spec.ar1:
             time, time_name = left.sample.observations.time, spec.ar1
         findings += dependence(left, time, time_name)
@@ -46,7 +46,7 @@ def _on_groups(fitted: Fitted, deviations: groups.Deviations, tests: int) -> lis
     design, spec = fitted.design, fitted.design.spec
     is_finest = deviations.factor == design.finest and not deviations.term
     size = groups.informative_size(fitted, deviations) if is_finest else []
-    if spec.se and spec.robust:
+    if not spec.population.is_normal:
         return size
     advice = groups.marking_advice(spec)
     offer, shape = _advise(advice), []

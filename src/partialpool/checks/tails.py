@@ -14,7 +14,8 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.checks.finding import Finding, Offer, Remedy
 from partialpool.design.spec import Spec
-from partialpool.models.student import T_DF, commonest_share
+from partialpool.fitting.integrators.heavy_noise import commonest_share
+from partialpool.populations.student import T_DF
 
 _LOPSIDED = 2.4  # the z beyond which the t centre is not the mean
 _MOST_TIED = 0.5  # of the rows, at one value; beyond it the t centre is drawn to that value

@@ -1,8 +1,12 @@
 """The command's arguments. Each model option has the name of its keyword in Python."""
 
 import argparse
+import inspect
+from collections.abc import Callable
 from typing import Any
 
+from partialpool.api import calls
+from partialpool.base.documented import Declared, options_of
 from partialpool.base.version import __version__
 
 
@@ -18,43 +22,16 @@ _COLUMN: dict[str, Any] = {"metavar": "COLUMN"}
 _NUMBER: dict[str, Any] = {"type": float, "metavar": "X"}
 _COUNT: dict[str, Any] = {"type": int, "metavar": "K"}
 
-_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "by": (
-        "the groups; for nested ones, several columns, outermost first",
-        {"action": "extend", "nargs": "+", **_COLUMN},
-    ),
-    "x": ("the column whose slope is pooled", {"required": True, **_COLUMN}),
-    "se": ("the standard errors", {"required": True, **_COLUMN}),
-    "n": ("each row is one group's summary, and this is its count", _COLUMN),
-    "sd": ("each row is one group's summary, and this is its SD", _COLUMN),
-    "out_of": ("the trials; without it, each row is one", _COLUMN),
-    "success": ("the label that counts as a success", {"metavar": "LABEL"}),
-    "exposure": ("the time or population at risk", _COLUMN),
-    "overdispersed": ("use a negative binomial", _FLAG),
-    "family": ("gaussian (default), binomial, poisson or negative_binomial", {}),
-    "link": ("for a binomial: logit (default), probit or cloglog", {}),
-    "toward": ("shrink toward a line in group-level columns, as in '~ u'", {"metavar": "TERMS"}),
-    "adjust": ("adjust for row-level columns, as in '~ age + sex'", {"metavar": "TERMS"}),
-    "toward_size": ("shrink toward a line in log group size", _FLAG),
-    "mean": ("a known population value", _NUMBER),
-    "tau": ("a known SD between groups", _NUMBER),
-    "sigma": ("a known SD within groups", _NUMBER),
-    "method": ("reml (default), ml, moments, paule-mandel or james-stein", {}),
-    "weights": ("precision weights", _COLUMN),
-    "quadrature": ("Gauss-Hermite points; 1 is Laplace", _COUNT),
-    "robust": ("heavy tails, against outliers", _FLAG),
-    "variance_by": ("a residual SD for each level of this column", _COLUMN),
-    "ar1": ("autocorrelated residuals, with this column as the time", _COLUMN),
-}
-_SHORT = "by toward adjust toward_size mean tau"
-_ROWS = "method weights robust variance_by ar1"
-MODELS = {
-    "means": ("pool group means", f"{_SHORT} sigma n sd {_ROWS}"),
-    "slopes": ("pool group slopes", f"x {_SHORT} sigma {_ROWS}"),
-    "estimates": ("pool estimates that have standard errors", f"se {_SHORT} method robust"),
-    "proportions": ("pool proportions", f"out_of {_SHORT} success weights quadrature"),
-    "rates": ("pool rates", f"exposure {_SHORT} overdispersed weights quadrature"),
-    "fit": ("fit any lme4 formula", f"family link {_ROWS} toward_size quadrature success"),
+MODELS: dict[str, Callable[..., Any]] = {
+    call.__name__: call
+    for call in (
+        calls.means,
+        calls.slopes,
+        calls.estimates,
+        calls.proportions,
+        calls.rates,
+        calls.fit,
+    )
 }
 _FILE = "CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS; a quoted glob; or - for standard input"
 
@@ -72,8 +49,8 @@ def parser() -> argparse.ArgumentParser:
             name, help=description, description=description, allow_abbrev=False
         )
 
-    for name, (description, options) in MODELS.items():
-        command = add(name, description)
+    for name, call in MODELS.items():
+        command = add(name, (call.__doc__ or "").partition("\n")[0])
         if name == "fit":
             command.add_argument(
                 "files", nargs="+", metavar="FILE", help=f"{_FILE}; or one or more saved summaries"
@@ -83,10 +60,10 @@ def parser() -> argparse.ArgumentParser:
             command.add_argument("files", nargs=1, metavar="FILE", help=_FILE)
             command.add_argument("column", metavar="COLUMN", help="the outcome")
         model = command.add_argument_group("the model")
-        for option in options.split():
-            text, settings = _OPTIONS[option]
-            required: dict[str, Any] = {"required": name != "estimates"} if option == "by" else {}
-            model.add_argument(flag(option), help=text, **settings, **required)
+        for keyword, declared in keywords_of(call).items():
+            default = inspect.signature(call).parameters[keyword].default
+            is_required = default is inspect.Parameter.empty
+            model.add_argument(flag(keyword), required=is_required, **_settings(declared))
         _add_results(command)
         _add_reading(command)
 
@@ -107,6 +84,19 @@ def parser() -> argparse.ArgumentParser:
 
     _add_plans(add("plan", "plan a study before any outcome exists"))
     return root
+
+
+def keywords_of(call: Callable[..., Any]) -> dict[str, Declared]:
+    """All but its first two parameters, which the command takes by position."""
+    return dict(list(options_of(call).items())[2:])
+
+
+def _settings(declared: Declared) -> dict[str, Any]:
+    option = declared.option
+    if declared.kind is bool:
+        return {"help": option.meaning, **_FLAG}
+    settings = {"help": declared.description, "type": option.parse, "metavar": option.placeholder}
+    return settings | ({"action": "extend", "nargs": "+"} if option.is_repeated else {})
 
 
 def flag(keyword: str) -> str:

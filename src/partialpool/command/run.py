@@ -20,13 +20,13 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.base.terminal import printable
 from partialpool.base.writing import replacing, require_writable
 from partialpool.checks.finding import Remedy
-from partialpool.command.arguments import MODELS, flag
+from partialpool.command.arguments import MODELS, flag, keywords_of
 from partialpool.data.source import read, source_of
 from partialpool.data.table import Table
 from partialpool.design.design import Design
 from partialpool.present import export, text
-from partialpool.present.cells import cells_of
 from partialpool.present.overview import Overview, overview
+from partialpool.present.text_tables import text_table
 from partialpool.results import decisions, predict
 from partialpool.results.explain import explain
 from partialpool.results.groups import quantity_of
@@ -111,7 +111,7 @@ def _remark(*blocks: str) -> None:
 
 
 def _listed(table: Table) -> str:
-    lines = text.aligned(cells_of(table.take(slice(_MOST_PRINTED))))
+    lines = text.aligned(text_table(table.take(slice(_MOST_PRINTED))))
     return "\n".join(
         lines
         + [f"... {len(table) - _MOST_PRINTED:,} more: use --out or --format csv ..."]
@@ -120,14 +120,14 @@ def _listed(table: Table) -> str:
 
 
 def _pool(arguments: Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in MODELS[arguments.command][1].split()}
+    options = {name: getattr(arguments, name) for name in keywords_of(MODELS[arguments.command])}
     options = {name: value for name, value in options.items() if value is not None}
     data = _data(arguments)
     if "by" in options:
         options["by"] = _group_columns(options["by"], data, arguments.column)
     first = (arguments.formula, data) if arguments.command == "fit" else (data, arguments.column)
     with work.working("Fitting"):
-        fit: Fit = getattr(calls, arguments.command)(*first, **options)
+        fit: Fit = MODELS[arguments.command](*first, **options)
         fitted = fit._fitted
         at = _place(arguments.at, fitted.design)
         quantity = quantity_of(fitted, arguments.factor, arguments.term, at)

@@ -10,27 +10,27 @@ from partialpool.data.labels import Labels
 from partialpool.design.design import Design, Sample
 from partialpool.design.factors import factor_of, groups_of, log_size
 from partialpool.design.fixed import aliased_note, fixed_basis, fixed_columns
+from partialpool.design.formula.evaluate import Values
 from partialpool.design.matrices import design_matrix, weighted_mean, within
 from partialpool.design.observations import Observations
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.engine.layout import arrange
 from partialpool.engine.newton import chunks
 from partialpool.engine.products import Rows
-from partialpool.formula.evaluate import Values
 
 
-def build(spec: Spec, seen: Observations, anchor: float | None) -> tuple[Design, Sample]:
-    """`anchor` is the known population value on the link scale, if there is one."""
+def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
+    anchor = None if spec.mean is None else float(spec.family.link.predictor(np.array(spec.mean)))
     grouped, nested = groups_of(spec, seen)
     finest = max(grouped, key=lambda groups: groups.rows.size)
     if LOG_SIZE in spec.formula.predictors:
         seen = replace(seen, parts={**seen.parts, LOG_SIZE.name: log_size(spec, seen, finest)})
-    weights = seen.weights if spec.is_gaussian else None
+    weights = seen.precision
     importance = None if spec.se else seen.importance
 
     columns = fixed_columns(spec, seen)
     raw = design_matrix(columns, seen, spare=1)
-    raw[-1] = seen.response if spec.is_gaussian else 0.0
+    raw[-1] = seen.response if spec.family.is_linear else 0.0
     if seen.offset is not None:
         raw[-1] -= seen.offset
     column_means = weighted_mean(raw, importance)

@@ -6,9 +6,9 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted
 from partialpool.data.labels import Labels, text_of
 from partialpool.data.request import Loaded, Request, Role
+from partialpool.design.formula.evaluate import Memory, Values, evaluate
+from partialpool.design.formula.expression import Part
 from partialpool.design.spec import LOG_SIZE, Spec
-from partialpool.formula.evaluate import Memory, Values, evaluate
-from partialpool.formula.expression import Part
 
 
 class Cleaner:
@@ -81,7 +81,10 @@ class Cleaner:
             for part in spec.formula.predictors
             if part != LOG_SIZE
         }
-        offsets = [self.evaluate(p, Role.NUMBER, spec.link == "log") for p in spec.formula.offsets]
+        offsets = [
+            self.evaluate(p, Role.NUMBER, spec.family.link.is_multiplicative)
+            for p in spec.formula.offsets
+        ]
         return parts, np.sum(np.array(offsets, float), axis=0) if offsets else None
 
 

@@ -9,16 +9,16 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, unknown
 from partialpool.data.labels import Labels
 from partialpool.design.basis import Basis
+from partialpool.design.formula.coding import Column
+from partialpool.design.formula.evaluate import Memory, Values
 from partialpool.design.imprint import Imprint
 from partialpool.design.observations import Observations
 from partialpool.design.profile import Profile
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import RowMap, widest_chain
-from partialpool.engine.parameters import Parameters, Shape
+from partialpool.engine.patterns import Pattern, Patterns
 from partialpool.engine.products import Rows
-from partialpool.formula.coding import Column
-from partialpool.formula.evaluate import Memory, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Factor:
     keys: dict[str, Labels]  # one entry for each group
     columns: tuple[Column, ...]
     basis: Basis
-    shape: Shape
+    pattern: Pattern
     n: Array  # each group's rows, trials or exposure
     constants: dict[str, Values]  # the group-level parts
 
@@ -82,8 +82,8 @@ class Design:
     profiles: tuple[Profile, ...] = ()  # one for each factor
 
     @cached_property
-    def parameters(self) -> Parameters:
-        return Parameters(tuple(factor.shape for factor in self.factors))
+    def patterns(self) -> Patterns:
+        return Patterns(tuple(factor.pattern for factor in self.factors))
 
     @property
     def terms(self) -> list[str]:

@@ -9,15 +9,15 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels, combined
 from partialpool.design.basis import Basis
 from partialpool.design.design import Factor
+from partialpool.design.formula.coding import Column, code_terms, count_columns
+from partialpool.design.formula.evaluate import Values
+from partialpool.design.formula.parse import Bar
 from partialpool.design.matrices import design_matrix, scale_count, weighted_mean, within
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping, is_ones
 from partialpool.engine.layout import nesting
-from partialpool.engine.parameters import Shape
-from partialpool.formula.coding import Column, code_terms, count_columns
-from partialpool.formula.evaluate import Values
-from partialpool.formula.parse import Bar
+from partialpool.engine.patterns import Pattern
 
 MOST_RANDOM_TERMS = 20
 
@@ -77,7 +77,11 @@ def _require_replication(spec: Spec, seen: Observations, groups: Groups, is_last
             f"{groups.name!r} has a single group, so nothing shows how groups differ. Pooling "
             "needs two or more, or known values of mean= and tau=."
         )
-    if spec.is_gaussian and spec.sigma is None and groups.n.max() <= 1 + (spec.absorbs and is_last):
+    if (
+        spec.family.is_linear
+        and spec.sigma is None
+        and groups.n.max() <= 1 + (spec.absorbs and is_last)
+    ):
         raise PartialPoolError(
             f"Every group of {groups.name!r} has "
             f"{'at most two rows' if spec.absorbs else 'one row'}, so noise cannot be told from "
@@ -96,7 +100,7 @@ def _sizes(spec: Spec, seen: Observations, grouping: Grouping) -> Array:
 
 def log_size(spec: Spec, seen: Observations, groups: Groups) -> Array:
     """For estimates, size is precision. An empty group counts as the smallest."""
-    sizes = groups.rows.sum(seen.weights) if spec.se and seen.weights is not None else groups.n
+    sizes = groups.rows.sum(seen.precision) if spec.se and seen.precision is not None else groups.n
     return groups.rows.spread(np.log(np.where(sizes > 0, sizes, sizes[sizes > 0].min())))
 
 
@@ -116,15 +120,15 @@ def factor_of(
     )
     if spec.absorbs:
         values = within(finest.rows, values, seen)[0]
-    weights = seen.weights if spec.is_gaussian else None
-    values, basis, shape = _standardise_terms(
+    weights = seen.precision
+    values, basis, pattern = _standardise_terms(
         groups.name, columns, blocks, values, weights, scale_count(spec, seen)
     )
     if tau is not None:
-        shape = replace(shape, known_sd=float(tau / basis.matrix[0, 0]))
+        pattern = replace(pattern, known_sd=float(tau / basis.matrix[0, 0]))
     keys = {key: seen.keys[key][groups.rows.member] for key in groups.keys}
     constants = _constants(spec, seen, groups.rows, groups.name, groups is finest)
-    return Factor(groups.name, keys, columns, basis, shape, groups.n, constants), values[None]
+    return Factor(groups.name, keys, columns, basis, pattern, groups.n, constants), values[None]
 
 
 def _random_columns(
@@ -158,7 +162,7 @@ def _standardise_terms(
     values: Array,
     weights: Array | None,
     count: int,
-) -> tuple[Array, Basis, Shape]:
+) -> tuple[Array, Basis, Pattern]:
     """Centres and scales `values`, in place if it can."""
     intercept = next((j for j, column in enumerate(columns) if not column.pieces), None)
     centre, mixing = np.zeros(len(columns)), np.eye(len(columns))
@@ -185,7 +189,7 @@ def _standardise_terms(
         # A term that is uncorrelated with the intercept is so at x = 0, not at the centre.
         block = np.repeat(np.arange(len(blocks)), blocks)
         mixing[intercept] += (block != block[intercept]) * centre * typical / lengths
-    return values, Basis(np.diag(1 / lengths), centre, intercept or 0), Shape(blocks, mixing)
+    return values, Basis(np.diag(1 / lengths), centre, intercept or 0), Pattern(blocks, mixing)
 
 
 def _constants(

@@ -6,10 +6,10 @@ from partialpool.base import memory
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted, listing
 from partialpool.design.basis import Basis, triangular_factor
+from partialpool.design.formula.coding import Column, code_terms, count_columns
 from partialpool.design.matrices import scale_count
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
-from partialpool.formula.coding import Column, code_terms, count_columns
 
 MOST_FIXED_COLUMNS = 5000
 
@@ -40,7 +40,7 @@ def fixed_basis(
     centre, last = np.zeros(len(raw)), len(columns)
     has_intercept = bool(columns) and not columns[0].pieces and not spec.absorbs
     if has_intercept:
-        centre[1 : last + spec.is_gaussian] = means[1 : last + spec.is_gaussian]
+        centre[1 : last + spec.family.is_linear] = means[1 : last + spec.family.is_linear]
     pinned = int(spec.absorbs)  # the column whose coefficient a known mean is
     if anchor is not None:
         centre[last] = anchor
@@ -50,7 +50,7 @@ def fixed_basis(
         raw[last] -= anchor * raw[pinned]
     weights = (
         seen.weights
-        if spec.is_gaussian
+        if spec.family.is_linear
         else (None if seen.size is None or seen.size.all() else np.sign(seen.size))
     )
     free = np.array([j for j in range(last + 1) if anchor is None or j != pinned])
@@ -60,10 +60,10 @@ def fixed_basis(
     kept = free[kept]
     fixed = kept[kept < last]
     matrix, scale = np.zeros((last + 1, len(fixed) + 1)), 1.0
-    if spec.is_gaussian and len(fixed) < len(kept):
+    if spec.family.is_linear and len(fixed) < len(kept):
         matrix[kept], scale = np.linalg.inv(factor), float(abs(factor[-1, -1]))
         matrix[:, -1] *= np.sign(matrix[last, -1])
-    elif spec.is_gaussian and spec.sigma is None:
+    elif spec.family.is_linear and spec.sigma is None:
         raise _no_variation(spec, seen, len(fixed))
     else:
         matrix[fixed, :-1] = np.linalg.inv(factor[: len(fixed), : len(fixed)])

@@ -9,11 +9,11 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.data.labels import Labels, combined
 from partialpool.design.design import Design, Sample
+from partialpool.design.formula.expression import Part, function_of
 from partialpool.design.imprint import Imprint
 from partialpool.design.matrices import design_matrix, weighted_mean, within
 from partialpool.design.observations import Observations
 from partialpool.engine.grouping import Grouping
-from partialpool.formula.expression import Part, function_of
 
 
 def imprint_of(design: Design, sample: Sample | None) -> Imprint:
@@ -160,7 +160,7 @@ def _marks(design: Design, sample: Sample) -> dict[tuple[str, str], Array]:
         return (values - mean) / max(sd, rounding, 1e-300), np.array([[mean, sd], [rounding] * 2])
 
     # Sums hold a Gaussian response only with its offset taken off.
-    has_offset = spec.is_gaussian and bool(spec.formula.offsets)
+    has_offset = spec.family.is_linear and bool(spec.formula.offsets)
     form = "+".join(part.name for part in spec.formula.offsets) if has_offset else ""
     responses = {form if seen.offset is None else "": seen.response}
     if has_offset and seen.offset is not None:

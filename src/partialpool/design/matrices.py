@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.design.formula.coding import Column, column_values
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
-from partialpool.formula.coding import Column, column_values
 
 
 def design_matrix(columns: Sequence[Column], seen: Observations, spare: int = 0) -> Array:
@@ -25,7 +25,7 @@ def weighted_mean(values: Array, weights: Array | None) -> Array:
 
 
 def within(groups: Grouping, values: Array, seen: Observations) -> tuple[Array, Array]:
-    deviations, means = groups.centre(values, seen.weights)
+    deviations, means = groups.centre(values, seen.precision)
     if seen.stands_for is not None:  # sums leave rounding error where rows had no spread
         deviations *= abs(deviations) > 1e-14 * abs(means).max(axis=1, keepdims=True)
     return deviations, means
@@ -33,4 +33,4 @@ def within(groups: Grouping, values: Array, seen: Observations) -> tuple[Array, 
 
 def scale_count(spec: Spec, seen: Observations) -> int:
     """What columns' sums of squares are scaled to. A count model's intercept must stay 1."""
-    return seen.count if spec.is_gaussian else len(seen.response)
+    return seen.count if spec.family.is_linear else len(seen.response)

@@ -8,9 +8,9 @@ from partialpool.base.arrays import Array
 from partialpool.data.labels import Labels
 from partialpool.data.request import Loaded, Role
 from partialpool.design.design import Design
+from partialpool.design.formula.coding import Column, column_values
 from partialpool.design.queries import as_fitted, cleaner_for, known_levels, make_query
 from partialpool.design.spec import LOG_SIZE
-from partialpool.formula.coding import Column, column_values
 from partialpool.posterior.query import Query
 
 

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels
 from partialpool.data.request import Loaded, Role
 from partialpool.design.cleaning import Cleaner, complete_rows
-from partialpool.design.outcomes import events_of, require_frequencies, successes_of, whole_counts
+from partialpool.design.formula.evaluate import Memory, Values
+from partialpool.design.outcomes import Response, require_frequencies, whole_counts
 from partialpool.design.spec import Spec
-from partialpool.formula.evaluate import Memory, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,8 @@ class Observations:
     response: Array
     count: int
     offset: Array | None = None
-    weights: Array | None = None
+    precision: Array | None = None  # of a normal outcome
+    frequency: Array | None = None  # of any other: how often the row occurred
     log_weight: float = 0.0  # Σ log w over the real rows
     loglik_shift: float = 0.0  # what stand-ins for counts leave out of the log-likelihood
     size: Array | None = None  # trials or exposure
@@ -39,6 +39,15 @@ class Observations:
     spelled: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     inner: dict[str, Array] = field(default_factory=dict)  # the numbers inside calls and offsets
+
+    @property
+    def weights(self) -> Array | None:
+        """What each row's squared error or log-likelihood is multiplied by."""
+        return self.frequency if self.precision is None else self.precision
+
+    @property
+    def sizes(self) -> Array:
+        return np.ones(len(self.response)) if self.size is None else self.size
 
     @property
     def importance(self) -> Array | None:
@@ -66,7 +75,8 @@ class Observations:
             "parts",
             "response",
             "offset",
-            "weights",
+            "precision",
+            "frequency",
             "size",
             "positions",
             "stands_for",
@@ -108,21 +118,17 @@ def observe(spec: Spec, loaded: Loaded, memory: Memory | None = None) -> Observa
         se = cleaner.number(spec.se)
         cleaner.refuse(se <= 0, spec.se, se, "a standard error must be positive")
         weights = (1.0 if weights is None else weights) / np.square(se, dtype=float)
-    size = None
-    if spec.is_gaussian:
-        response = np.asarray(cleaner.evaluate(spec.formula.response[0], Role.NUMBER), float)
-        if response.ndim != 1:
-            raise PartialPoolError(f"The response {spec.response_name} must be one column.")
-    elif spec.family == "binomial":
-        response, size, weights = successes_of(spec, cleaner, weights)
-    else:
-        response, size, offset = events_of(spec, cleaner, offset)
+    reader = Response(spec, cleaner, weights, offset)
+    response, size = spec.family.read(reader)
+    weights, offset = reader.weights, reader.offset
     if size is not None and weights is not None:
         require_frequencies(cleaner, str(spec.weights), weights)
     if cleaner.frequency is not None:
         weights = cleaner.frequency * (1.0 if weights is None else weights)
     observations = Observations(
-        keys, parts, response, count, offset, weights,
+        keys, parts, response, count, offset,
+        precision=weights if spec.family.is_linear else None,
+        frequency=None if spec.family.is_linear else weights,
         log_weight=0.0 if weights is None else float(np.log(weights).sum()),
         size=size,
         positions=cleaner.positions,
@@ -159,6 +165,6 @@ def _from_summaries(spec: Spec, cleaner: Cleaner, summaries: Observations) -> Ob
         summaries.take(twice),
         response=summaries.response[twice] + step,
         count=int(sizes.sum()),
-        weights=sizes[twice] / 2,
+        precision=sizes[twice] / 2,
         stands_for=sizes[twice] / 2,
     )

@@ -1,4 +1,6 @@
-"""Counts as users give them: successes, labels, trials and exposures."""
+"""Outcomes as users give them: numbers, successes and labels, with trials and exposures."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -7,8 +9,9 @@ from partialpool.base.errors import PartialPoolError, listing, unknown
 from partialpool.data.labels import Labels
 from partialpool.data.request import Role
 from partialpool.design.cleaning import Cleaner
+from partialpool.design.formula.evaluate import Values
 from partialpool.design.spec import Spec
-from partialpool.formula.evaluate import Values
+from partialpool.families.family import Outcome
 
 _ROUNDING = 1e-6  # how far a count that was computed may lie from a whole number
 _ROUNDED_WEIGHTS = 1.01  # weights that were scaled to a mean of 1 and then rounded
@@ -36,35 +39,77 @@ def require_frequencies(cleaner: Cleaner, name: str, weights: Array) -> None:
         )
 
 
-def successes_of(
-    spec: Spec, cleaner: Cleaner, weights: Array | None
-) -> tuple[Array, Array, Array | None]:
-    part, *rest = spec.formula.response
-    name, values = part.name, cleaner.evaluate(part, spec.response_role)
-    if isinstance(values, Labels) and values.levels.dtype == bool:
-        values = values.values.astype(float) if spec.success is None else values
-    if isinstance(values, Labels) or spec.success is not None:
-        labels = values.compacted() if isinstance(values, Labels) else Labels.of(values)
-        values = _two_labels(spec, cleaner, labels)
-    trials = np.ones(len(values))
-    if weights is not None and not (rest or spec.out_of) and (values % 1).any():
-        # As in R: a proportion, with its trials as the weight.
-        trials = whole_counts(cleaner, str(spec.weights), weights)
-        name = f"{name} × {spec.weights}"
-        values, weights = values * trials, None
-    successes = whole_counts(cleaner, name, values)
-    rule = "there cannot be more successes than trials"
-    if rest:
-        failures = np.asarray(cleaner.evaluate(rest[0], Role.NUMBER))
-        cleaner.refuse(failures < 0, rest[0].name, failures, f"failures cannot be negative: {rule}")
-        return successes, successes + whole_counts(cleaner, rest[0].name, failures), weights
-    if spec.out_of:
-        trials = whole_counts(cleaner, spec.out_of, cleaner.number(spec.out_of))
-        rule += f" ({spec.out_of})"
-    else:
-        rule += ". Give the trials, with out_of= or cbind(), or name the event with success="
-    cleaner.refuse(successes > trials, name, successes, rule)
-    return successes, trials, weights
+@dataclass
+class Response:
+    """An `OutcomeReader`. What it reads as the sizes, it takes out of the weights or the offset."""
+
+    spec: Spec
+    cleaner: Cleaner
+    weights: Array | None
+    offset: Array | None
+
+    def refuse(self, bad: Array, values: Array, rule: str) -> None:
+        self.cleaner.refuse(bad, self.spec.response_name, values, rule)
+
+    def numbers(self) -> Outcome:
+        values = np.asarray(
+            self.cleaner.evaluate(self.spec.formula.response[0], Role.NUMBER), float
+        )
+        if values.ndim != 1:
+            raise PartialPoolError(f"The response {self.spec.response_name} must be one column.")
+        return Outcome(values, None)
+
+    def events(self) -> Outcome:
+        return self._exposed(whole_counts(self.cleaner, self.spec.response_name, self.numbers().y))
+
+    def amounts(self) -> Outcome:
+        values = self.numbers().y
+        self.refuse(values < 0, values, "an amount cannot be negative")
+        return self._exposed(values)
+
+    def _exposed(self, values: Array) -> Outcome:
+        exposure, source = np.ones(len(values)), self.spec.exposure
+        if source:
+            exposure = self.cleaner.number(source).astype(float)
+            self.cleaner.refuse(exposure < 0, source, exposure, "an exposure cannot be negative")
+        if self.offset is not None and np.isinf(self.offset).any():
+            source = self.spec.formula.offsets[0].name
+            exposure = exposure * np.isfinite(self.offset)
+            self.offset = np.nan_to_num(self.offset, neginf=0)
+        rule = f"there can be no events where the exposure ({source}) is 0"
+        self.refuse((values > 0) & (exposure == 0), values, rule)
+        return Outcome(values, exposure)
+
+    def successes(self) -> Outcome:
+        spec, cleaner = self.spec, self.cleaner
+        part, *rest = spec.formula.response
+        name, values = part.name, cleaner.evaluate(part, spec.response_role)
+        if isinstance(values, Labels) and values.levels.dtype == bool:
+            values = values.values.astype(float) if spec.success is None else values
+        if isinstance(values, Labels) or spec.success is not None:
+            labels = values.compacted() if isinstance(values, Labels) else Labels.of(values)
+            values = _two_labels(spec, cleaner, labels)
+        trials = np.ones(len(values))
+        if self.weights is not None and not (rest or spec.out_of) and (values % 1).any():
+            # As in R: a proportion, with its trials as the weight.
+            trials = whole_counts(cleaner, str(spec.weights), self.weights)
+            name = f"{name} × {spec.weights}"
+            values, self.weights = values * trials, None
+        successes = whole_counts(cleaner, name, values)
+        rule = "there cannot be more successes than trials"
+        if rest:
+            failures = np.asarray(cleaner.evaluate(rest[0], Role.NUMBER))
+            cleaner.refuse(
+                failures < 0, rest[0].name, failures, f"failures cannot be negative: {rule}"
+            )
+            return Outcome(successes, successes + whole_counts(cleaner, rest[0].name, failures))
+        if spec.out_of:
+            trials = whole_counts(cleaner, spec.out_of, cleaner.number(spec.out_of))
+            rule += f" ({spec.out_of})"
+        else:
+            rule += ". Give the trials, with out_of= or cbind(), or name the event with success="
+        cleaner.refuse(successes > trials, name, successes, rule)
+        return Outcome(successes, trials)
 
 
 def _two_labels(spec: Spec, cleaner: Cleaner, labels: Labels) -> Array:
@@ -83,22 +128,3 @@ def _two_labels(spec: Spec, cleaner: Cleaner, labels: Labels) -> Array:
         "failure."
     )
     return np.asarray(labels.codes == success, float)
-
-
-def events_of(
-    spec: Spec, cleaner: Cleaner, offset: Array | None
-) -> tuple[Array, Array, Array | None]:
-    """The counts, the exposure, and the offset with zero exposure taken out of it."""
-    name = spec.response_name
-    events = whole_counts(cleaner, name, cleaner.evaluate(spec.formula.response[0], Role.NUMBER))
-    exposure, source = np.ones(len(events)), spec.exposure
-    if source:
-        exposure = cleaner.number(source).astype(float)
-        cleaner.refuse(exposure < 0, source, exposure, "an exposure cannot be negative")
-    if offset is not None and np.isinf(offset).any():
-        source = spec.formula.offsets[0].name
-        exposure = exposure * np.isfinite(offset)
-        offset = np.nan_to_num(offset, neginf=0)
-    rule = f"there can be no events where the exposure ({source}) is 0"
-    cleaner.refuse((events > 0) & (exposure == 0), name, events, rule)
-    return events, exposure, offset

@@ -11,10 +11,10 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
 from partialpool.design.design import Design
+from partialpool.design.formula.coding import Column, Piece, piece_values
+from partialpool.design.formula.evaluate import Values
 from partialpool.design.profile import Product
 from partialpool.design.queries import make_query, parts_at
-from partialpool.formula.coding import Column, Piece, piece_values
-from partialpool.formula.evaluate import Values
 from partialpool.posterior.query import Query
 
 RowValue = Callable[[Product], Array | float]  # for every group, or for each

@@ -11,7 +11,7 @@ population's rate in it, which `absorbed` records, so that only a group's depart
 from dataclasses import dataclass
 
 from partialpool.base.arrays import Array
-from partialpool.formula.coding import Piece
+from partialpool.design.formula.coding import Piece
 
 Product = tuple[Piece, ...]
 

@@ -1,7 +1,7 @@
-"""Questions about groups, as linear combinations of the effects."""
+"""Values of the predictors, as linear combinations of the effects."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,27 +13,10 @@ from partialpool.data.memory_source import MemorySource
 from partialpool.data.request import Loaded, Role
 from partialpool.design.cleaning import Cleaner
 from partialpool.design.design import Design
+from partialpool.design.formula.coding import Column
+from partialpool.design.formula.evaluate import Values
 from partialpool.engine.covariance import Loading
-from partialpool.formula.coding import Column, piece_values
-from partialpool.formula.evaluate import Values
 from partialpool.posterior.query import Query
-
-At = Mapping[str, Any] | str | None
-
-
-@dataclass(frozen=True)
-class Quantity:
-    """One term of one factor, as the group table reports it."""
-
-    factor: int
-    term: int
-    query: Query
-    is_level: bool  # a value of the response, and not a slope or a difference
-
-    @property
-    def direction(self) -> Array:
-        """How the group's own standard effects enter it."""
-        return self.query.loadings[0].terms[0]
 
 
 def make_query(
@@ -45,49 +28,6 @@ def make_query(
         Loading(f, groups, design.factors[f].basis.apply(z)[None]) for f, groups, z in random
     ]
     return Query(standard[:-1], loadings, offset - design.scale * standard[-1], design.scale)
-
-
-def group_quantity(design: Design, factor: int, term: int, at: At) -> Quantity:
-    own = design.factors[factor]
-    target = own.columns[term]
-    if at is None and design.spec.kind != "fit":
-        at = "mean"
-    if not (at is None or at == "mean" or isinstance(at, Mapping)):
-        raise PartialPoolError(f'at must be "mean" or a dict of column values, not {at!r}.')
-    use_means = at == "mean" or design.spec.kind != "fit"
-    settings = {**own.constants, **(parts_at(design, at) if isinstance(at, Mapping) else {})}
-    changed: dict[
-        str, int | None
-    ] = {}  # the pieces along which the term is a slope or a difference
-    for name, index in target.pieces:
-        at_first_level = tuple((n, 0 if n == name else i) for n, i in target.pieces)
-        if name in design.levels and any(c.pieces == at_first_level for c in own.columns):
-            settings[name] = replace(design.levels[name], codes=np.array([index]))
-        else:
-            changed[name] = index
-
-    def piece(name: str, index: int | None) -> Array | float:
-        if name in changed:
-            is_baseline = name in design.levels and index == 0
-            return float(index == changed[name]) - is_baseline
-        if name in settings:
-            return piece_values(settings[name], index)
-        if use_means:
-            return piece_values(design.part_means[name], index)
-        return float(name in design.levels and index == 0)
-
-    def matrix(columns: tuple[Column, ...], spare: int = 0) -> Array:
-        return piece_products(columns, piece, set(changed), own.size, spare)
-
-    raw = matrix(design.columns, spare=1)
-    for j, column in enumerate(design.columns if use_means and not changed else ()):
-        if not column.parts & set(settings):
-            raw[j] = design.column_means[j]
-    lineage = {factor: np.arange(own.size)} | {
-        f: g.codes for f, g in design.ancestors(factor).items()
-    }
-    random = [(f, groups, matrix(design.factors[f].columns)) for f, groups in lineage.items()]
-    return Quantity(factor, term, make_query(design, raw, random), is_level=not changed)
 
 
 def piece_products(

@@ -1,30 +1,29 @@
 """What the user asked for. Every public call becomes one `Spec`."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from partialpool.base.errors import PartialPoolError, require_choice, require_count, require_number
 from partialpool.data.request import Request, Role
-from partialpool.formula.expression import Part
-from partialpool.formula.parse import Formula
+from partialpool.design.formula.expression import Part
+from partialpool.design.formula.parse import Formula
+from partialpool.design.options import Classical, ShortCall
+from partialpool.families.family import Family
+from partialpool.populations import population_named
+from partialpool.populations.population import Population
 
-CLASSICAL = ("moments", "paule-mandel", "james-stein")
-LINKS = {
-    "gaussian": ("identity",),
-    "binomial": ("logit", "probit", "cloglog"),
-    "poisson": ("log",),
-    "negative_binomial": ("log",),
-}
+CLASSICAL = get_args(Classical)
 LOG_SIZE = Part("log(group size)")  # made from the groups, not read from the data
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Spec:
-    kind: str  # the call: "fit", "means", "slopes", "estimates", "proportions" or "rates"
+    kind: ShortCall | Literal["fit"]
     formula: Formula
     arguments: tuple[str, ...]  # as typed: the positional ones, and then keyword=value
-    family: str = "gaussian"
-    link: str = "identity"
-    method: str = "reml"
+    family: Family
+    population: Population
+    method: str
     toward: tuple[str, ...] = ()  # parts that must be group-level
     numbered: bool = False  # each row is its own group
     # Columns with a fixed meaning.
@@ -42,16 +41,15 @@ class Spec:
     tau: tuple[float | None, ...] = ()  # by factor
     success: str | None = None
     quadrature: int | None = None
-    robust: bool = False
+    robust: bool = False  # the noise has heavy tails
 
     def __post_init__(self) -> None:
-        require_choice("family", self.family, list(LINKS))
-        require_choice(f"link for the {self.family} family", self.link, LINKS[self.family])
-        methods = ("reml", "ml", *CLASSICAL) if self.is_gaussian else ("ml",)
-        require_choice(f"method for the {self.family} family", self.method, methods)
+        family = self.family
+        methods = ("reml", "ml", *CLASSICAL) if family.is_linear else ("ml",)
+        require_choice(f"method for the {family.name} family", self.method, methods)
         if self.mean is not None:
-            top = 1 if self.family == "binomial" else float("inf")
-            require_number("mean", self.mean, above=-top if self.is_gaussian else 0, below=top)
+            lowest, highest = family.link.bounds
+            require_number("mean", self.mean, above=lowest, below=highest)
         if self.sigma is not None:
             require_number("sigma", self.sigma, above=0)
         for tau in self.tau:
@@ -59,31 +57,31 @@ class Spec:
                 require_number("tau", tau, at_least=0)
         if self.quadrature is not None and require_count("quadrature", self.quadrature) > 200:
             raise PartialPoolError(f"quadrature can be at most 200, not {self.quadrature}.")
-        if len(self.formula.response) == 2 and self.family != "binomial":
+        if len(self.formula.response) == 2 and not family.has_trials:
             raise PartialPoolError('A cbind() response needs family="binomial".')
         if (self.n is None) != (self.sd is None):
             raise PartialPoolError("Summaries need both n= and sd=.")
         self._refuse_combinations()
 
     def _refuse_combinations(self) -> None:
+        family = f"family={self.family.name!r}"
         used = {
-            f"family={self.family!r}": not self.is_gaussian,
-            "family='gaussian'": self.is_gaussian,
+            family: True,
             "a classical method=": self.method in CLASSICAL,
             "toward=": bool(self.toward),
             "tau=": any(tau is not None for tau in self.tau),
-            "robust=": self.robust,
+            "robust=": self.is_robust,
         }
         names = "weights", "n", "variance_by", "ar1", "mean", "sigma", "quadrature", "success"
         used |= {f"{name}=": getattr(self, name) is not None for name in names}
         repairs = "robust=", "variance_by=", "ar1="
         for option, others in {
-            f"family={self.family!r}": () if self.is_gaussian else (*repairs, "sigma="),
-            "family='gaussian'": ("quadrature=", "success="),
+            family: ("quadrature=",) if self.family.is_linear else (*repairs, "sigma="),
+            "success=": () if self.family.has_trials else (family,),
             "a classical method=": (*repairs, "tau="),
             "n=": ("weights=", *repairs),
             "mean=": ("toward=",),
-            "robust=": ("variance_by=", "ar1=", "sigma=" if self.kind != "estimates" else ""),
+            "robust=": ("variance_by=", "ar1=", "" if self.se else "sigma="),
             "variance_by=": ("sigma=",),
         }.items():
             for other in others:
@@ -98,8 +96,19 @@ class Spec:
         return f"pp.{self.kind}({', '.join([*kept, *(f'{k}={v!r}' for k, v in changes.items())])})"
 
     @property
-    def is_gaussian(self) -> bool:
-        return self.family == "gaussian"
+    def noise(self) -> Population:
+        """The distribution of a normal outcome's residuals, over σ."""
+        return population_named("student" if self.robust else "normal")
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether the noise or the population has heavy tails."""
+        return self.robust or not self.population.is_normal
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether outcome and effects are normal, and the residuals alike and independent."""
+        return self.family.is_linear and not (self.is_robust or self.variance_by or self.ar1)
 
     @property
     def absorbs(self) -> bool:
@@ -112,7 +121,7 @@ class Spec:
 
     @property
     def response_role(self) -> Role:
-        is_one_trial = self.family == "binomial" and len(self.formula.response) == 1
+        is_one_trial = self.family.has_trials and len(self.formula.response) == 1
         return Role.EITHER if is_one_trial and not self.out_of else Role.NUMBER
 
     def role_of(self, part: Part) -> Role:

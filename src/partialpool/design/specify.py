@@ -1,79 +1,94 @@
 """The arguments of a public call, as a `Spec`."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Literal
 
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import text_of
-from partialpool.design.spec import LINKS, LOG_SIZE, Spec
-from partialpool.formula.expression import Part
-from partialpool.formula.parse import Bar, Formula, Term, parse_formula, parse_terms
+from partialpool.design.formula.expression import Part
+from partialpool.design.formula.parse import Bar, Formula, Term, parse_formula, parse_terms
+from partialpool.design.options import Options, ShortCall
+from partialpool.design.spec import LOG_SIZE, Spec
+from partialpool.families import FamilyName, family_named
+from partialpool.families.family import Family
+from partialpool.populations import population_named
 
 
-def formula_spec(formula: str, family: str = "gaussian", **options: Any) -> Spec:
-    call = _arguments(
-        [repr(formula), "data"], {"family": family if family != "gaussian" else None, **options}
-    )
-    parsed, toward = parse_formula(formula), ()
-    if options.pop("toward_size", False):
-        parsed = Formula(parsed.response, (*parsed.fixed, (LOG_SIZE,)), parsed.bars, parsed.offsets)
-    return _spec("fit", parsed, call, family, toward, options)
+def formula_spec(formula: str, options: Options) -> Spec:
+    parsed = parse_formula(formula)
+    family = family_named(options.family or "gaussian", options.link)
+    if options.toward_size:
+        parsed = replace(parsed, fixed=(*parsed.fixed, (LOG_SIZE,)))
+    typed = replace(options, family=None) if family.is_linear else options
+    return _spec("fit", parsed, (repr(formula), "data", *typed.as_typed()), family, options)
 
 
-def short_spec(kind: str, response: str, options: dict[str, Any]) -> Spec:
-    """`options` holds the call's arguments, and `response` names the one that is the response."""
-    y = options.pop(response)
-    call = _arguments(["data", repr(y)], options)
-    by = options.pop("by")
-    x = options.pop("x", None)
-    tau = options.pop("tau")
-    keys = ["row"] if by is None and kind == "estimates" else [by] if isinstance(by, str) else by
-    if not keys or not all(isinstance(name, str) for name in (y, *keys, x or "")):
+def short_spec(call: ShortCall, family_name: FamilyName, y: str, options: Options) -> Spec:
+    by, family = options.by, family_named(family_name)
+    keys = ["row"] if by is None and options.se else [by] if isinstance(by, str) else by
+    if not keys or not all(isinstance(name, str) for name in (y, *keys, options.x or "")):
         raise PartialPoolError("The response and by= must name columns, as in by='school'.")
-    pooled: Term = (Part(x),) if kind == "slopes" else ()
-    toward, adjust = (_terms(options.pop(option), option) for option in ("toward", "adjust"))
-    toward += ((LOG_SIZE,),) * options.pop("toward_size")
-    fixed = dict.fromkeys([(), pooled, *(pooled + term for term in toward), *adjust])
+    if options.overdispersed and family.overdispersed:
+        family = family_named(family.overdispersed)
+
+    pooled: Term = (Part(str(options.x)),) if call == "slopes" else ()
+    toward = _terms(options.toward, "toward=") + (((LOG_SIZE,),) if options.toward_size else ())
+    fixed = [(), pooled, *(pooled + term for term in toward), *_terms(options.adjust, "adjust=")]
     bars = tuple(Bar((pooled,), tuple(keys[: depth + 1])) for depth in range(len(keys)))
-    taus = (
-        list(tau)
-        if isinstance(tau, Sequence) and not isinstance(tau, str)
-        else [*[None] * (len(keys) - 1), tau]
+    formula = Formula((Part(y),), tuple(dict.fromkeys(fixed)), bars)
+
+    arguments = ("data", repr(y), *options.as_typed())
+    population = population_named("normal")
+    if call == "estimates":  # the errors are known, so heavy tails can only be the groups'
+        population = population_named("student") if options.robust else population
+        options = replace(options, sigma=1.0, robust=False)
+    return replace(
+        _spec(call, formula, arguments, family, options),
+        population=population,
+        toward=tuple(dict.fromkeys(part.name for term in toward for part in term)),
+        numbered=by is None,
+        tau=_by_level(options.tau, len(keys)),
     )
-    if len(taus) != len(keys):
-        raise PartialPoolError(f"tau needs one value for each of the {len(keys)} levels of by=.")
-    family = {"proportions": "binomial", "rates": "poisson"}.get(kind, "gaussian")
-    family = "negative_binomial" if options.pop("overdispersed", False) else family
-    options |= {"tau": tuple(taus), "numbered": by is None} | (
-        {"sigma": 1.0} if kind == "estimates" else {}
-    )
-    names = tuple(dict.fromkeys(part.name for term in toward for part in term))
-    return _spec(kind, Formula((Part(y),), tuple(fixed), bars), call, family, names, options)
 
 
 def _terms(text: str | None, option: str) -> tuple[Term, ...]:
-    return () if text is None else parse_terms(text, f"{option}=")
+    return () if text is None else parse_terms(text, option)
+
+
+def _by_level(tau: float | Sequence[float | None] | None, levels: int) -> tuple[float | None, ...]:
+    if isinstance(tau, str) or not isinstance(tau, Sequence):
+        return (*[None] * (levels - 1), tau)
+    if len(tau) != levels:
+        raise PartialPoolError(f"tau needs one value for each of the {levels} levels of by=.")
+    return tuple(tau)
 
 
 def _spec(
-    kind: str,
+    call: ShortCall | Literal["fit"],
     formula: Formula,
-    call: tuple[str, ...],
-    family: str,
-    toward: tuple[str, ...],
-    options: dict[str, Any],
+    arguments: tuple[str, ...],
+    family: Family,
+    options: Options,
 ) -> Spec:
-    link = options.pop("link", None) or LINKS.get(family, ("",))[0]
-    method = str(options.pop("method", None) or ("reml" if family == "gaussian" else "ml")).lower()
-    if options.get("success") is not None:
-        options["success"] = text_of(options["success"])
-    return Spec(kind, formula, call, family, link, method, toward, **options)
-
-
-def _arguments(positional: list[str], options: dict[str, Any]) -> tuple[str, ...]:
-    given = [
-        f"{key}={value!r}"
-        for key, value in options.items()
-        if value is not None and value is not False
-    ]
-    return (*positional, *given)
+    return Spec(
+        kind=call,
+        formula=formula,
+        arguments=arguments,
+        family=family,
+        population=population_named("normal"),
+        method=str(options.method or ("reml" if family.is_linear else "ml")).lower(),
+        weights=options.weights,
+        se=options.se,
+        n=options.n,
+        sd=options.sd,
+        out_of=options.out_of,
+        exposure=options.exposure,
+        variance_by=options.variance_by,
+        ar1=options.ar1,
+        mean=options.mean,
+        sigma=options.sigma,
+        success=None if options.success is None else text_of(options.success),
+        quadrature=options.quadrature,
+        robust=options.robust,
+    )

@@ -7,7 +7,7 @@ share a row.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -67,7 +67,7 @@ class Layout:
     chain_pairs: tuple[Pairs, ...]  # the innermost level with each crossed factor
     crossed_pairs: tuple[Pairs, ...]
     lineages: tuple["Layout", ...]  # each crossed factor, atop the run that is nested in it
-    step_limit: int | None = field(default=None, metadata={"saved": False})  # see `scout`
+    step_limit: int | None = None  # see `scout`
 
     @cached_property
     def crossed(self) -> tuple[int, ...]:

@@ -178,6 +178,11 @@ def in_chunks(
     return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
+def chunked(function: Callable[[Array], Array], cost: float) -> Callable[[Array], Array]:
+    """The same, for a function with one result."""
+    return lambda x: np.concatenate([function(x[part]) for part in chunks(len(x), cost)])
+
+
 def chunks(count: int, cost: float) -> list[slice]:
     """Cuts a batch whose members each take `cost` numbers into pieces that stay in cache."""
     size = max(1, int(150_000 // max(cost, 1)))

@@ -51,6 +51,11 @@ class TermProducts:
             layout, chain = layout.lineages[position], self.lineages[position]
         return TermProducts(replace(layout, chain_pairs=(), crossed_pairs=()), chain, (), (), ())
 
+    @property
+    def finest(self) -> float:
+        """The smallest standard error of an innermost group's first term, over σ."""
+        return float(self.chain[:, 0, 0].max() ** -0.5)
+
     def block(self, factor: int) -> Array:
         """A factor's own `[K, q, q, G]` block."""
         lineage = self.lineage(factor)

@@ -10,18 +10,13 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.design.design import Design
 from partialpool.design.spec import Spec
-from partialpool.inference.joint import gaussian_likelihood
+from partialpool.fitting.fitted import Fitted
 from partialpool.inference.nesting import (
     Candidate,
     added_variances,
     require_same_rows,
     same_fixed_part,
 )
-from partialpool.models import search
-from partialpool.models.count_fit import CountFit
-from partialpool.models.counts import count_optimum
-from partialpool.models.fitted import Fitted
-from partialpool.models.gaussian import user_loglik
 
 _COLUMNS = {"model": str, "method": str, "parameters": int} | dict.fromkeys(
     ["loglik", "aic", "bic", "statistic", "df", "p"], float
@@ -45,8 +40,11 @@ def compare(fits: list[Fitted]) -> Table:
         and same_fixed_part(candidates[0], other)
         for other in candidates[1:]
     )
-    is_laplace = any(fit.estimates.quadrature == 1 for fit in fits)
-    logliks = [_loglik(candidate.fitted, is_restricted, is_laplace) for candidate in candidates]
+    points = 1 if any(fit.method.points == 1 for fit in fits) else None
+    logliks = [
+        fit.estimates.loglik if is_restricted else fit.integrator.ml_loglik(fit, points)
+        for fit in (candidate.fitted for candidate in candidates)
+    ]
     if is_restricted:  # a restricted likelihood depends on the columns' units: use the first's
         shifts = [_log_volume(first) - _log_volume(other.design) for other in candidates]
         logliks = [loglik + shift for loglik, shift in zip(logliks, shifts, strict=True)]
@@ -70,31 +68,17 @@ def _test(small: Candidate, large: Candidate, gain: float) -> tuple[float, float
 
 
 def _require_one_scale(first: Spec, other: Spec) -> None:
-    if (first.is_gaussian, first.absorbs) != (other.is_gaussian, other.absorbs):
+    if (first.family.is_discrete, first.absorbs) != (other.family.is_discrete, other.absorbs):
         raise PartialPoolError(
             f"The likelihoods of {first.call()} and {other.call()} are not on one scale."
         )
-    if first.robust or other.robust:
+    if first.is_robust or other.is_robust:
         raise PartialPoolError("compare does not take robust= fits: use their tests() or anova().")
 
 
 def _log_volume(design: Design) -> float:
     """Of the change from the standard fixed columns to the user's."""
     return float(np.log(abs(design.basis.matrix[design.kept].diagonal())).sum())
-
-
-def _loglik(fit: Fitted, is_restricted: bool, is_laplace: bool) -> float:
-    """By the method that all the fits share."""
-    design, estimates = fit.design, fit.estimates
-    if isinstance(fit, CountFit) and is_laplace and estimates.quadrature != 1:
-        return float(
-            -count_optimum(design, fit.require_cells("compare"), estimates.x, points=1)[1].value[0]
-            / 2
-        )
-    if is_restricted or design.spec.method == "ml":
-        return estimates.loglik
-    model = replace(gaussian_likelihood(fit, "compare"), restricted=False)
-    return user_loglik(design, model, float(search.minimise(model)[0].value[0]))
 
 
 def _mixture_p(statistic: float, df: int, boundaries: int) -> float:

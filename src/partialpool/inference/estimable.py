@@ -15,9 +15,9 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design
+from partialpool.design.formula.coding import Piece, column_values
+from partialpool.design.formula.evaluate import Values
 from partialpool.design.imprinting import dropped_columns
-from partialpool.formula.coding import Piece, column_values
-from partialpool.formula.evaluate import Values
 
 Names = tuple[str, ...]  # a term's parts
 _NEGLIGIBLE = 1e-7

@@ -19,11 +19,11 @@ from partialpool.data.labels import Labels
 from partialpool.data.memory_source import MemorySource
 from partialpool.data.request import Request, Role
 from partialpool.design.design import Design
+from partialpool.design.formula.coding import Piece, piece_values
+from partialpool.design.formula.evaluate import Values, evaluate
+from partialpool.design.formula.expression import Part
 from partialpool.design.imprint import Imprint
 from partialpool.design.queries import known_levels
-from partialpool.formula.coding import Piece, piece_values
-from partialpool.formula.evaluate import Values, evaluate
-from partialpool.formula.expression import Part
 
 _MOST_CELLS = 2000
 _MOST_POINTS = 5_000_000

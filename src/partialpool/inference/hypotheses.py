@@ -10,11 +10,11 @@ from partialpool.base.errors import PartialPoolError, require_choice, require_nu
 from partialpool.data.table import Table
 from partialpool.design.design import Design
 from partialpool.design.imprinting import null_space_of
+from partialpool.fitting.fitted import Fitted
 from partialpool.inference.estimable import orthonormalising, type_three
 from partialpool.inference.kenward_roger import kenward_roger
 from partialpool.inference.likelihood_ratio import likelihood_ratio
 from partialpool.inference.sandwich import sandwich
-from partialpool.models.fitted import Fitted
 from partialpool.results.population import satterthwaite_df, t_columns
 
 Weights = str | Mapping[str, float]

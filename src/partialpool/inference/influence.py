@@ -14,19 +14,17 @@ from partialpool.base.arrays import Array
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
 from partialpool.engine import newton, stacks
-from partialpool.inference.parameters import named_parameters
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.leverage import residuals_of
+from partialpool.fitting.linear import search
+from partialpool.fitting.values import Values
 from partialpool.inference.refit import (
     LEFT_OUT,
-    Refits,
     batch_likelihood,
     batch_refits,
     is_batched,
     refit_rows,
 )
-from partialpool.models import search
-from partialpool.models.fitted import Fitted
-from partialpool.models.gaussian import GaussianFit
-from partialpool.models.leverage import residuals_of
 
 _EXACT_UP_TO = 2e7  # groups times rows
 _ALWAYS_EXACT = 30  # groups
@@ -39,9 +37,7 @@ def influence(fitted: Fitted, factor: int) -> Table:
     groups, estimates = sample.rowmap.factors[factor], fitted.estimates
     cost = groups.size * len(groups.codes) * (1 if is_batched(design) else 50)
     is_exact = (
-        groups.size <= _ALWAYS_EXACT
-        or cost < _EXACT_UP_TO
-        or (design.spec.robust and design.spec.se)
+        groups.size <= _ALWAYS_EXACT or cost < _EXACT_UP_TO or not design.spec.population.is_normal
     )
     refits = (
         _solved_again(fitted, sample, factor) if is_exact else _one_step(fitted, sample, factor)
@@ -50,7 +46,7 @@ def influence(fitted: Fitted, factor: int) -> Table:
     distance = np.vecdot(change @ np.linalg.inv(estimates.beta_covariance), change) / max(
         change.shape[1], 1
     )
-    parameters = named_parameters(design, refits.roots, refits.beta, refits.others)
+    parameters = refits.named(design)
     columns = {
         "tau" if design.is_scalar and p.name.startswith("sd:") else p.name: p.values
         for p in parameters
@@ -60,7 +56,7 @@ def influence(fitted: Fitted, factor: int) -> Table:
     )
 
 
-def _solved_again(fitted: Fitted, sample: Sample, factor: int) -> Refits:
+def _solved_again(fitted: Fitted, sample: Sample, factor: int) -> Values:
     design, groups, parts = fitted.design, sample.rowmap.factors[factor], []
     size = max(len(groups.codes), fitted.point.products.cost) if is_batched(design) else np.inf
     for part in newton.chunks(groups.size, size):
@@ -72,10 +68,10 @@ def _solved_again(fitted: Fitted, sample: Sample, factor: int) -> Refits:
             parts.append(batch_refits(design, at, minimum.converged))
         else:
             parts.append(refit_rows(fitted, sample, np.flatnonzero(~is_out[0])))
-    return Refits.joined(parts)
+    return Values.joined(parts)
 
 
-def _one_step(fitted: Fitted, sample: Sample, factor: int) -> Refits:
+def _one_step(fitted: Fitted, sample: Sample, factor: int) -> Values:
     design = fitted.design
     estimates = fitted.estimates
     solution = fitted.point.solution
@@ -87,27 +83,25 @@ def _one_step(fitted: Fitted, sample: Sample, factor: int) -> Refits:
     beta = estimates.beta - scores @ solution.beta_covariance[0]
 
     by_logdet, by_rss, penalty = _shares_of_gradient(fitted, factor)
-    variance, size = fitted.point.variance[0], design.parameters.size
+    variance, size = fitted.point.variance[0], design.patterns.size
     own = by_logdet + by_rss / variance
     inverse_hessian = newton.covariance_of(estimates.hessian)[:size, :size] / 2
     step = (own - own.mean(axis=0)) @ inverse_hessian
     variances = np.full(groups.size, variance)
-    if isinstance(fitted, GaussianFit) and fitted.likelihood.is_profiled:  # σ moves too
+    if (linear := fitted.integrator.linear_likelihood) and linear.is_profiled:  # σ moves too
         intercepts = np.bincount(groups.codes[sample.innermost.member]) * design.spec.absorbs
-        df = fitted.likelihood.df - design.factors[factor].n + intercepts
+        df = linear.df - design.factors[factor].n + intercepts
         variances = (solution.rss - groups.sum(weighted[0, 0] * residuals) - penalty) / df
-        directions = design.parameters.directions(estimates.x[None], fitted.point.roots)
+        directions = design.patterns.directions(estimates.x[None], fitted.point.roots)
         rss_slope = solution.rss_slopes(solution.gram_slopes(directions))
         step -= np.outer(1 / variances - 1 / variance, rss_slope) @ inverse_hessian
         variances += step @ rss_slope / df
     sigma = np.sqrt(variances)
-    roots = design.parameters.roots(estimates.x[:size] + step, sigma)
-    others = {
-        n: v * sigma / np.sqrt(variance)
-        for n, v in Refits.of(fitted).others.items()
-        if n == "sigma"
-    }
-    return Refits([sigma[:, None, None] * root for root in roots], beta, others)
+    roots = design.patterns.roots(estimates.x[:size] + step, sigma)
+    scalars = {name: np.full(groups.size, value) for name, value in estimates.scalars.items()}
+    if "sigma" in scalars:
+        scalars["sigma"] *= sigma / np.sqrt(variance)
+    return Values(beta=beta, roots=[sigma[:, None, None] * r for r in roots], scalars=scalars)
 
 
 def _shares_of_gradient(fitted: Fitted, factor: int) -> tuple[Array, Array, Array]:
@@ -134,5 +128,5 @@ def _shares_of_gradient(fitted: Fitted, factor: int) -> tuple[Array, Array, Arra
         by_logdet.append(by_group(stacks.sandwiched(inverse, unused, inverse), f))
         by_rss.append(by_group(stacks.sandwiched(inverse, -u * stacks.transposed(u), inverse), f))
         penalty += by_group((u**2).sum(axis=(1, 2)), f)
-    chained = partial(design.parameters.chained, fitted.estimates.x[None], fitted.point.roots)
+    chained = partial(design.patterns.chained, fitted.estimates.x[None], fitted.point.roots)
     return chained(by_logdet), chained(by_rss), np.asarray(penalty)

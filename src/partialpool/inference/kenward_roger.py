@@ -13,8 +13,8 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.engine.solution import Solution
-from partialpool.models.fitted import Fitted
-from partialpool.models.gaussian import GaussianFit
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.linear.likelihood import Likelihood
 
 _STEP = 1e-5
 
@@ -52,19 +52,13 @@ class KenwardRoger:
 
 
 def kenward_roger(fitted: Fitted) -> KenwardRoger:
-    spec = fitted.design.spec
-    if (
-        not isinstance(fitted, GaussianFit)
-        or spec.method != "reml"
-        or spec.ar1
-        or spec.variance_by
-        or spec.robust
-    ):
+    spec, model = fitted.design.spec, fitted.integrator.linear_likelihood
+    if model is None or not spec.is_plain or spec.method != "reml":
         raise PartialPoolError(
             "Kenward-Roger is for Gaussian REML fits with plain residuals. Use the default test."
         )
-    model, variance = fitted.likelihood, fitted.point.variance[0]
-    base, directions, steps, is_free = _directions(fitted)
+    variance = fitted.point.variance[0]
+    base, directions, steps, is_free = _directions(fitted, model)
     flat = np.hstack([d.reshape(len(d), -1) for d in directions])
     psi = np.linalg.lstsq(flat.T, np.concatenate(base, axis=None))[0]
 
@@ -102,24 +96,26 @@ def kenward_roger(fitted: Fitted) -> KenwardRoger:
     return KenwardRoger(variance * plain, variance * adjusted, variance * slopes[free], weights)
 
 
-def _directions(fitted: GaussianFit) -> tuple[list[Array], list[Array], list[float], list[bool]]:
+def _directions(
+    fitted: Fitted, model: Likelihood
+) -> tuple[list[Array], list[Array], list[float], list[bool]]:
     """Each factor's Ψ and its `[d, q, q]` directions, with each direction's step and freedom.
 
     Every direction is a square, so that a step along it leaves a valid covariance. Ψ is moved a
     little inside the boundary, where the derivatives keep their digits.
     """
-    model, base, moves, steps, is_free = fitted.likelihood, [], [], [], []
-    for factor, (shape, root) in enumerate(
-        zip(model.parameters.shapes, fitted.point.roots, strict=True)
+    base, moves, steps, is_free = [], [], [], []
+    for factor, (pattern, root) in enumerate(
+        zip(model.patterns.each, fitted.point.roots, strict=True)
     ):
         floor = 1 / model.products.information(factor).mean()
-        base.append(root[0] @ root[0].T + _STEP * floor * shape.basis @ shape.basis.T)
-        noisy = base[-1] + floor * np.eye(len(shape.basis))
-        for a, b in zip(*shape.free, strict=True) if shape.known_sd is None else [(0, 0)]:
-            axis = shape.basis[:, a] + shape.basis[:, b] * (a != b)
+        base.append(root[0] @ root[0].T + _STEP * floor * pattern.basis @ pattern.basis.T)
+        noisy = base[-1] + floor * np.eye(len(pattern.basis))
+        for a, b in zip(*pattern.free, strict=True) if pattern.known_sd is None else [(0, 0)]:
+            axis = pattern.basis[:, a] + pattern.basis[:, b] * (a != b)
             moves.append((factor, np.outer(axis, axis)))
             steps.append(_STEP / (axis @ np.linalg.solve(noisy, axis)))
-            is_free.append(shape.known_sd is None)
+            is_free.append(pattern.known_sd is None)
     directions = [
         np.array([move if owner == f else 0 * psi for owner, move in moves])
         for f, psi in enumerate(base)

@@ -12,21 +12,20 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine.products import Products
-from partialpool.inference.joint import Joint, gaussian_likelihood, joint_of
-from partialpool.models import search
-from partialpool.models.fitted import Fitted
-from partialpool.models.gaussian import GaussianFit
-from partialpool.models.likelihood import Likelihood, Residuals
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.joint import Joint
+from partialpool.fitting.linear import search
+from partialpool.fitting.linear.likelihood import Likelihood, Residuals
 
 _WHAT = "A likelihood-ratio test"
 
 
 def likelihood_ratio(fitted: Fitted) -> Callable[[Array, Array], float]:
     """χ² as a function of independent `[rank, p]` contrasts and their target."""
-    if isinstance(fitted, GaussianFit):
-        model = replace(gaussian_likelihood(fitted, _WHAT), restricted=False)
+    if (linear := fitted.integrator.linear_likelihood) and fitted.design.spec.population.is_normal:
+        model = replace(linear, restricted=False)
         return partial(_gaussian_rise, model, float(search.minimise(model)[0].value[0]))
-    return partial(_joint_rise, joint_of(fitted, _WHAT), fitted.estimates.beta_covariance)
+    return partial(_joint_rise, fitted.joint(_WHAT), fitted.estimates.beta_covariance)
 
 
 def _free_directions(contrasts: Array) -> Array:
@@ -65,6 +64,9 @@ class _HeldResiduals:
 
     def log_prior(self, x: Array) -> Array | float:
         return self.original.log_prior(x)
+
+    def scalars(self, x: Array) -> dict[str, Array]:
+        return self.original.scalars(x)
 
     def products(self, x: Array) -> tuple[Products, Array]:
         products, log_weight = self.original.products(x)

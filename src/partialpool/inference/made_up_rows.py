@@ -13,10 +13,10 @@ from partialpool.base.arrays import Array
 from partialpool.data.labels import Labels
 from partialpool.data.request import Request
 from partialpool.design.design import Design
+from partialpool.design.formula.evaluate import Values, evaluate
+from partialpool.design.formula.expression import Part
 from partialpool.design.imprint import Imprint
 from partialpool.design.observations import Observations
-from partialpool.formula.evaluate import Values, evaluate
-from partialpool.formula.expression import Part
 from partialpool.inference.grid import columns_of, plain_category
 
 

@@ -20,11 +20,11 @@ from partialpool.design.design import Design
 from partialpool.design.imprinting import unmarked_imprint_of
 from partialpool.design.queries import make_query
 from partialpool.engine.newton import chunks
+from partialpool.fitting.fitted import Fitted
 from partialpool.inference.estimable import is_estimable, require_null_space
 from partialpool.inference.grid import Averages, Grid
 from partialpool.inference.hypotheses import Tester
 from partialpool.inference.multiplicity import Adjustment, adjusted, tukey
-from partialpool.models.fitted import Fitted
 from partialpool.results.population import t_columns
 from partialpool.results.units import Units
 

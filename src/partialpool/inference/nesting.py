@@ -23,8 +23,8 @@ from partialpool.design.imprint import Imprint
 from partialpool.design.imprinting import imprint_of, unmarked_imprint_of
 from partialpool.design.matrices import design_matrix
 from partialpool.design.observations import Observations
+from partialpool.fitting.fitted import Fitted
 from partialpool.inference.made_up_rows import made_up_rows
-from partialpool.models.fitted import Fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +139,12 @@ def added_variances(small: Candidate, large: Candidate) -> int | None:
     """How many variances the small model holds at zero, or None if it is not nested."""
     if not _residuals_within(small.fitted, large.fitted):
         return None
-    dispersions = [fit.fitted.estimates.dispersion is not None for fit in (small, large)]
+    gains_dispersion = small.design.spec.family.overdispersed == large.design.spec.family.name
     for a, b in _evidence(small, large):
         if _fixed_within(small.design, a, large.design, b):
             added = _added_random_terms(small.design, a, large.design, b)
             if added is not None:
-                return added + (dispersions == [False, True])
+                return added + gains_dispersion
     return None
 
 
@@ -159,11 +159,10 @@ def _evidence(first: Candidate, other: Candidate) -> Iterator[tuple[Observations
 
 def _residuals_within(small: Fitted, large: Fitted) -> bool:
     a, b = small.design.spec, large.design.spec
-    gains_dispersion = small.estimates.dispersion is None and large.estimates.dispersion is not None
     series = [set(fit.design.factors[fit.design.finest].keys) for fit in (small, large)]
     return (
-        a.link == b.link
-        and (a.family == b.family or gains_dispersion)
+        a.family.link.name == b.family.link.name
+        and b.family.name in (a.family.name, a.family.overdispersed)
         and b.sigma in (None, a.sigma)
         and a.variance_by in (None, b.variance_by)
         and a.ar1 in (None, b.ar1)
@@ -200,7 +199,7 @@ def _added_random_terms(
 
 
 def _varying(design: Design) -> list[Factor]:
-    return [factor for factor in design.factors if factor.shape.known_sd != 0]
+    return [factor for factor in design.factors if factor.pattern.known_sd != 0]
 
 
 def _known_sd(design: Design, factor: Factor) -> float | None:
@@ -208,7 +207,7 @@ def _known_sd(design: Design, factor: Factor) -> float | None:
 
 
 def _blocks(factor: Factor, seen: Observations) -> list[Array]:
-    return np.split(design_matrix(factor.columns, seen), np.cumsum(factor.shape.blocks)[:-1])
+    return np.split(design_matrix(factor.columns, seen), np.cumsum(factor.pattern.blocks)[:-1])
 
 
 def _copies(factor: Factor, a: Observations, home: Factor, b: Observations) -> list[Array | float]:

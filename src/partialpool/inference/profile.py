@@ -14,11 +14,10 @@ from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
-from partialpool.inference.joint import Joint, joint_of
-from partialpool.inference.parameters import Parameter, named_parameters
-from partialpool.models.count_fit import CountFit
-from partialpool.models.fitted import Fitted
-from partialpool.models.repaired import RepairedFit
+from partialpool.design.design import Design
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.joint import Joint
+from partialpool.fitting.values import Parameter
 
 _STIFFNESS = 30.0
 _NUDGE = 1e-6
@@ -29,25 +28,14 @@ _ENDLESS = 1e8  # times the first guess at a limit's distance
 class _Followed:
     """The parameters, each to the power in which it is followed."""
 
-    fitted: Fitted
+    design: Design
     joint: Joint
 
     def parameters(self, x: Array) -> list[Parameter]:
-        fitted, sigma = self.fitted, self.joint.sigma(x)
-        design, estimates = fitted.design, fitted.estimates
-        end, others = x.shape[1] - len(estimates.beta), {}
-        if estimates.sigma and design.spec.sigma is None:
-            working = np.sqrt(fitted.point.variance[0])  # differs from σ for a robust fit
-            others["sigma"] = design.scale * sigma * estimates.sigma / working
-        if isinstance(fitted, RepairedFit) and fitted.whitening and fitted.whitening.series:
-            others["rho"] = fitted.whitening.series.per_unit_time(x[:, end - 1])
-        if isinstance(fitted, CountFit) and fitted.cells and fitted.cells.has_dispersion:
-            others["dispersion"] = np.ravel(fitted.cells.dispersion(x))
-        roots = [sigma[:, None, None] * root for root in design.parameters.roots(x, sigma)]
-        return named_parameters(design, roots, x[:, end:], others)
+        return self.joint.values(x).named(self.design)
 
     def __call__(self, x: Array) -> Array:
-        return np.column_stack([p.values ** _power(p) for p in self.parameters(x)])
+        return np.column_stack([p.values**p.smooth_power for p in self.parameters(x)])
 
     def with_slopes(self, x: Array, which: Array) -> tuple[Array, Array]:
         count, size = x.shape
@@ -79,19 +67,14 @@ class _Followed:
         return found.x, here, np.sqrt(rise.clip(1e-12))
 
 
-def _power(parameter: Parameter) -> float:
-    return (
-        2.0 if parameter.name.startswith("sd:") else -1.0 if parameter.name == "dispersion" else 1.0
-    )
-
-
 def profile(fitted: Fitted, level: float) -> Table:
-    followed = _Followed(fitted, joint_of(fitted, "confint()"))
+    followed = _Followed(fitted.design, fitted.joint("confint()"))
     parameters = followed.parameters(followed.joint.minimum.x)
-    bounds = np.array([(p.lowest, p.highest) for p in parameters])
+    bounds = np.array([p.bounds for p in parameters])
     limits = _limits(followed, bounds, NormalDist().inv_cdf((1 + level) / 2))
     found = {
-        p.name: np.sort(pair ** (1 / _power(p))) for p, pair in zip(parameters, limits, strict=True)
+        p.name: np.sort(pair ** (1 / p.smooth_power))
+        for p, pair in zip(parameters, limits, strict=True)
     }
     rows = [
         (p.name, *(found[p.name] if all(found[sd][0] for sd in p.needs) else (-1, 1)))

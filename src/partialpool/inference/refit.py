@@ -1,64 +1,28 @@
 """Fitting the same design again, to other responses or with some rows left out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
+from partialpool.design.spec import CLASSICAL
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import arrange, nesting
 from partialpool.engine.products import Rows, cross_products
-from partialpool.models.fitted import Fitted
-from partialpool.models.fitting import fit_model
-from partialpool.models.gaussian import likelihood_of
-from partialpool.models.likelihood import Evaluation, Likelihood
-from partialpool.models.whitening import Whitening
+from partialpool.fitting.choice import fit_model
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.integrators.closed_form import likelihood_of
+from partialpool.fitting.linear.likelihood import Evaluation, Likelihood
+from partialpool.fitting.linear.whitening import Whitening
+from partialpool.fitting.values import Values
 
 LEFT_OUT = 1e-10  # the weight of a row that is left out: it keeps every column estimable
 
 
-@dataclass(frozen=True)
-class Refits:
-    """Standard estimates from K fits. Those that failed are NaN."""
-
-    roots: list[Array]
-    beta: Array
-    others: dict[str, Array]  # σ, ρ and the dispersion, in the user's units
-
-    @classmethod
-    def joined(cls, parts: list["Refits"]) -> "Refits":
-        roots = [np.concatenate(same) for same in zip(*(part.roots for part in parts), strict=True)]
-        others = {
-            name: np.concatenate([part.others[name] for part in parts]) for name in parts[0].others
-        }
-        return cls(roots, np.concatenate([part.beta for part in parts]), others)
-
-    @classmethod
-    def of(cls, fitted: Fitted, factor: float = 1.0) -> "Refits":
-        design, estimates = fitted.design, fitted.estimates
-        sigma = (
-            estimates.sigma * design.scale
-            if estimates.sigma and design.spec.sigma is None
-            else None
-        )
-        others = {"sigma": sigma, "rho": estimates.rho, "dispersion": estimates.dispersion}
-        known = {
-            name: np.array([factor * value]) for name, value in others.items() if value is not None
-        }
-        return cls(
-            [factor * root[None] for root in estimates.roots], factor * estimates.beta[None], known
-        )
-
-
 def is_batched(design: Design) -> bool:
-    spec = design.spec
-    return (
-        spec.is_gaussian
-        and spec.method in ("reml", "ml")
-        and not (spec.robust or spec.ar1 or spec.variance_by)
-    )
+    return design.spec.is_plain and design.spec.method not in CLASSICAL
 
 
 def batch_likelihood(
@@ -85,26 +49,25 @@ def batch_likelihood(
     return replace(likelihood_of(design, cross_products(sample.rowmap, rows)), left_out=left_out)
 
 
-def batch_refits(design: Design, at: Evaluation, converged: Array) -> Refits:
+def batch_refits(design: Design, at: Evaluation, converged: Array) -> Values:
     sigma = np.where(converged, np.sqrt(at.variance), np.nan)
-    others = {"sigma": design.scale * sigma} if design.spec.sigma is None else {}
-    return Refits(
-        [sigma[:, None, None] * root for root in at.roots],
-        at.solution.beta + 0 * sigma[:, None],
-        others,
+    return Values(
+        beta=at.solution.beta + 0 * sigma[:, None],
+        roots=[sigma[:, None, None] * root for root in at.roots],
+        scalars={"sigma": sigma},
     )
 
 
 def with_response(design: Design, sample: Sample, response: Array) -> Sample:
-    """`response` is standard for a Gaussian model, and a count otherwise."""
-    if not design.spec.is_gaussian:
+    """`response` is standard for a Gaussian model, and the outcome itself otherwise."""
+    if not design.spec.family.is_linear:
         return sample.with_observations(response=response)
     columns = sample.rows.columns.copy()
     columns[0, -1] = response
     return replace(sample, rows=replace(sample.rows, columns=columns))
 
 
-def refit_rows(fitted: Fitted, sample: Sample, kept: Array) -> Refits:
+def refit_rows(fitted: Fitted, sample: Sample, kept: Array) -> Values:
     """On some of the rows, in the same basis."""
     design = fitted.design
     rows = sample.rows
@@ -114,7 +77,7 @@ def refit_rows(fitted: Fitted, sample: Sample, kept: Array) -> Refits:
     )
     nested = nesting(groupings)
     if any(pair[::-1] in nested for pair in nested) or min(g.size for g in groupings) < 2:
-        return Refits.of(fitted, np.nan)
+        return fitted.estimates.as_batch(is_known=False)
     weights = None if rows.weights is None else rows.weights[:, kept]
     rows = Rows(rows.columns[..., kept], tuple(z[..., kept] for z in rows.terms), weights)
     factors = tuple(
@@ -131,11 +94,11 @@ def refit_rows(fitted: Fitted, sample: Sample, kept: Array) -> Refits:
     )
 
 
-def single_refit(fitted: Fitted, sample: Sample, design: Design | None = None) -> Refits:
+def single_refit(fitted: Fitted, sample: Sample, design: Design | None = None) -> Values:
     design = design or fitted.design
-    if fitted.estimates.quadrature:
-        design = replace(design, spec=replace(design.spec, quadrature=fitted.estimates.quadrature))
+    if fitted.method.points:
+        design = replace(design, spec=replace(design.spec, quadrature=fitted.method.points))
     try:
-        return Refits.of(fit_model(design, sample))
+        return fit_model(design, sample).estimates.as_batch()
     except (PartialPoolError, np.linalg.LinAlgError):
-        return Refits.of(fitted, np.nan)
+        return fitted.estimates.as_batch(is_known=False)

@@ -24,7 +24,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Sample
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 
 _WIDEST = 3000  # effects in one cluster
 _LONGEST = 500  # rows on their own scale, which cost their cube; longer clusters are whitened first
@@ -124,7 +124,7 @@ def _adjusted_influence(fixed: Array, stretch: Array) -> tuple[Array, Array]:
 def _clustered_sample(fitted: Fitted) -> Sample:
     spec, sample = fitted.design.spec, fitted.require_sample("CR2")
     is_crossed = bool(sample.rowmap.layout.crossed)
-    if is_crossed or (spec.robust and spec.se):
+    if is_crossed or not spec.population.is_normal:
         cause = "crossed factors leave none" if is_crossed else "does not take heavy-tailed effects"
         raise PartialPoolError(
             f"CR2 needs independent clusters, and {cause}. Use the default test."
@@ -219,9 +219,9 @@ class _ResidualScales:
     """Carries whitened rows back to their own scale."""
 
     def __init__(self, fitted: Fitted, sample: Sample) -> None:
-        self._sds = fitted.precisions(sample) ** -0.5
+        self._sds = fitted.integrator.precisions(fitted, sample) ** -0.5
         self._previous, self._carried = np.arange(len(self._sds)), np.zeros(len(self._sds))
-        if found := fitted.autocorrelation:
+        if found := fitted.integrator.autocorrelation(fitted):
             series, rho = found
             self._previous, self._carried = series.previous, series.carried(np.array([[rho]]))[0]
 

@@ -1,7 +1,7 @@
 """Did pooling help? The held-out error of separate, complete and partial pooling.
 
-Gaussian rows are dealt into folds within each group. Counts are thinned, trial by trial or event
-by event, so that one row for each group is enough.
+Gaussian rows are dealt into folds within each group. So are other outcomes, unless they can be
+thinned, trial by trial or event by event: then one row for each group is enough.
 """
 
 from collections.abc import Iterator
@@ -14,16 +14,16 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_count
 from partialpool.data.table import Table
 from partialpool.design.design import Sample
-from partialpool.engine.parameters import Parameters
+from partialpool.engine.patterns import Patterns
 from partialpool.engine.products import row_effects
 from partialpool.engine.solution import Solution
+from partialpool.fitting.choice import choose
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.generalised.integrator import Generalised
+from partialpool.fitting.generalised.starts import plain_regression
+from partialpool.fitting.integrators.laplace import AboutMode
+from partialpool.fitting.linear import search
 from partialpool.inference.refit import LEFT_OUT, batch_likelihood
-from partialpool.models import search
-from partialpool.models.cells import cells_of, plain_regression
-from partialpool.models.counts import count_optimum
-from partialpool.models.fitted import Fitted
-from partialpool.models.laplace import Laplace
-from partialpool.results.rows import family_of
 
 ESTIMATORS = ("separate", "complete", "partial")
 _UNPOOLED = 300.0  # an SD, over σ, at which groups borrow nothing
@@ -38,7 +38,7 @@ def cross_validate(fitted: Fitted, folds: int, seed: int) -> Table:
     rng = np.random.default_rng(seed)
     folds, groups = require_count("folds", folds, 2), sample.innermost
     errors, weights = np.zeros((3, groups.size)), np.zeros(groups.size)
-    each = _gaussian_folds if fitted.design.spec.is_gaussian else _count_folds
+    each = _gaussian_folds if fitted.design.spec.family.is_linear else _count_folds
     for fold, (squares, weight) in enumerate(each(fitted, sample, folds, rng)):
         work.report(f"fold {fold + 1} of {folds}")
         errors = errors + groups.sum(squares * weight)
@@ -75,7 +75,7 @@ def _gaussian_folds(
     """Fitted residual weights are kept. Autocorrelation is not used to predict."""
     design, rows = fitted.design, sample.rows
     weights = np.ones(design.n_obs) if rows.weights is None else rows.weights[0]
-    fitted_weights = fitted.precisions(sample) / weights
+    fitted_weights = fitted.integrator.precisions(fitted, sample) / weights
     for is_held in filter(np.any, _held_out(sample, folds, rng)):
         shares = np.where(is_held, LEFT_OUT, fitted_weights)
         model = batch_likelihood(design, sample, shares=shares[None]).alone()
@@ -100,20 +100,11 @@ def _thinned(
     fitted: Fitted, sample: Sample, folds: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
     """Each fold's share of every row's count and size."""
-    seen, family = sample.observations, fitted.design.spec.family
-    assert seen.size is not None
-    if family == "negative_binomial":  # thinning would keep a row's extra variation in both parts
-        yield from (
-            (seen.response * held, seen.size * held) for held in _held_out(sample, folds, rng)
-        )
-        return
-    even = np.full(folds, 1 / folds)
-    events = rng.multinomial(seen.response.astype(np.int64), even).T
-    if family == "binomial":
-        sizes = events + rng.multinomial((seen.size - seen.response).astype(np.int64), even).T
+    y, size = sample.observations.response, sample.observations.sizes
+    if parts := fitted.family.dealt(y, size, folds, rng):
+        yield from zip(*parts, strict=True)
     else:
-        sizes = np.outer(even, seen.size)
-    yield from zip(events, sizes, strict=True)
+        yield from ((y * held, size * held) for held in _held_out(sample, folds, rng))
 
 
 def _count_folds(
@@ -125,33 +116,33 @@ def _count_folds(
     design = fitted.design
     seen = sample.observations
     rows = sample.rows
-    family = family_of(fitted)
-    free = Parameters(
+    family = fitted.family
+    free = Patterns(
         tuple(
-            replace(shape, known_sd=_UNPOOLED_LINK, basis=np.eye(len(shape.basis)))
-            for shape in design.parameters.shapes
+            replace(pattern, known_sd=_UNPOOLED_LINK, basis=np.eye(len(pattern.basis)))
+            for pattern in design.patterns.each
         )
     )
     for events, size in _thinned(fitted, sample, folds, rng):
-        cells = cells_of(
-            design, sample.with_observations(response=seen.response - events, size=seen.size - size)
-        )
-        likelihood, minimum = count_optimum(
-            design, cells, fitted.estimates.x, fitted.estimates.quadrature
-        )
-        apart, x = Laplace(cells, free), minimum.x[:, design.parameters.size :]
+        rest = sample.with_observations(response=seen.response - events, size=seen.sizes - size)
+        integrator = choose(design, rest)[0]
+        assert isinstance(integrator, Generalised)
+        deviance, minimum = integrator.optimum(fitted.estimates.x[None], fitted.method.points)
+        merged, x = integrator.merged, minimum.x[:, design.patterns.size :]
+        apart = AboutMode(replace(merged, coordinates=replace(merged.coordinates, patterns=free)))
         apart.tolerance, squares = 1e-4, []
+        pooled = merged.coordinates.beta(minimum.x)[0]
         observed = events / np.maximum(size, 1e-300)
         for beta, effects in (
-            (cells.beta(x)[0], apart.effects_at(x)),
-            (plain_regression(design, cells), [0 * b[None] for b in fitted.modes]),
-            (cells.beta(x)[0], likelihood.method.effects_at(minimum.x)),
+            (pooled, apart.effects_at(x)),
+            (plain_regression(design, sample, merged), [0 * b[None] for b in fitted.modes]),
+            (pooled, deviance.approximation.effects_at(minimum.x)),
         ):
             eta = (
                 np.append(beta, -1) @ rows.columns[0]
                 + row_effects(sample.rowmap, rows.terms, effects)[0]
             )
             squares.append(
-                (observed - family.mean(eta)) ** 2 + family.is_bounded * observed * (1 - observed)
+                (observed - family.mean(eta)) ** 2 + family.has_trials * observed * (1 - observed)
             )
-        yield np.array(squares), size * (1.0 if seen.weights is None else seen.weights)
+        yield np.array(squares), size * (1.0 if seen.frequency is None else seen.frequency)

@@ -12,7 +12,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
-from partialpool.models.families import Logit
+from partialpool.families.links import LOGIT
 from partialpool.posterior.mixture import normal_rule
 
 
@@ -63,7 +63,7 @@ class Assumptions:
         if self.mean is None:
             return effect
         moved = require_number("mean + effect", self.mean + effect, above=0, below=1)
-        return float(np.diff(Logit().link(np.array([self.mean, moved])))[0])
+        return float(np.diff(LOGIT.predictor(np.array([self.mean, moved])))[0])
 
     def test(self, effect: float, groups: int | None = None) -> tuple[float, float]:
         """The population value's standard error, and Satterthwaite's df from the expected
@@ -83,8 +83,8 @@ class Assumptions:
         errors = self.errors
         if self.mean is not None:  # a group's information depends on its own true proportion
             points, shares = normal_rule(21)
-            chances = Logit().mean(
-                Logit().link(np.array(self.mean)) + self.shift(effect) + self.tau * points
+            chances = LOGIT.mean(
+                LOGIT.predictor(np.array(self.mean)) + self.shift(effect) + self.tau * points
             )
             each = 1 / (self.tau**2 + 1 / np.outer(self.n, chances * (1 - chances)))
             errors = 1 / (each @ shares) - self.tau**2

@@ -7,55 +7,51 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import arrange
-from partialpool.engine.parameters import Parameters, Shape
-from partialpool.models.cells import Cells
-from partialpool.models.exact import ExactGroups
-from partialpool.models.families import Logit
+from partialpool.engine.patterns import Pattern, Patterns
+from partialpool.families import family_named
+from partialpool.families.tally import Tally
+from partialpool.fitting.generalised.curves import ExactGroups
+from partialpool.fitting.generalised.merged import Coordinates, MergedRows
 from partialpool.plan.assumptions import Assumptions
 from partialpool.plan.outcomes import NODES, Outcomes, covers
 from partialpool.posterior.curves import Curves
-from partialpool.posterior.rules import normalised
+from partialpool.posterior.rules import midpoints, normalised
+from partialpool.posterior.variances import sd_nodes
 
 
 def binomial_runs(given: Assumptions, runs: int, rng: np.random.Generator, known: bool) -> Outcomes:
     """Runs share one grid over the mean and τ, and groups with equal counts share their curves."""
     assert given.mean is not None
-    family, groups = Logit(), len(given.n)
-    centre = float(family.link(np.array(given.mean)))
+    family, groups = family_named("binomial"), len(given.n)
+    centre = float(family.link.predictor(np.array(given.mean)))
     truth = family.mean(rng.normal(centre, given.tau, (runs, groups)))
     events = rng.binomial(given.n, truth)
     pairs, which = np.unique(
         np.array([events.ravel(), np.tile(given.n, runs)], float), axis=1, return_inverse=True
     )
     which, count = which.reshape(runs, groups), pairs.shape[1]
-    taus, betas, volumes = _binomial_grid(given, centre, known)
-    rowmap = arrange([Grouping(np.arange(count), count)], [1], {})
-    ones = np.ones((1, count))
-    cells = Cells(
-        "binomial",
-        "logit",
-        rowmap,
-        ones,
-        0 * ones[0],
-        (ones[None],),
-        pairs[0],
-        pairs[1],
-        0.0,
-        np.empty((2, 0)),
+    t, taus, betas, volumes = _binomial_grid(given, centre, known)
+    patterns, ones = Patterns((Pattern((1,), np.eye(1)),)), np.ones((1, count))
+    merged = MergedRows(
+        coordinates=Coordinates(patterns, family),
+        rowmap=arrange([Grouping(np.arange(count), count)], [1], {}),
+        fixed=ones,
+        offset=np.zeros(count),
+        terms=(ones[None],),
+        tally=Tally(*pairs),
+        totals=np.zeros(1),
     )
-    exact = ExactGroups(cells, Parameters((Shape((1,), np.eye(1)),)), np.zeros(count))
-    curves = exact.conditionals(np.column_stack([np.arcsinh(taus), betas]), np.arange(count))
+    nodes = np.column_stack([patterns.of_entries(taus), betas])
+    curves = ExactGroups(merged, np.zeros(count)).conditionals(nodes, np.arange(count))
     tallies = np.bincount(
         (which + count * np.arange(runs)[:, None]).ravel(), minlength=runs * count
     ).reshape(runs, count)
     logs = tallies @ curves.log_evidence.T
     # As in a fit, the prior on τ gains a tail when under three groups have both outcomes.
-    short = np.clip(3 - ((events > 0) & (events < given.n)).sum(axis=1), 0, 3)[:, None] * (
-        not known
-    )
-    weights = normalised(
-        logs + volumes - short / 2 * np.log1p(taus**2 * np.median(given.information))
-    )
+    short = np.clip(3 - ((events > 0) & (events < given.n)).sum(axis=1), 0, 3)[:, None]
+    typical = np.median(given.information) ** -0.5
+    log_prior = 0.0 if known else sd_nodes(t, _finest(given), typical, short)[1]
+    weights = normalised(logs + volumes + log_prior)
     pooled = np.take_along_axis(
         weights @ curves.moments(lambda b: family.mean(betas[:, None] + b))[0], which, axis=1
     )
@@ -67,7 +63,7 @@ def binomial_runs(given: Assumptions, runs: int, rng: np.random.Generator, known
     )
 
     def below(nodes: Array) -> Array:
-        effects = family.link(truth) - betas[nodes, None]
+        effects = family.link.predictor(truth) - betas[nodes, None]
         return flat.cdf(effects.reshape(1, -1), (nodes[:, None] * count + which).ravel())[
             0
         ].reshape(runs, groups)
@@ -93,21 +89,24 @@ def _wilson(events: Array, trials: Array, truth: Array) -> Array:
     return (events - trials * truth) ** 2 <= 1.959964**2 * trials * truth * (1 - truth)
 
 
-def _binomial_grid(given: Assumptions, centre: float, known: bool) -> tuple[Array, Array, Array]:
-    """τ, the mean and the log volume of nodes that cover the posterior of any likely run."""
-    finest = given.information.max() ** -0.5
-    taus = np.array([given.tau])
-    widths = np.ones(1)
+def _finest(given: Assumptions) -> float:
+    return float(given.information.max() ** -0.5)
+
+
+def _binomial_grid(
+    given: Assumptions, centre: float, known: bool
+) -> tuple[Array, Array, Array, Array]:
+    """The rule's t, τ, the mean and the log volume of nodes that cover any likely run."""
+    finest = _finest(given)
+    t, widths = np.arcsinh([given.tau / finest]), np.ones(1)
     if not known:
-        middle = np.arcsinh(given.tau / finest)
-        reach = 12 / np.sqrt(2 * len(given.n)) / max(1 - given.borrowed.mean(), 0.3)
-        low = max(middle - reach, 0)
-        high = min(middle + reach, np.arcsinh(30 / finest))
-        t = low + (high - low) * (np.arange(NODES) + 0.5) / NODES
+        span = 12 / np.sqrt(2 * len(given.n)) / max(1 - given.borrowed.mean(), 0.3)
+        low, high = max(t[0] - span, 0), min(t[0] + span, np.arcsinh(30 / finest))
         # τ = 0 has no volume, but is where the likelihood may peak.
-        taus = np.append(1e-6, finest * np.sinh(t))
-        widths = np.append(1e-300, np.cosh(t))
+        t = np.append(1e-6 / finest, midpoints(low, high, NODES))
+        widths = np.append(1e-300, np.ones(NODES))
+    taus = finest * np.sinh(t)
     errors = np.array([(1 / (given.errors + tau**2)).sum() ** -0.5 for tau in (*taus, given.tau)])
     reach = 4.5 * errors[-1] + 5 * errors[:-1]
     betas = centre + reach[:, None] * np.linspace(-1, 1, 41)
-    return taus.repeat(41), betas.ravel(), np.log(widths * reach).repeat(41)
+    return t.repeat(41), taus.repeat(41), betas.ravel(), np.log(widths * reach).repeat(41)

@@ -9,7 +9,7 @@ import numpy as np
 from partialpool.base.errors import PartialPoolError, require_count, require_number
 from partialpool.data.table import Table
 from partialpool.engine.grouping import Grouping
-from partialpool.models.whitening import Series
+from partialpool.fitting.linear.whitening import Series
 from partialpool.plan import designs
 from partialpool.plan.plan import Plan
 from partialpool.results.design_effect import Component, DesignEffect, inflation

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,16 +16,18 @@ from partialpool.base.errors import (
     unknown,
 )
 from partialpool.data.table import Table
+from partialpool.design.build import build
 from partialpool.design.design import Design, Sample
 from partialpool.design.observations import Observations
+from partialpool.design.options import Options
 from partialpool.design.spec import Spec
 from partialpool.design.specify import formula_spec
+from partialpool.families import FamilyName, LinkName
+from partialpool.fitting.choice import fit_model
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.values import Values
 from partialpool.inference.refit import with_response
-from partialpool.inference.simulation import Truth, draw_responses
-from partialpool.models.families import family_for
-from partialpool.models.fitted import Fitted
-from partialpool.models.fitting import fit_model, prepare
-from partialpool.models.whitening import series_of
+from partialpool.inference.simulation import draw_responses
 from partialpool.plan.rows import outcome_free, unweighted
 from partialpool.results.groups import group_columns, quantity_of
 from partialpool.results.population import fixed_table
@@ -35,34 +37,11 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-@dataclass(frozen=True)
-class Stated:
-    """A model's parameters in the user's terms."""
-
-    effects: Mapping[str, float]  # by fixed term, on the link scale; those left out are 0
-    roots: list[Array]  # for each factor, a square root of its covariance
-    sigma: float | None = None
-    dispersion: float | None = None
-    rho: float | None = None
-    sigma_ratios: Array | None = None  # for each level of variance_by=
-
-    def truth(self, design: Design, sample: Sample) -> Truth:
-        for term in self.effects.keys() - set(design.terms):
-            raise unknown("fixed term", term, design.terms)
-        effects = np.array(
-            [require_number(f"The effect of {t}", self.effects.get(t, 0.0)) for t in design.terms]
-        )
-        beta = np.linalg.solve(design.coefficient_map, effects - design.coefficients(0 * effects))
-        roots = [np.linalg.solve(design.effect_map(f), root) for f, root in enumerate(self.roots)]
-        seen = sample.observations
-        sigma = np.array((self.sigma or 1.0) / design.scale)
-        series = None
-        if self.sigma_ratios is not None and seen.strata is not None:
-            sigma = sigma * self.sigma_ratios[seen.strata.codes]
-        if self.rho is not None and seen.time is not None:
-            steps = series_of(design, sample, seen.time, str(design.spec.ar1))
-            series = steps, np.sign(self.rho) * abs(self.rho) ** steps.unit
-        return Truth(beta, roots, sigma, self.dispersion, series)
+def coefficients_of(design: Design, effects: Mapping[str, float]) -> Array:
+    """In the order of the design's terms. Those that are left out are 0."""
+    for term in effects.keys() - set(design.terms):
+        raise unknown("fixed term", term, design.terms)
+    return np.array([require_number(f"The effect of {t}", effects.get(t, 0)) for t in design.terms])
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,13 +61,13 @@ class ModelPlan:
 
     design: Design
     sample: Sample
-    stated: Stated
+    stated: Values  # in the user's units
     library: str = "pandas"
 
     def _fits(self, runs: int, seed: int) -> Iterator[tuple[Fitted | None, list[Array]]]:
         """Each run's fit, or None where it was refused, and its true effects."""
         rng = np.random.default_rng(seed)
-        truth = self.stated.truth(self.design, self.sample)
+        truth = self.stated.standardised(self.design)
         failures = 0
         for run in range(require_count("runs", runs, 2)):
             work.report(f"run {run + 1:,} of {runs:,}")
@@ -142,9 +121,7 @@ class ModelPlan:
         power = np.sum([table["p"] < alpha for table in tables], axis=0) / runs
         columns = {
             "term": np.array(self.design.terms, object),
-            "effect": np.array(
-                [self.stated.effects.get(term, 0.0) for term in self.design.terms], float
-            ),
+            "effect": self.stated.beta,
             "se": np.median([table["se"] for table in tables], axis=0),
             "power": power,
             "power_se": np.sqrt(power * (1 - power) / runs),
@@ -213,22 +190,21 @@ class ModelPlan:
         )
 
 
-def model_plan(spec: Spec, observations: Observations, stated: Stated, library: str) -> ModelPlan:
-    design, sample = prepare(spec, unweighted(spec, observations))
-    if spec.is_gaussian:  # standardise on a typical response, and not on the placeholder
+def model_plan(spec: Spec, observations: Observations, stated: Values, library: str) -> ModelPlan:
+    design, sample = build(spec, unweighted(spec, observations))
+    if spec.family.is_linear:  # standardise on a typical response, and not on the placeholder
         response = draw_responses(
-            design, sample, stated.truth(design, sample), 1, np.random.default_rng(0)
+            design, sample, stated.standardised(design), 1, np.random.default_rng(0)
         )[0][0]
         response = observations.response + design.scale * (response - sample.rows.columns[0, -1])
-        design, sample = prepare(spec, replace(observations, response=response))
-    stated.truth(design, sample)
+        design, sample = build(spec, replace(observations, response=response))
     return ModelPlan(design, sample, stated, library)
 
 
 def model(
     formula: str,
     design: Any,
-    family: Literal["gaussian", "binomial", "poisson", "negative_binomial"] = "gaussian",
+    family: FamilyName = "gaussian",
     *,
     sd: float | Mapping[str, float | Mapping[str, float]],
     effects: Mapping[str, float] | None = None,
@@ -237,7 +213,7 @@ def model(
     ratios: Mapping[str, float] | None = None,
     correlation: float = 0.0,
     dispersion: float | None = None,
-    link: Literal["identity", "logit", "probit", "cloglog", "log"] | None = None,
+    link: LinkName | None = None,
     weights: str | None = None,
 ) -> ModelPlan:
     """A plan for any formula and family.
@@ -283,35 +259,37 @@ def model(
     >>> pp.plan.model(formula, design, "binomial", mean=0.3, ratios={"treated": 1.8}, sd=0.4)
     <A plan for 30 rows in 30 groups of clinic. See power() and groups().>
     """
-    spec = formula_spec(formula, family, link=link, weights=weights)
-    if spec.is_gaussian != (sigma is not None) or (family == "negative_binomial") != (
-        dispersion is not None
-    ):
+    spec = formula_spec(formula, Options(family=family, link=link, weights=weights))
+    given = {"sigma": sigma, "dispersion": dispersion}
+    scalars = {name: require_number(name, v, above=0) for name, v in given.items() if v is not None}
+    needed = ["sigma"] if spec.family.is_linear else [own.name for own in spec.family.parameters]
+    if scalars.keys() != set(needed):
+        wanted = " and ".join(f"{name}=" for name in needed)
         raise PartialPoolError(
-            "A Gaussian plan needs sigma=, a negative binomial one needs dispersion=, and others "
-            "take neither."
+            f"A {spec.family.label} plan "
+            + (
+                f"needs {wanted}, and no other scale."
+                if needed
+                else "takes no sigma= or dispersion=."
+            )
         )
-    for name, value in (("sigma", sigma), ("dispersion", dispersion)):
-        require_number(name, 1.0 if value is None else value, above=0)
     effects = dict(effects or {})
-    if ratios and spec.link not in ("log", "logit", "cloglog"):
-        raise PartialPoolError(f"ratios= is not defined for the {spec.link} link. Use effects=.")
+    if ratios and not spec.family.link.ratio:
+        raise PartialPoolError(
+            f"ratios= is not defined for the {spec.family.link.name} link. Use effects=."
+        )
     effects |= {
         term: np.log(require_number(f"The ratio of {term}", r, above=0))
         for term, r in (ratios or {}).items()
     }
     if mean is not None:
         mean = replace(spec, mean=mean).mean
-        effects["Intercept"] = float(
-            np.asarray(mean)
-            if spec.is_gaussian
-            else family_for(family, spec.link).link(np.array(mean))
-        )
+        effects["Intercept"] = float(spec.family.link.predictor(np.array(mean)))
     with work.working("Planning"):
         observations, library = outcome_free(spec, design)
-        stated = Stated(
-            effects, _roots(prepare(spec, observations)[0], sd, correlation), sigma, dispersion
-        )
+        coded = build(spec, observations)[0]
+        roots = _roots(coded, sd, correlation)
+        stated = Values(beta=coefficients_of(coded, effects), roots=roots, scalars=scalars)
         return model_plan(spec, observations, stated, library)
 
 
@@ -336,10 +314,10 @@ def _roots(design: Design, sd: float | Mapping[str, Any], correlation: float) ->
                 for t in range(len(by_term))
             ]
         )
-        block = np.repeat(np.arange(len(factor.shape.blocks)), factor.shape.blocks)
-        require_number(
-            "correlation", correlation, above=-1 / max(max(factor.shape.blocks) - 1, 1), below=1
-        )
-        matrix = correlation * (block[:, None] == block) + (1 - correlation) * np.eye(len(sds))
+        pattern = factor.pattern
+        require_number("correlation", correlation, above=pattern.lowest_correlation, below=1)
+        matrix = np.eye(len(sds))
+        for a, b in pattern.correlated_pairs:
+            matrix[a, b] = matrix[b, a] = correlation
         roots.append(sds[:, None] * np.linalg.cholesky(matrix))
     return roots

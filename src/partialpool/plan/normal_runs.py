@@ -12,18 +12,18 @@ from partialpool.engine.covariance import Loading
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import arrange
 from partialpool.engine.newton import chunks
-from partialpool.engine.parameters import Parameters, Shape
+from partialpool.engine.patterns import Pattern, Patterns
 from partialpool.engine.products import Products
 from partialpool.engine.solution import Solution
-from partialpool.models import search
-from partialpool.models.gaussian import log_marginal, posterior_df
-from partialpool.models.likelihood import Likelihood
-from partialpool.models.prior import prior_for
+from partialpool.fitting.integrators.closed_form import log_marginal, posterior_df
+from partialpool.fitting.linear import search
+from partialpool.fitting.linear.likelihood import Likelihood
+from partialpool.fitting.prior import prior_for
 from partialpool.plan.assumptions import Assumptions
 from partialpool.plan.outcomes import NODES, Outcomes, covers
 from partialpool.posterior.mixture import NormalMixture
-from partialpool.posterior.rules import normalised
-from partialpool.posterior.variances import chi_square_nodes
+from partialpool.posterior.rules import midpoints, normalised
+from partialpool.posterior.variances import chi_square_nodes, sd_nodes
 
 
 def normal_runs(given: Assumptions, runs: int, rng: np.random.Generator, known: bool) -> Outcomes:
@@ -88,14 +88,14 @@ def normal_likelihood(given: Assumptions, own: Array, within: Array, known: bool
         columns,
         gram,
     )
-    shape = Shape(
+    pattern = Pattern(
         (1,),
         np.eye(1) / np.sqrt(given.information.mean()),
         given.tau / given.sigma * np.sqrt(given.information.mean()) if known else None,
     )
     return Likelihood(
         products,
-        Parameters((shape,)),
+        Patterns((pattern,)),
         groups + given.within_df.sum(),
         0.0,
         True,
@@ -120,8 +120,9 @@ def _moments(solution: Solution) -> tuple[Array, Array, Array]:
 def integrated(model: Likelihood, x: Array, hessian: Array) -> NormalMixture:
     """The default posterior of every run, by the midpoint rule on a range of each run's own."""
     runs, groups = len(x), model.products.layout.sizes[0]
-    prior = prior_for(model.parameters, model.products.select(slice(1)))
-    finest = model.finest * np.sqrt(model.products.chain.mean())
+    prior = prior_for(model.patterns, model.products.select(slice(1)))
+    unit = np.sqrt(model.products.chain.mean())  # of the parameter, for an SD of 1
+    finest = model.products.finest * unit
     middle = np.arcsinh(np.sinh(x[:, 0]) / finest)
     spread = np.minimum(
         np.sqrt(2 / np.maximum(hessian[:, 0, 0], 2))
@@ -131,15 +132,17 @@ def integrated(model: Likelihood, x: Array, hessian: Array) -> NormalMixture:
     )
     low = np.maximum(middle - 7 * spread - 6 / groups, 0)
     high = middle + 5 * spread + 8 / max(groups - 2, 1)
-    t = low + (high - low) * (np.arange(NODES)[:, None] + 0.5) / NODES
-    ratios, found = (finest * np.sinh(t)).reshape(-1, 1), []
+    t = midpoints(low, high, NODES)
+    ratios, log_prior = sd_nodes(t, finest, unit * prior.tail_scales, prior.shortfalls)
+    ratios, found = ratios.reshape(-1, 1), []
     for part in chunks(len(ratios), 3 * groups):
-        at = model.evaluate(np.arcsinh(ratios[part]), np.arange(part.start, part.stop) % runs)
+        at = model.evaluate(
+            model.patterns.of_entries(ratios[part]), np.arange(part.start, part.stop) % runs
+        )
         mean, alone, shared = _moments(at.solution)
-        tail = prior.log_tail(ratios[part] / np.sqrt(model.products.chain.mean()))
         found.append(
             (
-                log_marginal(model, prior, at) + tail,
+                log_marginal(model, prior, at),
                 mean,
                 (alone + shared) * at.solution.rss[:, None],
             )
@@ -147,7 +150,7 @@ def integrated(model: Likelihood, x: Array, hessian: Array) -> NormalMixture:
     logs, means, variances = (
         np.concatenate(same).reshape(NODES, -1) for same in zip(*found, strict=True)
     )
-    weights = normalised((logs + np.log(np.cosh(t))).T).T.repeat(groups, axis=1)
+    weights = normalised((logs + log_prior).T).T.repeat(groups, axis=1)
     node, chi_square, share = chi_square_nodes(posterior_df(model, prior), NODES, 1)
     return NormalMixture(
         weights[node] * share[:, None], means[node], variances[node] / chi_square[:, None]

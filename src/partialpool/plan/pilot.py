@@ -9,14 +9,14 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
 from partialpool.data.labels import Labels
+from partialpool.design.build import build
 from partialpool.design.design import Design, Sample
 from partialpool.design.matrices import design_matrix, within
 from partialpool.design.observations import Observations
-from partialpool.models.fitted import Fitted
-from partialpool.models.fitting import prepare
+from partialpool.fitting.fitted import Fitted
 from partialpool.plan import designs
 from partialpool.plan.assumptions import even_spread, representative
-from partialpool.plan.general import ModelPlan, Stated, model_plan
+from partialpool.plan.general import ModelPlan, coefficients_of, model_plan
 from partialpool.plan.plan import Plan
 from partialpool.plan.rows import outcome_free, with_groups
 from partialpool.results.groups import group_columns, own_values, quantity_of
@@ -76,7 +76,7 @@ def _simulated(
     pilot: Fitted, seen: Observations, given: Mapping[str, float], library: str
 ) -> ModelPlan:
     own, estimates = pilot.design, pilot.estimates
-    design, sample = prepare(own.spec, seen)
+    design, sample = build(own.spec, seen)
     for old, new in zip(own.factors, design.factors, strict=True):
         if old.terms != new.terms:
             raise PartialPoolError(
@@ -89,14 +89,9 @@ def _simulated(
             f"The pilot has no estimate for {listing(unknown)}. Give effects=, as in "
             f"effects={{{unknown[0]!r}: 0.5}}."
         )
-    stated = Stated(
-        dict(zip(design.terms, _coefficients(pilot, design, sample), strict=True)) | dict(given),
-        [user_root(pilot, f) for f in range(len(own.factors))],
-        estimates.sigma and estimates.sigma * own.scale,
-        estimates.dispersion,
-        estimates.rho,
-        _sigma_ratios(pilot, seen.strata),
-    )
+    effects = dict(zip(design.terms, _coefficients(pilot, design, sample), strict=True))
+    stated = replace(estimates.in_user_units(own), sigma_ratios=_sigma_ratios(pilot, seen.strata))
+    stated = replace(stated, beta=coefficients_of(design, effects | dict(given)))
     return model_plan(own.spec, seen, stated, library)
 
 
@@ -164,7 +159,7 @@ def _simple(fitted: Fitted, changes: dict[str, Any]) -> Plan:
             "The pilot's τ is estimated at zero, which is no basis for a plan. Give tau=: "
             "confint() shows how large it could be."
         )
-    if "tau" not in changes and design.parameters.size:
+    if "tau" not in changes and design.patterns.size:
         notes.append(
             f"τ comes from {len(sizes):,} groups and is uncertain: pp.plan.compare shows a range."
         )

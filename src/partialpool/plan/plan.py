@@ -381,8 +381,8 @@ class Plan:
         )
 
     def __repr__(self) -> str:
-        from partialpool.present.cells import cells_of
         from partialpool.present.text import aligned, paragraph
+        from partialpool.present.text_tables import text_table
 
         given = self.assumptions
         unit = {"means": "rows", "proportions": "trials", "slopes": "units of span"}[given.kind]
@@ -390,7 +390,7 @@ class Plan:
             f"A plan for {given.kind} in {counted(len(given.n), 'group')}. A group borrows half "
             f"at {number(float(np.median(self.half_weight)))} {unit}."
         )
-        lines = aligned(cells_of(self.table().take(slice(20)))) + [
+        lines = aligned(text_table(self.table().take(slice(20)))) + [
             f"... {len(given.n) - 20:,} more ..."
         ] * (len(given.n) > 20)
         return "\n".join([title, "", *lines, *map(paragraph, given.notes)])

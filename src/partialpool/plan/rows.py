@@ -36,7 +36,9 @@ def outcome_free(spec: Spec, data: object, pilot: Design | None = None) -> tuple
     if not is_read:
         size = loaded.size
         placeholder = (
-            np.random.default_rng(0).uniform(1, 2, size) if spec.is_gaussian else np.zeros(size)
+            np.random.default_rng(0).uniform(1, 2, size)
+            if not spec.family.is_discrete
+            else np.zeros(size)
         )
         loaded.columns |= {response: placeholder, (response[0], Role.NUMBER): placeholder}
     seen = observe(replace(spec, success=None), loaded, None if pilot is None else pilot.memory)
@@ -108,9 +110,9 @@ def _traits(design: Design, sample: Sample) -> list[Array]:
 
 def unweighted(spec: Spec, seen: Observations) -> Observations:
     """A count's whole weight stands for that many rows, and each needs an outcome of its own."""
-    if seen.size is None or seen.weights is None or (seen.weights % 1).any():
+    if seen.frequency is None or (seen.frequency % 1).any():
         return seen
-    copies, plain = seen.weights.astype(np.int64), replace(seen, weights=None, stands_for=None)
+    copies, plain = seen.frequency.astype(np.int64), replace(seen, frequency=None, stands_for=None)
     memory.require(
         64 * (len(seen.parts) + 4) * copies.sum(),
         f"The {copies.sum():,} rows that {spec.weights} stands for",

@@ -17,6 +17,11 @@ def normalised(log_weights: Array) -> Array:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
+def midpoints(low: Array | float, high: Array | float, count: int) -> Array:
+    """Of `count` equal steps, along the first axis. The ends may be a batch."""
+    return low + np.multiply.outer((np.arange(count) + 0.5) / count, high - low)
+
+
 def line_rule(
     log_density: LogDensity, low: float, high: float, count: int, ceiling: float
 ) -> tuple[Array, Array]:
@@ -29,7 +34,7 @@ def line_rule(
     low, high = max(low, 0.0), min(high, ceiling)
     for _ in range(40):
         step = (high - low) / count
-        points = low + (np.arange(count) + 0.5) * step
+        points = midpoints(low, high, count)
         weights = normalised(log_density(points))
         kept = np.flatnonzero(weights > weights.max() * np.exp(-depth))
         is_cut = kept[0] == 0 and low > 0, kept[-1] == count - 1 and high < ceiling

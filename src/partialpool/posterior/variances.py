@@ -15,19 +15,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.engine.newton import chunks
-from partialpool.engine.parameters import Parameters
+from partialpool.engine.patterns import Patterns
 from partialpool.posterior import rules
 from partialpool.posterior.mixture import normal_rule
 
-_BUDGET = 240_000  # numbers handled over all the nodes, where accuracy does not ask for more
 _SHARP, _NARROW, _MODERATE = 0.02, 0.15, 0.6  # posterior SDs in the free coordinates
 _REACH = 9.0  # above the log of an estimated SD: the arithmetic fails where there is no mass
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    parameters: Parameters
+    patterns: Patterns
     tail_scales: Array  # s for each SD
     shortfalls: Array  # the groups that each SD lacks for a flat prior
 
@@ -36,38 +34,51 @@ class Prior:
         return len(self.tail_scales)
 
     def log_tail(self, sds: Array) -> Array:
-        return -0.5 * np.log1p((sds / self.tail_scales) ** 2) @ self.shortfalls
+        return _log_tail(sds, self.tail_scales, self.shortfalls).sum(axis=-1)
 
     def to_free(self, x: Array) -> Array:
-        parameters, free = self.parameters, []
-        for shape, triangle in zip(
-            parameters.shapes, parameters.triangles(parameters.canonical(x)), strict=True
+        patterns, free = self.patterns, []
+        for pattern, triangle in zip(
+            patterns.each, patterns.triangles(patterns.canonical(x)), strict=True
         ):
             remaining = np.sqrt(np.cumsum(triangle[:, :, ::-1] ** 2, axis=2)[:, :, ::-1] + 1e-24)
             coordinates = np.arctanh((triangle / remaining).clip(-1 + 1e-9, 1 - 1e-9))
             diagonal = np.arange(triangle.shape[1])
             coordinates[:, diagonal, diagonal] = np.log(remaining[:, :, 0])
-            free.append(coordinates[:, *shape.free])
-        return np.hstack([*free, x[:, parameters.size :]])
+            free.append(coordinates[:, *pattern.free])
+        return np.hstack([*free, x[:, patterns.size :]])
 
     def from_free(self, free: Array, ceiling: Array) -> tuple[Array, Array]:
         """The parameters, and the prior's log density in the free coordinates."""
-        parameters, triangles = self.parameters, []
+        patterns, triangles = self.patterns, []
         bounded = free.clip(-15, ceiling)
-        logs = bounded[:, : parameters.size][:, parameters.on_diagonal]
+        logs = bounded[:, : patterns.size][:, patterns.on_diagonal]
         density = logs.sum(axis=1) + self.log_tail(np.exp(logs))
-        for shape, part in zip(parameters.shapes, parameters.slices, strict=True):
-            values = np.zeros((len(free), *shape.basis.shape))
-            values[:, *shape.free] = bounded[:, part]
+        for pattern, part in zip(patterns.each, patterns.slices, strict=True):
+            values = np.zeros((len(free), *pattern.basis.shape))
+            values[:, *pattern.free] = bounded[:, part]
             sds = np.exp(np.diagonal(values, axis1=1, axis2=2))
             partial = np.tanh(np.tril(values, -1))
             left = 1 - partial**2
             remaining = np.sqrt(np.cumprod(left, axis=2) / left)
             triangles.append(sds[:, :, None] * remaining * (partial + np.eye(sds.shape[1])))
-            to_end = np.concatenate([np.arange(width, 0, -1) for width in shape.blocks])
+            to_end = np.concatenate([np.arange(width, 0, -1) for width in pattern.blocks])
             density = density + (np.log(left) * to_end / 2).sum(axis=(1, 2))
-        x = np.hstack([parameters.of_triangles(triangles), bounded[:, parameters.size :]])
+        x = np.hstack([patterns.of_triangles(triangles), bounded[:, patterns.size :]])
         return x, np.where((bounded == free).all(axis=1), density, -np.inf)
+
+
+def sd_nodes(t: Array, finest: float, typical: Array, shortfall: Array) -> tuple[Array, Array]:
+    """The rule for one SD: even steps in t = asinh(SD / `finest`), the smallest standard error.
+
+    Gives the SDs, and the log of the prior's mass at each, up to a constant.
+    """
+    sds = finest * np.sinh(t)
+    return sds, np.log(np.cosh(t)) + _log_tail(sds, typical, shortfall)
+
+
+def _log_tail(sds: Array, typical: Array, shortfall: Array) -> Array:
+    return -0.5 * shortfall * np.log1p((sds / typical) ** 2)
 
 
 def scalar_nodes(
@@ -79,17 +90,18 @@ def scalar_nodes(
     count: int,
     reach: float = 16.0,
 ) -> tuple[Array, Array]:
-    """For one SD, by quadrature in asinh(SD / `finest`), where `finest` is the smallest error.
+    """For one SD, by `sd_nodes` on a range that is adapted to the posterior.
 
     The nodes stop at exp(`reach`) times the larger of the estimate and 1.
     """
 
-    def to_x(t: Array) -> Array:
-        return np.arcsinh(finest * np.sinh(t))[:, None]
+    def nodes(t: Array) -> tuple[Array, Array]:
+        sds, log_prior = sd_nodes(t, finest, prior.tail_scales, prior.shortfalls)
+        return prior.patterns.of_entries(sds)[:, None], log_prior
 
     def log_density(t: Array) -> Array:
-        x = to_x(t)
-        return log_likelihood(x) + np.log(np.cosh(t)) + prior.log_tail(np.sinh(x))
+        x, log_prior = nodes(t)
+        return log_likelihood(x) + log_prior
 
     middle = np.arcsinh(np.sinh(centre) / finest)
     ceiling = np.arcsinh(np.cosh(centre) / finest) + reach
@@ -103,7 +115,7 @@ def scalar_nodes(
     else:  # cheap enough to look everywhere, which finds a second peak
         low, high, count = 0.0, middle + 12, min(count, 48)
     points, weights = rules.line_rule(log_density, low, high, count, ceiling)
-    return to_x(points), weights
+    return nodes(points)[0], weights
 
 
 def variance_nodes(
@@ -111,7 +123,7 @@ def variance_nodes(
     log_likelihood: Callable[[Array], Array],
     centre: Array,
     hessian: Array,
-    cost: float,
+    budget: float,
     finest: float,
     reach: float | None = None,
 ) -> tuple[Array, Array]:
@@ -119,31 +131,28 @@ def variance_nodes(
     if not len(centre):
         return centre[None], np.ones(1)
 
-    def in_chunks(x: Array) -> Array:
-        return np.concatenate([log_likelihood(x[part]) for part in chunks(len(x), cost)])
-
     curvature, axes = np.linalg.eigh(hessian)
     root = axes * np.sqrt(2 / np.maximum(curvature, 2)) @ axes.T
-    affordable = int(_BUDGET / cost)
-    if len(centre) == prior.parameters.size == 1:
+    affordable = int(budget)
+    if len(centre) == prior.patterns.size == 1:
         return scalar_nodes(
-            prior, in_chunks, centre[0], root[0, 0], finest, affordable, reach or 16.0
+            prior, log_likelihood, centre[0], root[0, 0], finest, affordable, reach or 16.0
         )
 
-    is_sd = np.append(prior.parameters.on_diagonal, np.zeros(len(centre) - prior.parameters.size))
+    is_sd = np.append(prior.patterns.on_diagonal, np.zeros(len(centre) - prior.patterns.size))
     ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + np.where(
         is_sd, reach or _REACH, _REACH
     )
 
     def log_density(free: Array) -> Array:
         x, log_prior = prior.from_free(free, ceiling)
-        return in_chunks(x) + log_prior
+        return log_likelihood(x) + log_prior
 
     size = len(centre)
     rough = prior.to_free(centre + rules.normal_points(max(64, 8 * size), size) @ root)
     mean, covariance = rough.mean(axis=0), np.atleast_2d(np.cov(rough.T))
     widest = np.sqrt(np.diag(covariance).max())
-    if widest < _SHARP and cost > 5 * _BUDGET:  # more nodes would move an SD by under 0.1%
+    if widest < _SHARP and budget < 0.2:  # more nodes would move an SD by under 0.1%
         return centre[None], np.ones(1)
     if widest < _NARROW and size <= 6 and affordable < 64:
         free, weights = rules.axis_rule(log_density, mean, covariance)

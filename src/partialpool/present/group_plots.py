@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.present import style
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
 from partialpool.results import decisions
@@ -25,7 +25,7 @@ class View:
     quantity: Quantity
     table: dict[str, Array]
     level: float = 0.95
-    given: str | None = None
+    given: Given = None
 
     @property
     def name(self) -> str:

@@ -8,10 +8,10 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.residuals import Residuals
 from partialpool.design.design import Sample
+from partialpool.design.formula.coding import column_values
 from partialpool.engine.newton import covariance_of
-from partialpool.formula.coding import column_values
-from partialpool.models.fitted import Fitted
-from partialpool.models.leverage import residuals_of
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.leverage import residuals_of
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.rules import normal_points
@@ -28,7 +28,7 @@ def tau(view: View, ax: Any) -> Any:
     design = view.fitted.design
     quantity = view.quantity
     factor = design.factors[quantity.factor]
-    if factor.shape.known_sd is not None:
+    if factor.pattern.is_known:
         raise PartialPoolError("tau was given as known, so it has no posterior to plot.")
     line = quantity.query.scale * quantity.direction.mean(axis=1)
     ax = style.axes(ax)
@@ -42,7 +42,9 @@ def tau(view: View, ax: Any) -> Any:
     ax.axvline(best, color=OWN, linestyle="--", label="best single estimate")
     ax.set(ylim=(0, None), yticks=[])
     scale = (
-        f" ({design.spec.link} scale)" if not design.spec.is_gaussian and quantity.is_level else ""
+        f" ({design.spec.family.link.name} scale)"
+        if not design.spec.family.is_linear and quantity.is_level
+        else ""
     )
     across = f"{view.name}: its SD between groups of {factor.name}{scale}"
     return style.label(ax, "How much groups really differ", across, "Plausibility")
@@ -50,19 +52,19 @@ def tau(view: View, ax: Any) -> Any:
 
 def _sd_nodes(fitted: Fitted, factor: int) -> tuple[Array, Array]:
     """The `[K, q, q]` roots of a factor's covariance at each node, and the nodes' weights."""
-    posterior, estimates = fitted.integrated, fitted.estimates
+    posterior, estimates = fitted.posterior(None), fitted.estimates
     if len(posterior.weights) == 1:  # so sharp that the table needed no nodes
-        size = fitted.design.parameters.size
+        size = fitted.design.patterns.size
         spread = np.linalg.cholesky(covariance_of(estimates.hessian)[:size, :size])
         x = estimates.x[:size] + normal_points(64, size) @ spread.T
         sigma = estimates.sigma or 1.0
-        return sigma * fitted.design.parameters.roots(x, sigma)[factor], np.full(64, 1 / 64)
+        return sigma * fitted.design.patterns.roots(x, sigma)[factor], np.full(64, 1 / 64)
     if isinstance(posterior, JointPosterior):
         return posterior.roots[factor] * np.sqrt(posterior.variance)[
             :, None, None
         ], posterior.weights
     assert isinstance(posterior, IndependentPosterior)
-    roots = fitted.design.parameters.roots(posterior.x)[factor]
+    roots = fitted.design.patterns.roots(posterior.x)[factor]
     return roots * (fitted.estimates.sigma or 1.0), posterior.weights
 
 
@@ -117,7 +119,7 @@ def lines(view: View, fitted: Fitted, ax: Any) -> Any:
             color=colour,
             linewidth=1.6 if is_few else 1,
         )
-        if is_few and design.spec.is_gaussian and members.sum() <= 200:
+        if is_few and design.spec.family.is_linear and members.sum() <= 200:
             ax.scatter(x[members], y[members], s=8, color=colour, alpha=0.4, linewidths=0)
     if is_few:
         names = [style.literal(style.shortened(factor.label(group))) for group in shown]
@@ -132,7 +134,7 @@ def lines(view: View, fitted: Fitted, ax: Any) -> Any:
         if len(shown) < factor.size
         else ""
     )
-    scale = "" if design.spec.is_gaussian else f" ({design.spec.link} scale)"
+    scale = "" if design.spec.family.is_linear else f" ({design.spec.family.link.name} scale)"
     return style.label(
         ax, f"Lines by {factor.name}{some}", column.name, design.spec.response_name + scale
     )
@@ -140,7 +142,7 @@ def lines(view: View, fitted: Fitted, ax: Any) -> Any:
 
 def _on_link_scale(fitted: Fitted, sample: Sample) -> tuple[Array, Array, Array | None]:
     """The response (for counts, the working one), the fitted values and the weights."""
-    if fitted.design.spec.is_gaussian:
+    if fitted.design.spec.family.is_linear:
         return (
             sample.observations.response,
             fitted_values(fitted, sample),

@@ -8,7 +8,7 @@ from partialpool.base.errors import PartialPoolError, counted
 from partialpool.checks.finding import Finding
 from partialpool.checks.run import run_checks
 from partialpool.data.table import Table
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.results import population
 from partialpool.results.design_effect import design_effect
 from partialpool.results.groups import expected, group_table, spread_of
@@ -25,7 +25,7 @@ class Overview:
     sentences: list[str]
     groups: Table
     level: float
-    given: str | None
+    given: Given
     details: dict[str, Table]  # by heading
     findings: list[Finding]
     notes: list[str]
@@ -35,7 +35,7 @@ def overview(
     fitted: Fitted,
     quantity: Quantity,
     level: float = 0.95,
-    given: str | None = None,
+    given: Given = None,
     can_read_rows: bool = False,
 ) -> Overview:
     design, spec = fitted.design, fitted.design.spec
@@ -56,9 +56,10 @@ def overview(
     ]
     details = {}
     if len(design.kept) > 1 or spec.kind == "fit":
-        details["Population effects" + ("" if spec.is_gaussian else f" ({spec.link} scale)")] = (
-            population.fixed_table(fitted, level=level)
-        )
+        details[
+            "Population effects"
+            + ("" if spec.family.is_linear else f" ({spec.family.link.name} scale)")
+        ] = population.fixed_table(fitted, level=level)
     if not design.is_scalar:
         details["SDs between groups"] = population.variance_table(fitted)
         details["Correlations"] = population.correlation_table(fitted)
@@ -115,8 +116,8 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
     spec = fitted.design.spec
     estimates = fitted.estimates
     sd = spread_of(fitted, expected(fitted, quantity)[0]).mean()
-    scale = "" if spec.is_gaussian else f" on the {spec.link} scale"
-    if design.factors[quantity.factor].shape.known_sd is not None:
+    scale = "" if spec.family.is_linear else f" on the {spec.family.link.name} scale"
+    if design.factors[quantity.factor].pattern.is_known:
         differ = f"Groups were given as differing from it by SD {number(sd)}{scale}"
     elif sd:
         differ = f"Groups differ from it by SD {number(sd)}{scale}"
@@ -138,11 +139,10 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
             f"By {spec.variance_by}, the rows' SD runs from {number(sds.min())} to "
             f"{number(sds.max())}."
         )
-    if estimates.dispersion is not None:
-        sentences.append(f"The negative binomial's θ is {number(estimates.dispersion)}.")
-    if spec.family == "binomial" and not any(
-        "counts as a success" in note for note in design.notes
-    ):
+    for own in spec.family.parameters:
+        value = number(float(estimates.scalars[own.name]))
+        sentences.append(f"The {spec.family.label}'s {own.description} is {value}.")
+    if spec.family.has_trials and not any("counts as a success" in note for note in design.notes):
         is_one_trial = len(spec.formula.response) == 1 and not spec.out_of
         sentences.append(
             f"A success is {spec.response_name} = 1 (true)."
@@ -182,7 +182,7 @@ def _gap(fitted: Fitted) -> list[str]:
     """Why the overall value is not the plain mean, where they are far apart."""
     design, spec, sample = fitted.design, fitted.design.spec, fitted.sample
     has_intercept = bool(design.columns) and not design.columns[0].pieces
-    if not (sample and spec.is_gaussian and has_intercept) or spec.formula.offsets:
+    if not (sample and spec.family.is_linear and has_intercept) or spec.formula.offsets:
         return []
     if spec.mean is not None:
         return []

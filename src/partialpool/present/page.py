@@ -12,10 +12,10 @@ from partialpool.base.version import __version__
 from partialpool.base.writing import replacing
 from partialpool.checks.leverage import slope_terms
 from partialpool.present import group_plots, model_plots, style
-from partialpool.present.cells import by_estimate, cells_of, group_cells
 from partialpool.present.group_plots import View
 from partialpool.present.overview import Overview
 from partialpool.present.plots import Plots
+from partialpool.present.text_tables import by_estimate, group_text_table, text_table
 from partialpool.results.wording import decimals
 
 MOST_LISTED = 10_000  # groups in the report's table
@@ -35,7 +35,7 @@ def _template(name: str) -> Any:
 
 def _context(view: Overview, most: int) -> dict[str, Any]:
     shown, left_out = by_estimate(view.groups, most)
-    groups = group_cells(shown, view.level, decimals(view.groups["se"]))
+    groups = group_text_table(shown, view.level, decimals(view.groups["se"]))
     if (
         most > 100
         and (size := sum(len(str(row).encode("unicode_escape")) for row in groups.rows))
@@ -47,7 +47,7 @@ def _context(view: Overview, most: int) -> dict[str, Any]:
         "spec": view.fitted.design.spec,
         "groups": groups,
         "left_out": left_out,
-        "details": {heading: cells_of(table) for heading, table in view.details.items()},
+        "details": {heading: text_table(table) for heading, table in view.details.items()},
     }
 
 
@@ -78,7 +78,7 @@ def _captions(view: Overview) -> dict[str, str]:
         "lines": fitted.has_rows and bool(slope_terms(fitted, factor)),
         "ranks": len(view.groups) <= _RANKED_UP_TO
         and not fitted.point.products.layout.is_iterative,
-        "tau": fitted.design.factors[factor].shape.known_sd is None,
+        "tau": not fitted.design.factors[factor].pattern.is_known,
         "residuals": fitted.has_rows and not fitted.design.spec.se,
     }
     captions = {

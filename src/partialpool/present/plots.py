@@ -6,7 +6,7 @@ from typing import Any
 from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.leverage import slope_terms
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 from partialpool.present import group_plots, model_plots
 from partialpool.present.group_plots import View
 from partialpool.results.groups import group_columns, quantity_of

@@ -5,9 +5,9 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted
 from partialpool.base.terminal import printable
-from partialpool.models.fitted import Fitted
-from partialpool.present.cells import Cells
+from partialpool.fitting.fitted import Fitted
 from partialpool.present.text import aligned, paragraph
+from partialpool.present.text_tables import TextTable
 from partialpool.results import population
 from partialpool.results.wording import decimals, number
 
@@ -36,16 +36,16 @@ def summary_text(fitted: Fitted) -> Text:
 
 
 def _heading(fitted: Fitted) -> list[str]:
-    spec, points = fitted.design.spec, fitted.estimates.quadrature
+    spec, points = fitted.design.spec, fitted.method.points
     if spec.se:
         model = "Meta-regression" if len(fitted.design.columns) > 1 else "Meta-analysis"
-    elif spec.is_gaussian:
+    elif spec.family.is_linear:
         model = "Linear mixed model"
     else:
         model = (
-            f"Generalised linear mixed model ({spec.family.replace('_', ' ')}, {spec.link} link)"
+            f"Generalised linear mixed model ({spec.family.label}, {spec.family.link.name} link)"
         )
-    method = _METHODS[spec.method] + (", with Student-t tails" if spec.robust else "")
+    method = _METHODS[spec.method] + (", with Student-t tails" if spec.is_robust else "")
     if points:
         method += " (Laplace)" if points == 1 else f" ({points}-point quadrature)"
     return [f"{model}, fitted by {method}", printable(spec.call())]
@@ -56,7 +56,7 @@ def _criteria(fitted: Fitted) -> list[str]:
     name = "log-likelihood" if design.spec.method == "ml" else "restricted log-likelihood"
     values = estimates.loglik, -2 * estimates.loglik, estimates.aic, estimates.bic(design.n_obs)
     row = [*(f"{value:,.2f}" for value in values), f"{estimates.parameter_count:,}"]
-    return aligned(Cells([name, "-2 log L", "AIC", "BIC", "parameters"], [row], [False] * 5))
+    return aligned(TextTable([name, "-2 log L", "AIC", "BIC", "parameters"], [row], [False] * 5))
 
 
 def _random_effects(fitted: Fitted) -> list[str]:
@@ -78,13 +78,16 @@ def _random_effects(fitted: Fitted) -> list[str]:
         for factor, term, sd in (*sds, *_residual_sds(fitted))
     ]
     headings = ["groups", "term", "variance", "SD", "correlations" if correlations else ""]
-    lines = ["Random effects", *aligned(Cells(headings, rows, [True, True, False, False, True]))]
-    if design.spec.robust:
+    lines = [
+        "Random effects",
+        *aligned(TextTable(headings, rows, [True, True, False, False, True])),
+    ]
+    if design.spec.is_robust:
         lines.append("Under robust=True, a Student-t's scale stands in the place of its SD.")
     if estimates.rho is not None:
         lines.append(f"AR(1) correlation at one unit of {design.spec.ar1}: {estimates.rho:.3f}")
-    if estimates.dispersion is not None:
-        lines.append(f"Dispersion: {number(estimates.dispersion, 4)}")
+    for own in design.spec.family.parameters:
+        lines.append(f"{own.name.capitalize()}: {number(float(estimates.scalars[own.name]), 4)}")
     groups = "; ".join(f"{factor.name}, {factor.size:,}" for factor in design.factors)
     count = counted(design.n_obs, "estimate" if design.spec.se else "row")
     lines.append(count if design.spec.numbered else f"{count}. Groups: {groups}")
@@ -142,9 +145,11 @@ def _fixed_effects(fitted: Fitted) -> list[str]:
     limits = zip(in_units(table["lower"]), in_units(table["upper"]), strict=True)
     columns["95% interval"] = [f"{lower} to {upper}" for lower, upper in limits]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    heading = "Fixed effects" + ("" if spec.is_gaussian else f" ({spec.link} scale)")
+    heading = "Fixed effects" + (
+        "" if spec.family.is_linear else f" ({spec.family.link.name} scale)"
+    )
     heading += ", with Satterthwaite's df" if has_df else ""
-    return [heading, *aligned(Cells(list(columns), rows, [name == "term" for name in columns]))]
+    return [heading, *aligned(TextTable(list(columns), rows, [name == "term" for name in columns]))]
 
 
 def _p(p: float, equals: str = "") -> str:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from partialpool.base.terminal import printable
 from partialpool.checks.finding import Remedy
-from partialpool.present.cells import Cells, by_estimate, cells_of, group_cells
 from partialpool.present.overview import Overview
+from partialpool.present.text_tables import TextTable, by_estimate, group_text_table, text_table
 from partialpool.results.wording import decimals
 
 _WIDTH = 100
@@ -33,25 +33,25 @@ def _width(text: str) -> int:
     )
 
 
-def aligned(cells: Cells) -> list[str]:
-    rows = [[printable(cell) for cell in row] for row in (cells.headings, *cells.rows)]
+def aligned(table: TextTable) -> list[str]:
+    rows = [[printable(entry) for entry in row] for row in (table.headings, *table.rows)]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 
-    def padded(cell: str, width: int, is_text: bool) -> str:
-        space = " " * (width - _width(cell))
-        return cell + space if is_text else space + cell
+    def padded(entry: str, width: int, is_text: bool) -> str:
+        space = " " * (width - _width(entry))
+        return entry + space if is_text else space + entry
 
-    return ["  ".join(map(padded, row, widths, cells.is_text)).rstrip() for row in rows]
+    return ["  ".join(map(padded, row, widths, table.is_text)).rstrip() for row in rows]
 
 
 def results_text(view: Overview, most: int = 20) -> str:
     shown, left_out = by_estimate(view.groups, most)
-    lines = aligned(group_cells(shown, view.level, decimals(view.groups["se"])))
+    lines = aligned(group_text_table(shown, view.level, decimals(view.groups["se"])))
     if left_out:
         lines.insert(1 + len(shown) // 2, f"... {left_out:,} more ...")
     blocks = [f"{paragraph(view.title)}\n{paragraph(' '.join(view.sentences))}", "\n".join(lines)]
     blocks += [
-        "\n".join([heading, *aligned(cells_of(table))]) for heading, table in view.details.items()
+        "\n".join([heading, *aligned(text_table(table))]) for heading, table in view.details.items()
     ]
     return "\n\n".join(blocks)
 

@@ -18,7 +18,7 @@ from partialpool.base.arrays import Array
 from partialpool.design.place import Place
 from partialpool.design.profile import Profile
 from partialpool.engine.newton import chunks
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.query import Query
 from partialpool.results.profiles import row_coefficients
 from partialpool.results.units import Bend, Units

@@ -10,7 +10,7 @@ from partialpool.base.errors import PartialPoolError, require_count, require_num
 from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
 from partialpool.design.design import Factor
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.query import pieces
 from partialpool.results.quantity import Quantity
 from partialpool.results.units import ONE_SD, require_finite
@@ -42,7 +42,7 @@ def find_group(factor: Factor, group: object) -> int:
 
 
 def _blocks(
-    fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str | None
+    fitted: Fitted, quantity: Quantity, count: int, seed: int, given: Given
 ) -> Iterator[Array]:
     done = 0
     rng = np.random.default_rng(require_count("seed", seed, at_least=0))
@@ -53,7 +53,7 @@ def _blocks(
         yield block
 
 
-def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str | None) -> Array:
+def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: Given) -> Array:
     count, groups = require_count("n", count), len(quantity.query)
     memory.require(
         8 * count * groups,
@@ -72,7 +72,7 @@ def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: str 
 
 
 def ranks(
-    fitted: Fitted, quantity: Quantity, top: int | None, level: float, seed: int, given: str | None
+    fitted: Fitted, quantity: Quantity, top: int | None, level: float, seed: int, given: Given
 ) -> Table:
     """Only each group's most extreme ranks are kept, so memory does not grow with all the draws."""
     groups = len(quantity.query)
@@ -124,7 +124,7 @@ def contrast(
     b: object,
     level: float,
     seed: int,
-    given: str | None,
+    given: Given,
 ) -> Table:
     """The draws give the shape. Their mean is set to the exact one."""
     factor = fitted.design.factors[quantity.factor]
@@ -154,7 +154,7 @@ def contrast(
     return Table.of_rows({"a": str, "b": str, **dict.fromkeys(numbers, float)}, [row])
 
 
-def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: str | None) -> Table:
+def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: Given) -> Table:
     """`fdr` is the expected share of false flags among this group and all the more certain ones."""
     units, posterior = quantity.units, fitted.posterior(given)
     threshold = require_number("threshold", threshold, above=units.bounds[0], below=units.bounds[1])

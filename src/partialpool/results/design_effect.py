@@ -12,10 +12,10 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.design.design import Sample
 from partialpool.engine.grouping import Grouping
-from partialpool.models.fitted import Fitted
-from partialpool.models.whitening import Series
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.linear.whitening import Series
 from partialpool.posterior.mixture import normal_rule
-from partialpool.results.rows import family_of, unexplained
+from partialpool.results.rows import unexplained
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,12 @@ def _residual_variances(fitted: Fitted, sample: Sample) -> Array:
     seen = sample.observations
     estimates = fitted.estimates
     ones = np.ones(len(seen.response))
-    if spec.family == "binomial":
-        return ones * {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}[spec.link]
     if estimates.sigma is None:
-        mean = np.average(seen.response, weights=seen.weights)
-        return ones * np.log1p(1 / max(mean, 1e-300) + 1 / (estimates.dispersion or np.inf))
-    variances = estimates.sigma**2 * ones * (2 if spec.robust and not spec.se else 1)
-    if seen.weights is not None:
-        variances = variances * _counts(sample) / seen.weights
+        typical = max(np.average(seen.response, weights=seen.frequency), 1e-300)
+        return ones * fitted.family.latent_variance(typical)
+    variances = estimates.sigma**2 * ones * spec.noise.variance
+    if seen.precision is not None:
+        variances = variances * _counts(sample) / seen.precision
     if seen.strata is not None and estimates.sigma_ratios is not None:
         variances = variances * estimates.sigma_ratios[seen.strata.codes] ** 2
     return variances
@@ -96,14 +94,19 @@ def design_effect(fitted: Fitted) -> DesignEffect:
     variances = np.array([(sds**2).sum(axis=0) @ counts for sds in shared])
     shares = variances / (variances.sum() + residual @ counts)
     icc = {factor.name: float(share) for factor, share in zip(design.factors, shares, strict=True)}
-    if not design.spec.is_gaussian:
+    if not design.spec.family.is_linear:
         shared, residual = _on_response_scale(fitted, sample, shared, counts)
     contrast = sample.rows.terms[0][0, 0] if design.spec.absorbs else 1.0
     components = [
         Component(sds * contrast, g) for sds, g in zip(shared, sample.rowmap.factors, strict=True)
     ]
     value = inflation(
-        [*components, Component(np.sqrt(residual)[None] * contrast, series=fitted.autocorrelation)],
+        [
+            *components,
+            Component(
+                np.sqrt(residual)[None] * contrast, series=fitted.integrator.autocorrelation(fitted)
+            ),
+        ],
         counts,
     )
     return DesignEffect(value, float(counts.sum() / value), icc)
@@ -113,11 +116,11 @@ def _on_response_scale(
     fitted: Fitted, sample: Sample, shared: list[Array], counts: Array
 ) -> tuple[list[Array], Array]:
     """Rescales the effects so that they add up to the variance of each row's proportion or rate."""
-    family, size = family_of(fitted), sample.observations.size
+    family, size = fitted.family, sample.observations.size
     assert size is not None
     fixed = -unexplained(fitted, sample, [0 * b for b in fitted.modes])
     sd = np.sqrt(sum((sds**2).sum(axis=0) for sds in shared))
-    unit = np.ones(len(size)) if family.is_bounded else np.maximum(size, 1e-300)
+    unit = np.ones(len(size)) if family.has_trials else np.maximum(size, 1e-300)
     mean, square, noise = 0.0, 0.0, 0.0
     for point, weight in zip(*normal_rule(21), strict=True):
         rate = family.mean(fixed + point * sd)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.results.decisions import find_group
 from partialpool.results.funnel import is_plain_count
 from partialpool.results.groups import expected, group_columns, own_values, spread_of
@@ -19,7 +19,7 @@ from partialpool.results.wording import (
 
 
 def explain(
-    fitted: Fitted, quantity: Quantity, label: object, level: float = 0.95, given: str | None = None
+    fitted: Fitted, quantity: Quantity, label: object, level: float = 0.95, given: Given = None
 ) -> str:
     design, meaning = fitted.design, quantity.meaning
     group = find_group(design.factors[quantity.factor], label)
@@ -87,7 +87,7 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
     own_se = float(own_values(fitted, quantity)[1][group])
     spread = spread_of(fitted, expected(fitted, quantity)[0])[group]
     size = f"{amount(row['n'])} {size_unit(design).removesuffix('s' if row['n'] == 1 else '')}"
-    scale = "" if spec.is_gaussian else f" on the {spec.link} scale"
+    scale = "" if spec.family.is_linear else f" on the {spec.family.link.name} scale"
     if spec.se:
         basis = "That is the standard error that it came with."
     elif not quantity.is_level:
@@ -96,14 +96,10 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
             f"A slope's precision comes from the spread of {term} in its {size}, and not from "
             "their number alone."
         )
-        if (
-            spec.is_gaussian
-            and not (spec.weights or spec.ar1 or spec.robust or spec.variance_by)
-            and spec.absorbs
-        ):
+        if spec.is_plain and spec.absorbs and not spec.weights:
             squares = (design.scale * (fitted.estimates.sigma or 0) / own_se) ** 2
             basis += f" Here Σ(x − x̄)² is {number(squares)}."
-    elif spec.is_gaussian:
+    elif not spec.family.is_discrete:
         basis = f"That comes from its size: {size}."
     else:
         basis = (
@@ -116,7 +112,7 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
             "So extreme a count sets a limit on one side only. Groups differ by SD "
             f"{number(spread)}{scale}.",
         ]
-    if design.factors[quantity.factor].shape.known_sd == 0:
+    if design.factors[quantity.factor].pattern.known_sd == 0:
         versus = "and groups were given as not differing at all"
     elif spread:
         versus = f"{'more' if own_se > spread else 'less'} than groups differ (SD {number(spread)})"
@@ -135,11 +131,11 @@ def _observed(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, flo
     if fitted.sample is not None:
         seen = fitted.sample.observations
         rows = np.flatnonzero(fitted.sample.rowmap.factors[quantity.factor].codes == group)
-        weights = np.ones(len(rows)) if seen.weights is None else seen.weights[rows]
+        weights = np.ones(len(rows)) if seen.frequency is None else seen.frequency[rows]
         events = float(weights @ seen.response[rows])
         if quantity.units.is_multiplicative and seen.offset is not None and seen.size is not None:
             size = float(weights @ (seen.size[rows] * quantity.units.natural(seen.offset[rows])))
-    elif is_plain_count(fitted, quantity.factor) and fitted.estimates.dispersion is None:
+    elif is_plain_count(fitted, quantity.factor) and fitted.family.additive is fitted.family:
         events = round(row["own"] * size, 3)
     else:
         return ""

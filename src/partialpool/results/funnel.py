@@ -12,8 +12,8 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine.newton import chunks
-from partialpool.models.families import Family, family_for
-from partialpool.models.fitted import Fitted
+from partialpool.families.family import Family
+from partialpool.fitting.fitted import Fitted
 from partialpool.results.groups import expected, own_values, spread_of
 from partialpool.results.quantity import Quantity
 from partialpool.results.units import Units
@@ -79,7 +79,7 @@ def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
     from scipy.special import ndtri
 
     # An overdispersed count is taken as a plain one of a smaller size, with the same information.
-    family = family_for(fitted.design.spec.family, fitted.design.spec.link, 1e9)
+    family = fitted.family.additive
     own = quantity.units.natural(own_values(fitted, quantity)[0])
     typical, centres = expected(fitted, quantity)
     taus, means = spread_of(fitted, typical), typical.units.natural(centres)
@@ -96,17 +96,19 @@ def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
         grid = grid_over(sizes)
         limits = _count_limits(family, rates(slice(1)), grid) / grid
         return Funnel(sizes, own, means[0], grid, limits, across, "{}", True)
-    if _is_even(taus, 1) and quantity.units.is_multiplicative:
+    if _is_even(taus, 1) and family.adds_exposures:
         counts = sizes * means
         grid = grid_over(counts)
         limits = _count_limits(family, rates(slice(1)) / means[0], grid) / grid
-        across = "Expected count" + (" (effective)" if fitted.estimates.dispersion else "")
+        across = "Expected count" + ("" if family is fitted.family else " (effective)")
         return Funnel(counts, own / means, 1.0, grid, limits, across, "{}: own over expected", True)
     scores = np.empty(len(own))
     for part in chunks(len(own), len(_EFFECTS)):
         counts, chances = own[part] * sizes[part], rates(part)
         at_most = _SHARES @ family.cdf(counts, chances, sizes[part])
-        under = _SHARES @ family.cdf(np.maximum(counts - 1, -1 + 1e-9), chances, sizes[part])
+        under = _SHARES @ family.cdf(
+            np.maximum(counts - family.step, -1 + 1e-9), chances, sizes[part]
+        )
         scores[part] = ndtri(np.clip(0.5, under, at_most).clip(1e-12, 1 - 1e-12))
     return _of_scores(sizes, scores, grid_over(sizes), across, True)
 
@@ -114,7 +116,7 @@ def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
 def _sizes(fitted: Fitted, quantity: Quantity, family: Family) -> tuple[Array, str]:
     """Trials or exposure. Where rows differ, the size of a plain count that knows as much."""
     design, factor = fitted.design, quantity.factor
-    if is_plain_count(fitted, factor) and fitted.estimates.dispersion is None:
+    if is_plain_count(fitted, factor) and family is fitted.family:
         return design.factors[factor].n, f"Size ({size_unit(design)})"
     direction = quantity.direction
     variance = np.einsum("ag,abg,bg->g", direction, fitted.point.own(factor).covariance, direction)
@@ -143,15 +145,17 @@ def is_plain_count(fitted: Fitted, factor: int) -> bool:
 def _count_limits(family: Family, rates: Array, sizes: Array) -> Array:
     """`[chances, sizes]` counts, by bisection. `rates` is `[effects, 1]`."""
     least, most = rates[0] * sizes, rates[-1] * sizes
-    low = np.maximum(least - 6 * np.sqrt(family.variance(rates[0], sizes)) - 2, -1 + 1e-9)
-    high = most + 6 * np.sqrt(family.variance(rates[-1], sizes)) + 6
-    high = np.minimum(high, sizes - 1) if family.is_bounded else high
+    step = family.step
+    margin = 2 * step or 1e-3 * least  # keeps the logs finite
+    low = np.maximum(least - 6 * np.sqrt(family.variance(rates[0], sizes)) - margin, -step * 0.999)
+    high = most + 6 * np.sqrt(family.variance(rates[-1], sizes)) + 6 * step
+    high = np.minimum(high, sizes - 1) if family.has_trials else high
     chances = np.array(CHANCES)[:, None]
-    low, high = (np.tile(np.log(end + 2), (len(chances), 1)) for end in (low, high))
+    low, high = (np.tile(np.log(end + margin), (len(chances), 1)) for end in (low, high))
     for _ in range(14):
         middle = (low + high) / 2
-        below = _SHARES @ family.cdf(np.exp(middle)[:, None] - 2, rates, sizes)
+        below = _SHARES @ family.cdf(np.exp(middle)[:, None] - margin, rates, sizes)
         low, high = np.where(below < chances, [middle, high], [low, middle])
     # A count k is too high when P(Y ≤ k − 1) exceeds the chance.
-    counts = np.exp(high) - 2 + (chances > 0.5)
-    return counts.clip(0, sizes if family.is_bounded else None)
+    counts = np.exp(high) - margin + step * (chances > 0.5)
+    return counts.clip(0, sizes if family.has_trials else None)

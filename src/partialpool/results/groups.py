@@ -6,7 +6,7 @@ from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.data.table import Table
 from partialpool.design.spec import CLASSICAL
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.query import pieces
 from partialpool.results.new_groups import Asked, summary
 from partialpool.results.quantity import At, Quantity, group_value, without_effects
@@ -48,7 +48,7 @@ def group_columns(
     fitted: Fitted,
     quantity: Quantity,
     level: float,
-    given: str | None,
+    given: Given,
     groups: Array | slice = slice(None),
 ) -> dict[str, Array]:
     design, posterior = fitted.design, fitted.posterior(given)
@@ -91,7 +91,7 @@ def group_columns(
 
 
 def group_table(
-    fitted: Fitted, quantity: Quantity, level: float = 0.95, given: str | None = None
+    fitted: Fitted, quantity: Quantity, level: float = 0.95, given: Given = None
 ) -> Table:
     return Table.keyed(
         fitted.design.keys(quantity.factor), group_columns(fitted, quantity, level, given)

@@ -108,13 +108,9 @@ def _name(place: Place, term: int) -> str:
         name = (
             f"difference in {y} for {column.name}" if is_step else f"slope of {y} on {column.name}"
         )
-        return name + (f" ({spec.link} scale)" if units.to_natural else "")
-    if not units.to_natural:
-        name = y if spec.se else f"{'robust centre' if spec.robust else 'mean'} of {y}"
-    elif units.is_unbounded:
-        exposure = exposure_name(design)
-        name = f"rate of {y}" + (f" per {exposure}" if exposure else "")
-    else:
-        name = f"proportion of {y}"
+        return name + (f" ({spec.family.link.name} scale)" if units.to_natural else "")
+    name = y if spec.se else f"{'robust centre' if spec.robust else spec.family.quantity} of {y}"
+    if units.is_multiplicative and (exposure := exposure_name(design)):
+        name += f" per {exposure}"
     is_one_category = bool(column.pieces) and column.parts <= place.held.keys()
     return f"{name} for {column.name}" if is_one_category else name

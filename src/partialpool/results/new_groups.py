@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query
 from partialpool.results.units import Units
@@ -26,15 +26,15 @@ class Asked:
 
 
 def summary(
-    fitted: Fitted, asked: Asked, mixture: Mixture, level: float, given: str | None
+    fitted: Fitted, asked: Asked, mixture: Mixture, level: float, given: Given
 ) -> dict[str, Array]:
     """`mixture` is the posterior of the query."""
     units, is_new = asked.units, asked.is_new
-    has_tail = given is None and fitted.design.parameters.size > 0
+    has_tail = given is None and fitted.design.patterns.size > 0
     if not (has_tail and units.to_natural and is_new.any()):
         return units.summary(mixture, level)
     found = units.summary(mixture, level, is_new & units.is_unbounded)
-    held = fitted.given_variances.marginal(asked.query[is_new]).mixture
+    held = fitted.posterior("variances").marginal(asked.query[is_new]).mixture
     steady = units[is_new].summary(held, level, units.is_unbounded)["estimate"]
     estimate = found["estimate"].copy()
     both = np.clip([estimate[is_new], steady], 1e-300, units.bounds[1] - 1e-15)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 from partialpool.results.population import satterthwaite_df, t_columns
 from partialpool.results.quantity import Quantity, without_effects
 

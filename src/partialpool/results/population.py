@@ -1,17 +1,15 @@
 """Tables of the population: fixed effects, SDs, correlations, and each group's deviation."""
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.data.table import Table
-from partialpool.models.classical import Between
-from partialpool.models.fitted import Estimates, Fitted
-from partialpool.models.gaussian import GaussianFit
-from partialpool.models.heavy import HeavyFit
+from partialpool.fitting.estimates import Estimates
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.linear.classical import Between
 
 
 def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
@@ -76,17 +74,11 @@ def correlation_table(fitted: Fitted) -> Table:
     """A correlation with a term that does not vary is missing."""
     rows = []
     for f, factor in enumerate(fitted.design.factors):
-        root, blocks = user_root(fitted, f), factor.shape.blocks
+        root = user_root(fitted, f)
         sds = np.linalg.norm(root, axis=1)
-        block = np.repeat(np.arange(len(blocks)), blocks)
-        for a, b in combinations(range(len(sds)), 2):
-            if block[a] == block[b]:
-                corr = (
-                    np.clip(root[a] @ root[b] / (sds[a] * sds[b]), -1, 1)
-                    if sds[a] * sds[b]
-                    else np.nan
-                )
-                rows.append((factor.name, factor.terms[a], factor.terms[b], corr))
+        for a, b in factor.pattern.correlated_pairs:
+            corr = root[a] @ root[b] / (sds[a] * sds[b]) if sds[a] * sds[b] else np.nan
+            rows.append((factor.name, factor.terms[a], factor.terms[b], np.clip(corr, -1, 1)))
     return Table.of_rows({"factor": str, "term": str, "term2": str, "corr": float}, rows)
 
 
@@ -105,16 +97,8 @@ def effect_table(fitted: Fitted, factor: int) -> Table:
 
 def boundary_factors(fitted: Fitted) -> list[int]:
     """The factors with an SD estimated at zero, or terms that are perfectly correlated."""
-    return [
-        f
-        for f, (factor, root) in enumerate(
-            zip(fitted.design.factors, fitted.estimates.roots, strict=True)
-        )
-        if factor.shape.known_sd is None
-        and not (
-            abs(np.diag(np.linalg.solve(factor.shape.basis, root))) > 1e-12 * abs(root).max()
-        ).all()
-    ]
+    pairs = enumerate(zip(fitted.design.factors, fitted.estimates.roots, strict=True))
+    return [f for f, (factor, root) in pairs if factor.pattern.is_singular(root)]
 
 
 @dataclass(frozen=True)
@@ -134,7 +118,7 @@ def heterogeneity(fitted: Fitted) -> Heterogeneity:
 
     design = fitted.design
     design.require_scalar("heterogeneity")
-    likelihood = fitted.likelihood if isinstance(fitted, GaussianFit | HeavyFit) else None
+    likelihood = fitted.integrator.linear_likelihood
     if likelihood is None or design.spec.ar1 or design.spec.variance_by:
         raise PartialPoolError(
             "heterogeneity is for normal estimates with plain residuals. Use confint() for τ."
@@ -146,7 +130,7 @@ def heterogeneity(fitted: Fitted) -> Heterogeneity:
     typical = between.variance * between.df / between.trace
     unit = float(abs(design.effect_map(0)[0, 0]) * np.sqrt(between.variance))
     lower, upper = (unit * between.ratio_where(chdtri(between.df, p)) for p in (0.025, 0.975))
-    if design.factors[0].shape.known_sd is None:
+    if not design.factors[0].pattern.is_known:
         i2 = tau**2 / (tau**2 + typical)
     else:  # a given τ says nothing about these data, so this is Higgins and Thompson's
         i2 = 1 - between.df / q if q > between.df else 0.0

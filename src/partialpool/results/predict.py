@@ -16,17 +16,16 @@ from partialpool.design.cleaning import Cleaner
 from partialpool.design.new_rows import NewRows, new_rows, prediction_requests
 from partialpool.design.outcomes import whole_counts
 from partialpool.design.spec import Spec
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query, pieces
 from partialpool.posterior.thinning import thinned
 from partialpool.results.new_groups import Asked, summary
-from partialpool.results.rows import family_of
 from partialpool.results.units import Units, require_finite, stacked
 
 
 def predict(
-    fitted: Fitted, source: Source, interval: str, level: float, given: str | None
+    fitted: Fitted, source: Source, interval: str, level: float, given: Given
 ) -> tuple[Table, dict[str, Labels]]:
     """The predictions, and each row's groups."""
     require_choice("interval", interval, ("mean", "observation"))
@@ -46,7 +45,7 @@ def predict(
     seen = np.all([groups >= 0 for groups in rows.groups], axis=0)
 
     query, sizes = rows.query, None
-    if spec.is_gaussian:
+    if spec.family.is_linear:
         noise = _noise(fitted, loaded, rows) if is_observation else None
         query = _with_intercepts(fitted, replace(query, noise=noise), rows)
     elif is_observation:
@@ -132,7 +131,7 @@ def _trial_requests(spec: Spec, present: set[str]) -> list[Request]:
 def _sizes(fitted: Fitted, loaded: Loaded, rows: NewRows) -> Array:
     """Each new count's trials or exposure."""
     design, spec = fitted.design, fitted.design.spec
-    is_bounded = Units.of(design).is_bounded
+    is_bounded = spec.family.has_trials
     name = spec.out_of or spec.exposure
     if len(spec.formula.response) == 2:
         zeros = dict.fromkeys(_cancelled(spec), np.zeros(loaded.size))
@@ -164,8 +163,8 @@ def _noise(fitted: Fitted, loaded: Loaded, rows: NewRows) -> Array:
     """Each new residual's variance, over σ²."""
     spec, ratios = fitted.design.spec, fitted.estimates.sigma_ratios
     noise = _positive(loaded, spec.se, rows) ** 2 / _positive(loaded, spec.weights, rows)
-    if spec.robust and not spec.se:  # t(4) has twice its scale's square as its variance
-        noise *= 2 * (fitted.estimates.sigma or 0) ** 2 / fitted.point.variance[0]
+    if spec.robust:  # σ is then a scale, and the posterior's is that of a working model
+        noise *= spec.noise.variance * (fitted.estimates.sigma or 0) ** 2 / fitted.point.variance[0]
     if spec.variance_by and ratios is not None and fitted.design.strata is not None:
         strata = loaded.columns[spec.variance_by, Role.ID]
         assert isinstance(strata, Labels)
@@ -196,7 +195,7 @@ def _new_counts(
     """A new count over its size. Its distribution is averaged over quantiles of the predictor."""
     from scipy.special import ndtr
 
-    family = family_of(fitted)
+    family = fitted.family
     scores = np.linspace(-3.6, 3.6, 13)
     knots = np.array([mixture.quantile(float(ndtr(z))) for z in scores])
     fine = np.linspace(0, len(scores) - 1, 193)
@@ -208,11 +207,12 @@ def _new_counts(
     shares /= shares.sum()
 
     def quantile(probability: float) -> Array:
-        top = rates[-1] * sizes + 30 * np.sqrt(family.variance(rates[-1], sizes)) + 10
-        low = np.full(len(sizes), -1.0)
-        high = np.ceil(sizes if family.is_bounded else top.clip(max=1e15))
-        while (high - low > 1).any():
-            middle = np.ceil((low + high) / 2)
+        step = family.step
+        top = rates[-1] * sizes + 30 * np.sqrt(family.variance(rates[-1], sizes)) + 10 * step
+        low, high = np.full(len(sizes), -step), sizes if family.has_trials else top.clip(max=1e15)
+        high = np.ceil(high) if step else high
+        while (high - low > (step or 1e-7 * high + 1e-100)).any():
+            middle = np.ceil((low + high) / 2) if step else (low + high) / 2
             is_enough = shares @ family.cdf(middle, rates, sizes) >= probability
             low = np.where(is_enough, low, middle)
             high = np.where(is_enough, middle, high)

@@ -13,12 +13,12 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.design.formula.coding import Column, column_values
 from partialpool.design.place import Place
 from partialpool.design.profile import Product, Profile
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
-from partialpool.formula.coding import Column, column_values
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 from partialpool.results.units import Units
 
 _MOST_DIRECTIONS = 3

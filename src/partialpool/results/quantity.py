@@ -14,7 +14,7 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design
 from partialpool.design.place import Place
-from partialpool.models.fitted import Fitted
+from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.query import Query
 from partialpool.results.averages import RowAverage
 from partialpool.results.meaning import Meaning, Rest, meaning_of

@@ -9,7 +9,6 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.design.design import Design
-from partialpool.models.families import family_for
 from partialpool.posterior.mixture import Mixture
 
 ONE_SD = 0.8413447460685429  # the normal's distribution function at 1
@@ -40,20 +39,20 @@ class Bend:
         """To `[..., G]` values."""
         last, knots = len(self.shifts) - 1, self.knots(len(self.shifts))
         gaps = np.nan_to_num(values - self.middles).clip(knots[0], knots[-1])
-        cell = ((np.arcsinh(gaps) / _REACH + 1) * (last / 2)).astype(np.intp).clip(0, last - 1)
-        inside = (gaps - knots[cell]) / np.diff(knots)[cell]
+        step = ((np.arcsinh(gaps) / _REACH + 1) * (last / 2)).astype(np.intp).clip(0, last - 1)
+        inside = (gaps - knots[step]) / np.diff(knots)[step]
         curve = np.arange(len(self.middles))
-        low, high = self.shifts[cell, curve], self.shifts[cell + 1, curve]
+        low, high = self.shifts[step, curve], self.shifts[step + 1, curve]
         return values + low + inside * (high - low)
 
     def undone(self, value: Array) -> Array:
         """For each curve, what `applied` carries to this one value."""
         reached = self.middles + self.knots(len(self.shifts))[:, None] + self.shifts
-        cell = ((reached <= value).sum(axis=0) - 1).clip(0, len(reached) - 2)
+        step = ((reached <= value).sum(axis=0) - 1).clip(0, len(reached) - 2)
         curve = np.arange(len(self.middles))
-        start, end = reached[cell, curve], reached[cell + 1, curve]
+        start, end = reached[step, curve], reached[step + 1, curve]
         inside = ((value - start) / np.maximum(end - start, 1e-300)).clip(0, 1)
-        low, high = self.shifts[cell, curve], self.shifts[cell + 1, curve]
+        low, high = self.shifts[step, curve], self.shifts[step + 1, curve]
         return value - low - inside * (high - low)
 
 
@@ -68,10 +67,10 @@ class Units:
 
     @classmethod
     def of(cls, design: Design, is_level: bool = True) -> "Units":
-        if design.spec.is_gaussian or not is_level:
+        if design.spec.family.is_linear or not is_level:
             return cls()
-        family = family_for(design.spec.family, design.spec.link)
-        return cls(family.mean, family.link, not family.is_bounded)
+        link = design.spec.family.link
+        return cls(link.mean, link.predictor, link.is_multiplicative)
 
     def __getitem__(self, groups: Array | slice) -> "Units":
         return replace(self, bend=self.bend[groups]) if self.bend else self

@@ -18,13 +18,13 @@ from partialpool.design.design import Sample
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
 from partialpool.engine.products import row_effects
-from partialpool.models.fitted import Fitted
-from partialpool.models.student import T_DF
+from partialpool.families.tally import Predicted
+from partialpool.fitting.fitted import Fitted
+from partialpool.populations.population import Population
 from partialpool.posterior.mixture import normal_rule
 from partialpool.posterior.rules import normalised
 from partialpool.results.groups import group_columns
 from partialpool.results.quantity import Quantity
-from partialpool.results.rows import family_of
 from partialpool.results.units import Units
 
 LogDensity = Callable[[Array], Array]  # spherical `[points, q, G]` effects to `[points, G]`
@@ -54,8 +54,8 @@ def verify(fitted: Fitted, quantity: Quantity) -> tuple[float, Table]:
     stride = int(np.ceil(len(grouping.codes) * len(nodes) / _BUDGET))
     groups = np.sort(np.argsort(grouping.counts, kind="stable")[::stride])
     log_density = _log_density(fitted, sample, factor, groups)
-    if design.spec.robust and design.spec.se:
-        points, log_weights = _heavy_grid(groups, log_density)
+    if not design.spec.population.is_normal:
+        points, log_weights = _heavy_grid(groups, log_density, design.spec.population)
     else:
         centre, frame = _locate(log_density, len(root), len(groups))
         points = centre + np.einsum("gab,pb->pag", frame, nodes)
@@ -113,7 +113,7 @@ def _log_density(fitted: Fitted, sample: Sample, factor: int, groups: Array) -> 
     spec = fitted.design.spec
     seen = sample.observations
     grouping = sample.rowmap.factors[factor]
-    rows = fitted.independent_rows(sample) if spec.is_gaussian else sample.rows
+    rows = fitted.independent_rows(sample) if spec.family.is_linear else sample.rows
     others = [b[None] * (f != factor) for f, b in enumerate(fitted.modes)]
     left = (
         np.append(-fitted.estimates.beta, 1) @ rows.columns[0]
@@ -123,23 +123,21 @@ def _log_density(fitted: Fitted, sample: Sample, factor: int, groups: Array) -> 
     members = Grouping(np.searchsorted(groups, grouping.codes[chosen]), len(groups))
     terms = fitted.estimates.roots[factor].T @ rows.terms[factor][0][:, chosen]
     left = left[chosen]
-    weights = rows.weights if spec.is_gaussian else seen.weights
+    weights = rows.weights if spec.family.is_linear else seen.weights
     weights = np.ones(len(chosen)) if weights is None else weights.ravel()[chosen]
+
+    if not spec.family.is_linear:
+        tally, offset, _ = fitted.family.tallied(
+            seen.response[chosen], seen.sizes[chosen], None, weights
+        )
 
     def log_density(points: Array) -> Array:
         moved = (members.spread(points) * terms).sum(axis=1)
-        if seen.size is None:
+        if spec.family.is_linear:
             loglik = -((left - moved) ** 2) / (2 * fitted.point.variance)
         else:
-            y, size, eta = seen.response[chosen], seen.size[chosen], moved - left
-            if fitted.estimates.dispersion:
-                eta, size = eta + np.log(np.where(size > 0, size, 1)), np.sign(size)
-            loglik = family_of(fitted).loglik(eta, y, size)
-        squares = (points**2).sum(axis=1)
-        prior = (
-            -(T_DF + 1) / 2 * np.log1p(squares / T_DF) if spec.robust and spec.se else -squares / 2
-        )
-        return members.sum(weights * loglik) + prior
+            loglik = fitted.family.loglik(Predicted(tally, moved - left + offset))
+        return members.sum(weights * loglik) + spec.population.log_density(points).sum(axis=1)
 
     return log_density
 
@@ -167,11 +165,13 @@ def _locate(log_density: LogDensity, size: int, groups: int) -> tuple[Array, Arr
     return centre, frame
 
 
-def _heavy_grid(groups: Array, log_density: LogDensity) -> tuple[Array, Array]:
+def _heavy_grid(
+    groups: Array, log_density: LogDensity, population: Population
+) -> tuple[Array, Array]:
     """A heavy-tailed posterior can have two peaks: one grid covers the prior, one the rows."""
 
     def likelihood(points: Array) -> Array:
-        return log_density(points) + (T_DF + 1) / 2 * np.log1p(points[:, 0] ** 2 / T_DF)
+        return log_density(points) - population.log_density(points[:, 0])
 
     low, middle, high = likelihood(np.tile(np.array([-1.0, 0, 1])[:, None, None], len(groups)))
     curvature = np.maximum(2 * middle - low - high, 1e-12)

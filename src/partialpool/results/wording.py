@@ -47,7 +47,7 @@ def exposure_name(design: Design) -> str | None:
 
 def size_unit(design: Design) -> str:
     """What the table's `n` counts."""
-    if Units.of(design).is_bounded:
+    if design.spec.family.has_trials:
         return "trials"
     return f"units of {design.spec.exposure}" if design.spec.exposure else "rows"
 

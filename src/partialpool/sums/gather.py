@@ -38,7 +38,7 @@ def _summed(spec: Spec, selection: Selection) -> Observations | None:
     from partialpool.sums.scan import Scan, obstacle
     from partialpool.sums.tallies import tallied
 
-    if not spec.is_gaussian:
+    if not spec.family.is_linear:
         return tallied(spec, selection)
     if obstacle(spec, may_learn=True) or _looks_crossed(spec, selection):
         return None

@@ -26,10 +26,10 @@ from partialpool.data.labels import Labels
 from partialpool.data.request import Request, Role
 from partialpool.data.selection import Selection
 from partialpool.design.cleaning import missing_note, weightless_note
+from partialpool.design.formula.evaluate import Memory, moments_learned
+from partialpool.design.formula.expression import Interpreter, Part
 from partialpool.design.observations import observe
 from partialpool.design.spec import LOG_SIZE, Spec
-from partialpool.formula.evaluate import Memory, moments_learned
-from partialpool.formula.expression import Interpreter, Part
 from partialpool.sums.summary import OFFSET, Summary
 
 _HEAD = 2000  # rows that set the centres
@@ -54,7 +54,7 @@ class _Key:
 
 def obstacle(spec: Spec, may_learn: bool) -> str | None:
     """Why the model cannot be fitted from sums, if it cannot."""
-    if not spec.is_gaussian or spec.robust or spec.ar1 or spec.variance_by or spec.n or spec.se:
+    if not spec.is_plain or spec.n or spec.se:
         return "only Gaussian models with plain residuals are fitted from sums"
     formula = spec.formula
     allowed = {"I", "C", "factor", *_FUNCTIONS, *(("center", "scale") if may_learn else ())}

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from partialpool.base import codec
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
 from partialpool.data.labels import Labels, combined, joined
+from partialpool.design.formula.evaluate import Memory, Values
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
-from partialpool.formula.evaluate import Memory, Values
+from partialpool.store import document
+from partialpool.store.model import SUMMARY
 
 OFFSET = ("offset()",)  # the first monomial, where there is one. Format 1 did not keep it
 
@@ -39,7 +40,7 @@ class Summary:
     spelled: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     library: str = "pandas"
-    paths: tuple[str, ...] | None = field(default=None, metadata={"saved": False})  # its files
+    paths: tuple[str, ...] | None = None  # its files
 
     @property
     def n_obs(self) -> int:
@@ -53,7 +54,7 @@ class Summary:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON, which `pp.load` reads. A tiny group's sums reveal its rows."""
-        codec.write(self, path, self.paths or ())
+        document.write({"summary": SUMMARY.write(self)}, path, self.paths or ())
 
     def require_for(self, spec: Spec) -> None:
         if (spec.formula, spec.weights or self.spec.weights) != (
@@ -149,7 +150,7 @@ class Summary:
         return Observations(
             dict(labels[:groups]), parts | dict(labels[groups:]), response, self.n_obs,
             offset=offset,
-            weights=self.weight[cell] / corners,
+            precision=self.weight[cell] / corners,
             log_weight=self.log_weight,
             stands_for=self.count[cell] / corners,
             products=products,

@@ -14,9 +14,9 @@ from partialpool.base import memory
 from partialpool.data.columns import column_of
 from partialpool.data.request import Role
 from partialpool.data.selection import Selection
+from partialpool.design.formula.expression import LEARNED
 from partialpool.design.observations import Observations, observe
 from partialpool.design.spec import Spec
-from partialpool.formula.expression import LEARNED
 
 _HEAD = 5000
 
@@ -32,7 +32,7 @@ def _exposure(spec: Spec) -> str | None:
     is_elsewhere = name == spec.weights or any(
         name == n for part in others for n, _ in part.requests()
     )
-    return None if spec.family != "poisson" or is_elsewhere else name
+    return name if spec.family.adds_exposures and not is_elsewhere else None
 
 
 def tallied(spec: Spec, selection: Selection) -> Observations | None:
@@ -75,4 +75,4 @@ def tallied(spec: Spec, selection: Selection) -> Observations | None:
     kept = slice(None) if observations.positions is None else observations.positions
     logs, mean = (column_of(table[name]).numbers()[kept] for name in ("logs", averaged))
     lost = observations.response * (logs - np.log(np.where(mean > 0, mean, 1)))
-    return replace(observations, loglik_shift=float(lost @ observations.weights))
+    return replace(observations, loglik_shift=float(lost @ observations.frequency))

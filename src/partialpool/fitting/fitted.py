@@ -1,0 +1,189 @@
+"""A fitted model, and the integrator to which it leaves all that depends on the method."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NoReturn, Self
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, require_choice
+from partialpool.design.design import Design, Sample
+from partialpool.engine.products import Rows
+from partialpool.families.family import Family
+from partialpool.fitting.estimates import Estimates, Method
+from partialpool.fitting.joint import Joint
+from partialpool.fitting.linear.likelihood import Likelihood
+from partialpool.fitting.linear.whitening import Series
+from partialpool.posterior.joint import JointPosterior, Own
+from partialpool.posterior.query import Posterior
+
+Given = Literal["variances", "all"] | None
+GIVEN: tuple[Given, ...] = None, "variances", "all"
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    design: Design
+    method: Method
+    integrator: "Integrator"
+    estimates: Estimates
+    point: JointPosterior  # the normal posterior at the optimum
+    sample: Sample | None
+    posteriors: dict[Given, Posterior] = field(default_factory=dict)  # those found so far
+
+    def posterior(self, given: Given) -> Posterior:
+        require_choice("given", given, GIVEN)
+        if given not in self.posteriors:
+            self.posteriors[given] = (
+                self.integrator.integrated(self)
+                if given is None
+                else self.integrator.conditional(self, knows_beta=given == "all")
+            )
+        return self.posteriors[given]
+
+    @cached_property
+    def family(self) -> Family:
+        """With its own parameters at their estimates."""
+        return self.design.spec.family.with_values(self.estimates.scalars)
+
+    @cached_property
+    def modes(self) -> list[Array]:
+        """The `[q, G]` effects of each factor."""
+        return self.integrator.modes(self)
+
+    def mode_covariance(self, factor: int) -> Array:
+        return self.integrator.mode_covariance(self, factor)
+
+    def own(self, factor: int) -> Own:
+        return self.integrator.own(self, factor)
+
+    def joint(self, what: str) -> Joint:
+        """The deviance in all the parameters. `what` names the caller, in a refusal."""
+        if not self.estimates.named(self.design):
+            raise PartialPoolError(f"{what} has nothing to work on: every parameter is known.")
+        return self.integrator.joint(self, what)
+
+    def independent_rows(self, sample: Sample) -> Rows:
+        return self.integrator.independent_rows(self, sample)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.design.notes, *self.estimates.notes]
+
+    @property
+    def unchecked(self) -> list[str]:
+        """A note on the checks that need the rows, if there are none."""
+        if self.has_rows or self.design.spec.se:
+            return []
+        last = "unequal_variance, non_normal" if self.family.is_linear else "overdispersion"
+        return [
+            "Without the rows, these checks could not run: outlier (for rows), leverage, "
+            f"dependence, {last}."
+        ]
+
+    @property
+    def has_rows(self) -> bool:
+        return self.sample is not None and self.sample.observations.stands_for is None
+
+    def require_sample(self, what: str, real_rows: bool = True) -> Sample:
+        if self.sample is None or (real_rows and not self.has_rows):
+            refuse_without_rows(what)
+        return self.sample
+
+
+def refuse_without_rows(what: str) -> NoReturn:
+    raise PartialPoolError(
+        f"{what} needs the rows, and a fit from summaries or from a saved file has none. "
+        "Fit the rows again."
+    )
+
+
+class Integrator(ABC):
+    """One way to integrate the effects out of the likelihood, bound to one model's evidence.
+
+    The defaults are for a posterior that is normal given the variances, and for independent rows.
+    """
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, design: Design, sample: Sample) -> bool: ...
+
+    @classmethod
+    @abstractmethod
+    def of(cls, design: Design, sample: Sample) -> Self:
+        """Reduces the rows to the evidence that it works on."""
+
+    @property
+    @abstractmethod
+    def cost(self) -> float:
+        """Roughly the numbers that one node of the posterior handles."""
+
+    @abstractmethod
+    def fit(self, design: Design, sample: Sample, method: Method) -> Fitted: ...
+
+    @abstractmethod
+    def joint(self, fit: Fitted, what: str) -> Joint: ...
+
+    @abstractmethod
+    def ml_loglik(self, fit: Fitted, points: int | None) -> float:
+        """The greatest log-likelihood, not restricted, and by so many quadrature points."""
+
+    @property
+    def linear_likelihood(self) -> Likelihood | None:
+        """For a normal outcome: the likelihood of its whitened rows, with normal effects."""
+        return None
+
+    # The posterior.
+
+    @abstractmethod
+    def integrated(self, fit: Fitted) -> Posterior:
+        """With the variances integrated out."""
+
+    def conditional(self, fit: Fitted, knows_beta: bool) -> Posterior:
+        """At the estimated variances."""
+        return fit.point.with_beta_covariance(self.beta_covariance(fit, knows_beta))
+
+    def beta_covariance(self, fit: Fitted, knows_beta: bool) -> Array:
+        """Given the variances."""
+        covariance = fit.point.solution.beta_covariance[0] * fit.point.variance[0]
+        return np.zeros_like(covariance) if knows_beta else covariance
+
+    def modes(self, fit: Fitted) -> list[Array]:
+        pairs = zip(fit.point.solution.effects, fit.point.roots, strict=True)
+        return [effects[0] * root.any() for effects, root in pairs]
+
+    def mode_covariance(self, fit: Fitted, factor: int) -> Array:
+        return fit.point.effects(factor)[1]
+
+    def mean_effects(self, fit: Fitted, factor: int, term: int) -> Array:
+        """Each group's posterior mean at the optimum, at least roughly."""
+        return fit.modes[factor][term]
+
+    def own(self, fit: Fitted, factor: int) -> Own:
+        return fit.point.own(factor)
+
+    # The rows.
+
+    def independent_rows(self, fit: Fitted, sample: Sample) -> Rows:
+        """The rows as the likelihood sees them: with independent errors of known relative size."""
+        return sample.rows
+
+    def autocorrelation(self, fit: Fitted) -> tuple[Series, float] | None:
+        """The rows' order in time, and ρ for one step of it."""
+        return None
+
+    def precisions(self, fit: Fitted, sample: Sample) -> Array:
+        """Each row's weight, with any that the fit gave it."""
+        weights = sample.rows.weights
+        return np.ones(sample.rows.columns.shape[2]) if weights is None else weights[0]
+
+    def shares(self, fit: Fitted, sample: Sample) -> Array:
+        """Each row's weight in its group's mean."""
+        return self.precisions(fit, sample)
+
+    def robust_weights(self, fit: Fitted) -> Array:
+        if fit.design.spec.robust:
+            refuse_without_rows("robust_weights")
+        raise PartialPoolError("robust_weights needs a fit with robust=True.")

@@ -1,0 +1,1 @@
+"""What the integrators for all other families share: merged rows, modes, and the search."""

@@ -1,0 +1,129 @@
+"""The rows of a model with one scalar effect b, in blocks, and each group's likelihood in b."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine.grouping import Grouping
+from partialpool.families.family import Family
+from partialpool.families.tally import Grouped, Predicted, Runs, Shifted
+from partialpool.fitting.generalised.merged import MergedRows
+
+_LONGEST_STEP = 1.5  # in η: short enough that Newton's method cannot cycle on a logistic
+_PATIENCE = 8  # steps, after which a search that is still at a `_STEEP` η starts again from 0
+_STEEP = 20.0
+_BLOCK = 25_000  # rows whose working arrays stay in cache
+_MODERATE = 150.0  # an η₀ whose exponential can be taken apart from the effect's
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The rows of a run of groups."""
+
+    groups: slice
+    runs: Runs
+    fixed: Array
+    offset: Array
+    z: Array | None  # None where it is 1
+
+    @property
+    def grouping(self) -> Grouping:
+        return self.runs.groups
+
+    @cached_property
+    def reach(self) -> Array | float:
+        """Each group's largest |z|."""
+        return 1.0 if self.z is None else np.maximum.reduceat(abs(self.z), self.grouping.starts)
+
+    def sum(self, values: Array, power: int = 0) -> Array:
+        """Each group's Σ values · z^power."""
+        return self.grouping.sum(values if self.z is None or not power else values * self.z**power)
+
+    def at(self, family: Family, beta: Array) -> "Conditioned":
+        base = Grouped(self.runs, beta @ self.fixed + self.offset)
+        # In τ's tail only η₀ + b is moderate.
+        is_shifted = self.z is None and abs(base.eta).max() <= _MODERATE
+        if is_shifted and (one := family.collapsed(base)):
+            block = replace(self, runs=self.runs.totals)
+            base = Grouped(block.runs, one.eta)
+            return Conditioned(block, family, base, rest=one.rest, to_rows=one.to_rows)
+        return Conditioned(self, family, base, is_shifted)
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioned:
+    """A block at known β, in as few rows as its groups' effects can tell apart."""
+
+    block: Block
+    family: Family
+    base: Grouped  # without the effects
+    is_shifted: bool = False
+    rest: Array | float = 0.0  # each group's log-likelihood that those rows leave out
+    to_rows: Callable[[Array], Array] = np.asarray
+
+    def at(self, effects: Array) -> Predicted:
+        if self.is_shifted:
+            return Shifted(self.base, effects)
+        spread, z = self.block.grouping.spread(effects), self.block.z
+        return Grouped(self.block.runs, self.base.eta + (spread if z is None else spread * z))
+
+    def loglik(self, effects: Array) -> Array:
+        """Each group's, without `rest`."""
+        return self.family.loglik(self.at(effects))
+
+    def along_beta(self, by_row: Array) -> Array:
+        """Turns a gradient in η into one in β."""
+        return self.to_rows(by_row) @ self.block.fixed.T
+
+    def mode(
+        self, precision: Array | float, start: Array, tolerance: float
+    ) -> tuple[Array, Array, Array]:
+        """Each group's most probable b, and the rows' scores and weights there."""
+        block = self.block
+        effects, usual = start, _LONGEST_STEP / np.maximum(block.reach, 1e-300)
+        last: Array = np.zeros(1)
+        for iteration in range(300):
+            score, weight = self.family.slopes(self.at(effects))
+            curvature = block.sum(weight, 2) + precision + 1e-300
+            step = (block.sum(score, 1) - precision * effects) / curvature
+            if (step * step * np.maximum(curvature, 1e-2)).max() < tolerance**2:
+                break
+            # A long way is covered by doubling the limit, and an overshoot by halving it.
+            is_onward = step * last > 0
+            longest = np.maximum(np.where(is_onward, 1.5 * abs(last), abs(last) / 2), usual)
+            last = np.maximum(np.minimum(step, longest), -longest)
+            effects = effects + last
+            if iteration >= _PATIENCE and block.z is None:
+                # Newton's method comes down an exponential by only 1 in each step.
+                eta = np.maximum.reduceat(self.base.eta, block.grouping.starts, axis=-1) + effects
+                is_stranded = (abs(eta) > _STEEP) & (step * np.sign(eta) < -0.5)
+                effects = np.where(is_stranded, effects - eta, effects)
+                last = np.where(is_stranded, 0, last)
+        return np.broadcast_to(effects, step.shape), score, weight
+
+
+def blocks_of(merged: MergedRows, groups: Array | None = None, batch: int = 1) -> list[Block]:
+    """The rows of some groups, in blocks. Group −1 has one empty row."""
+    grouping, tally = merged.rowmap.factors[0], merged.tally
+    fixed, offset, z = merged.fixed, merged.offset, merged.terms[0][0, 0]
+    counts, is_intercept = grouping.counts, z.min() == z.max() == 1
+    if groups is not None:
+        counts = np.where(groups < 0, 1, counts[groups])
+        gaps = grouping.starts[groups] - np.cumsum(counts) + counts
+        index = np.arange(counts.sum()) + np.repeat(gaps, counts)
+        fixed, offset, z = (array.take(index, axis=-1) for array in (fixed, offset, z))
+        tally = tally[index].times(np.repeat(groups >= 0, counts))
+    ends = np.append(0, np.cumsum(counts))
+    cuts = np.searchsorted(ends, np.arange(0, ends[-1], max(_BLOCK // batch, 1)))
+    cuts = np.unique(np.append(cuts, len(counts)))
+
+    def block(first: int, last: int) -> Block:
+        rows = slice(ends[first], ends[last])
+        members = Grouping(np.repeat(np.arange(last - first), counts[first:last]), last - first)
+        runs, slope = Runs(tally[rows], members), None if is_intercept else z[rows]
+        return Block(slice(first, last), runs, fixed[:, rows], offset[rows], slope)
+
+    return list(map(block, cuts[:-1], cuts[1:]))

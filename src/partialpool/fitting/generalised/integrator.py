@@ -1,0 +1,142 @@
+"""What every integrator does for a family other than the normal."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.design.design import Design, Sample
+from partialpool.engine import newton
+from partialpool.engine.products import Rows, row_effects
+from partialpool.engine.solution import Solution
+from partialpool.families.tally import Grouped, Runs
+from partialpool.fitting.estimates import Estimates, Method
+from partialpool.fitting.fitted import Fitted, Integrator
+from partialpool.fitting.generalised.blocks import Block, Conditioned
+from partialpool.fitting.generalised.merged import MergedRows, merged_rows
+from partialpool.fitting.generalised.search import Approximation, Deviance
+from partialpool.fitting.generalised.separation import require_finite_effects
+from partialpool.fitting.generalised.starts import first_guess
+from partialpool.fitting.joint import Joint
+from partialpool.fitting.prior import prior_for
+from partialpool.posterior.joint import JointPosterior, Own
+from partialpool.posterior.variances import Prior
+
+REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
+
+
+@dataclass(frozen=True, eq=False)
+class Generalised(Integrator):
+    merged: MergedRows
+    _owns: dict[int, Own] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, design: Design, sample: Sample) -> Self:
+        return cls(merged_rows(design, sample))
+
+    @abstractmethod
+    def approximation(self, points: int) -> Approximation: ...
+
+    def optimum(self, start: Array, points: int | None) -> tuple[Deviance, newton.Minimum]:
+        """With as many points as accuracy needs, unless they are given."""
+        deviance = Deviance(self.approximation(points or 1))
+        return deviance, deviance.minimise(start)
+
+    def deviance(self, fit: Fitted) -> Deviance:
+        """As it was at the end of the fit."""
+        approximation = self.approximation(fit.method.points or 1)
+        approximation.start_from(fit.modes)
+        return Deviance(approximation)
+
+    def fit(self, design: Design, sample: Sample, method: Method) -> Fitted:
+        deviance, minimum = self.optimum(first_guess(design, sample, self.merged), method.points)
+        x, hessian = minimum.x, minimum.hessian[0]
+        values = self.merged.coordinates.values(x)
+        deviance.approximation.effects_at(x)
+        rows = self.merged.at(deviance.approximation.last_predictor(x))
+        require_finite_effects(design, values.roots, rows)
+
+        working = deviance.working(x)
+        tilt = working.gram[0, :-1, :-1] @ values.beta[0] - working.gram[0, :-1, -1]
+        solution = Solution(working.products, values.roots, tilt)
+        fixed = slice(self.merged.coordinates.beta_start, None)
+        estimates = Estimates(
+            beta=values.beta[0],
+            roots=[root[0] for root in values.roots],
+            scalars={name: np.asarray(value).item() for name, value in values.scalars.items()},
+            x=x[0],
+            hessian=hessian,
+            beta_covariance=(newton.covariance_of(hessian) if x.size else hessian)[fixed, fixed],
+            loglik=float(-minimum.value[0] / 2),
+            parameter_count=x.size,
+        )
+        point = JointPosterior.at(solution, values.roots, np.ones(1), tilt)
+        method = replace(method, points=deviance.approximation.points)
+        return Fitted(design, method, self, estimates, point, sample)
+
+    def joint(self, fit: Fitted, what: str) -> Joint:
+        deviance = self.deviance(fit)
+        values, cost = self.merged.coordinates.values, deviance.approximation.cost
+        return Joint.near(fit.estimates.x, deviance.objective, values, cost)
+
+    def ml_loglik(self, fit: Fitted, points: int | None) -> float:
+        if points in (None, fit.method.points):
+            return fit.estimates.loglik
+        return float(-self.optimum(fit.estimates.x[None], points)[1].value[0] / 2)
+
+    def prior(self, fit: Fitted) -> Prior:
+        one_sided = [int(groups.sum()) for groups in self.merged.one_sided]
+        return prior_for(self.merged.patterns, fit.point.products, one_sided)
+
+    def mean_effects(self, fit: Fitted, factor: int, term: int) -> Array:
+        """The posterior is skewed, so its mode is moved by the skew's leading term, w′/2H²."""
+        merged, variance = self.merged, fit.mode_covariance(factor)[term, term]
+        rows = merged.at(self._predictor(fit, fit.modes))
+        cubes = fit.family.weight_slope(rows)[0] * merged.terms[factor][0, term] ** 3
+        return fit.modes[factor][term] - merged.rowmap.factors[factor].sum(cubes) * variance**2 / 2
+
+    def _predictor(self, fit: Fitted, effects: list[Array]) -> Array:
+        merged = self.merged
+        random = row_effects(merged.rowmap, merged.terms, [b[None] for b in effects])
+        return merged.base(fit.estimates.x[None]) + random
+
+    def independent_rows(self, fit: Fitted, sample: Sample) -> Rows:
+        """The working rows of Fisher scoring, whose weighted residuals are Pearson's."""
+        seen, rows, family = sample.observations, sample.rows, fit.family
+        random = row_effects(sample.rowmap, rows.terms, [b[None] for b in fit.modes])[0]
+        explained = fit.estimates.beta @ rows.columns[0, :-1] + random
+        eta, size = explained - rows.columns[0, -1], seen.sizes
+        mean, change = family.mean(eta), np.maximum(size * family.slope(eta), 1e-150)
+        weights = change**2 / np.maximum(family.variance(mean, size), 1e-150) * (size > 0)
+        if seen.frequency is not None:
+            weights = weights * seen.frequency
+        working = explained + (seen.response - size * mean) / change
+        return Rows(np.vstack([rows.columns[0, :-1], working])[None], rows.terms, weights[None])
+
+    def own(self, fit: Fitted, factor: int) -> Own:
+        """An intercept's own value is its exact optimum; a slope's is one Newton step."""
+        if fit.design.factors[factor].terms != ["Intercept"]:
+            return super().own(fit, factor)
+        if factor not in self._owns:
+            self._owns[factor] = self._own_intercept(fit, factor)
+        return self._owns[factor]
+
+    def _own_intercept(self, fit: Fitted, factor: int) -> Own:
+        merged, nested = self.merged, fit.design.nested
+        held = [b * (f != factor and (f, factor) not in nested) for f, b in enumerate(fit.modes)]
+        grouping, one_sided = merged.rowmap.factors[factor], merged.one_sided[factor]
+        order = grouping.order
+        tally = merged.tally.times(grouping.spread(~one_sided))[order]
+        runs = Runs(tally, replace(grouping, codes=grouping.codes[order]))
+        block = Block(slice(None), runs, merged.fixed, merged.offset, None)
+        given = Conditioned(block, fit.family, Grouped(runs, self._predictor(fit, held)[:, order]))
+        effects, score, weight = given.mode(0.0, fit.modes[factor], 1e-5)
+        information = block.sum(weight)
+        limit = np.where(fit.family.is_lowest(merged.tally.merged(grouping)), -np.inf, np.inf)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # One more step squares what is left of the error.
+            effects = np.where(one_sided, limit, effects + block.sum(score) / information)
+            variance = np.where(information > 0, 1 / information, np.nan)
+        return Own(effects, variance[None], (one_sided | (information > 0))[None].astype(float))

@@ -1,0 +1,132 @@
+"""The rows of a generalised model, sorted by group, with equal ones added together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.data.labels import Labels
+from partialpool.design.design import Design, Sample
+from partialpool.engine.grouping import Grouping, is_ones
+from partialpool.engine.layout import RowMap, arrange
+from partialpool.engine.patterns import Patterns
+from partialpool.engine.products import Products, Rows, cross_products
+from partialpool.families.family import Family
+from partialpool.families.tally import Predicted, Tally
+from partialpool.fitting.values import Values
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """The parts of the search's `[K, size]` points: the covariances, the family's own, and β."""
+
+    patterns: Patterns
+    unbound: Family
+
+    @property
+    def beta_start(self) -> int:
+        return self.patterns.size + len(self.unbound.parameters)
+
+    @property
+    def of_family(self) -> slice:
+        return slice(self.patterns.size, self.beta_start)
+
+    def family(self, x: Array) -> Family:
+        return self.unbound.at(x[:, self.of_family])
+
+    def beta(self, x: Array) -> Array:
+        return x[:, self.beta_start :]
+
+    def values(self, x: Array) -> Values:
+        scalars = {name: np.ravel(value) for name, value in self.family(x).values.items()}
+        return Values(beta=self.beta(x), roots=self.patterns.roots(x), scalars=scalars)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MergedRows:
+    coordinates: Coordinates
+    rowmap: RowMap
+    fixed: Array  # [p, rows]
+    offset: Array
+    terms: tuple[Array, ...]  # [1, q, rows] for each factor
+    tally: Tally
+    totals: Array  # for the family's constant
+    shift: float = 0.0  # what stand-in rows leave out of the log-likelihood
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    @property
+    def patterns(self) -> Patterns:
+        return self.coordinates.patterns
+
+    def base(self, x: Array) -> Array:
+        """Xβ plus the offset."""
+        return self.coordinates.beta(x) @ self.fixed + self.offset
+
+    def at(self, eta: Array) -> Predicted:
+        return Predicted(self.tally, eta)
+
+    def constant(self, family: Family) -> Array | float:
+        return family.constant(self.totals) + self.shift
+
+    def working(self, family: Family, rows: Predicted) -> Products:
+        """The Gaussian model that has the same score and curvature."""
+        score, weight = family.slopes(rows)
+        weight = np.maximum(weight, 1e-12 * self.tally.size)
+        columns = np.empty((len(weight), len(self.fixed) + 1, len(self)))
+        columns[:, :-1] = self.fixed
+        columns[:, -1] = rows.eta - self.offset + score / np.maximum(weight, 1e-300)
+        return cross_products(self.rowmap, Rows(columns, self.terms, weight))
+
+    @cached_property
+    def one_sided(self) -> list[Array]:
+        """For each factor, the groups with no events or nothing else: no effect is too extreme."""
+        family = self.coordinates.unbound
+        totals = (self.tally.merged(grouping) for grouping in self.rowmap.factors)
+        return [(family.is_lowest(t) | family.is_highest(t)) & (t.size > 0) for t in totals]
+
+
+def merged_rows(design: Design, sample: Sample) -> MergedRows:
+    seen, rows, family = sample.observations, sample.rows, design.spec.family
+    frequency = np.ones(len(seen.response)) if seen.frequency is None else seen.frequency
+    tally, offset, totals = family.tallied(seen.response, seen.sizes, seen.offset, frequency)
+    if seen.frequency is not None:
+        tally = tally.times(frequency)
+    # A known mean is a further offset.
+    known = -rows.columns[0, -1] - (0.0 if seen.offset is None else seen.offset)
+    offset = offset + (np.full_like(known, known[0]) if np.ptp(known) < 1e-9 else known)
+
+    factors = sample.rowmap.factors
+    same = _equal_rows(sample, [offset, *(() if tally.detail is None else tally.detail)])
+    keep = factors[sample.rowmap.layout.chain[0]].order if same is None else same.member
+    groupings = [Grouping(factor.codes[keep], factor.size) for factor in factors]
+    return MergedRows(
+        coordinates=Coordinates(design.patterns, family),
+        rowmap=arrange(groupings, sample.rowmap.layout.widths, design.nested),
+        fixed=rows.columns[0, :-1].take(keep, axis=1),
+        offset=offset[keep],
+        terms=tuple(z[..., : len(keep)] if is_ones(z) else z.take(keep, 2) for z in rows.terms),
+        tally=tally[keep] if same is None else tally.merged(same),
+        totals=totals,
+        shift=seen.loglik_shift,
+    )
+
+
+def _equal_rows(sample: Sample, lines: list[Array]) -> Grouping | None:
+    """Rows with the same groups, predictors and `lines`, unless one has too many values."""
+    others = list(sample.rowmap.factors)
+    same = others.pop(sample.rowmap.layout.chain[0])
+    if same.size == len(same.codes):
+        return None
+    for values in (*sample.observations.parts.values(), *lines):
+        for line in [values.codes] if isinstance(values, Labels) else np.atleast_2d(values):
+            if len(line) > 2000 and len(np.unique(line[:2000])) > 1000:
+                return None
+            if np.ptp(line.astype(float)) > 0:
+                distinct, codes = np.unique(line, return_inverse=True)
+                others.append(Grouping(codes, len(distinct)))
+    for other in others:
+        same = same.crossed_with(other)[0]
+    return same

@@ -1,0 +1,102 @@
+"""Finding the lowest point of a generalised model's approximate deviance."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine import newton
+from partialpool.engine.solution import Solution
+from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.fitting.linear.search import settled
+
+_DIFFERENCED_UP_TO = 25_000  # numbers in one Hessian by differences
+_STEP = 1e-4
+
+
+class Approximation(Protocol):
+    """Of the log-likelihood. It remembers its last modes, from which the next search starts."""
+
+    merged: MergedRows
+    cost: int  # numbers that one evaluation handles
+    points: int  # as a quadrature rule
+    tolerance: float  # of the search for the modes
+
+    def start_from(self, effects: list[Array]) -> None: ...
+
+    def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
+        """The log-likelihood, and its gradients in the covariances' coordinates and in β."""
+
+    def effects_at(self, x: Array) -> list[Array]:
+        """Each factor's `[1, q, G]` modes."""
+
+    def last_predictor(self, x: Array) -> Array:
+        """η at the last modes."""
+
+
+@dataclass
+class Deviance:
+    approximation: Approximation
+    _information: tuple[Array, Array] | None = field(default=None, repr=False)  # and its point
+
+    @property
+    def merged(self) -> MergedRows:
+        return self.approximation.merged
+
+    def objective(self, x: Array, problems: Array | None = None) -> tuple[Array, Array]:
+        """The deviance and its gradient."""
+        values, gradients = newton.in_chunks(self._evaluate, x, 4 * self.approximation.cost)
+        return -2 * values, -2 * gradients
+
+    def _evaluate(self, x: Array) -> tuple[Array, Array]:
+        evaluate = self.approximation.evaluate
+        steps = _STEP * np.eye(x.shape[1])[self.merged.coordinates.of_family]
+        along_family = [(evaluate(x + s)[0] - evaluate(x - s)[0]) / (2 * _STEP) for s in steps]
+        value, along_covariances, along_beta = evaluate(x)
+        return value, np.column_stack([along_covariances, *along_family, along_beta])
+
+    def working(self, x: Array) -> Solution:
+        """The Gaussian model with the same score and curvature at the last modes."""
+        merged = self.merged
+        rows = merged.at(self.approximation.last_predictor(x))
+        products = merged.working(merged.coordinates.family(x), rows)
+        return Solution(products, merged.patterns.roots(x))
+
+    def _scored(self, x: Array, problems: Array) -> tuple[Array, Array, Array]:
+        """The Hessian is the working model's information, renewed after long steps."""
+        value, gradient = self.objective(x)
+        if self._information is None or abs(x - self._information[1]).max() > 0.15:
+            patterns, solution = self.merged.patterns, self.working(x)
+            size, beta = patterns.size, self.merged.coordinates.beta_start
+            hessian = np.eye(x.shape[1]) * len(self.merged)  # a rough figure for the family's own
+            directions = patterns.directions(x, patterns.roots(x))
+            hessian[:size, :size] = solution.average_information(directions, restricted=False)
+            hessian[beta:, beta:] = 2 * solution.gram[0, :-1, :-1]
+            self._information = hessian[None], x.copy()
+        return value, gradient, self._information[0]
+
+    def approach(self, x: Array, tolerance: float) -> Array:
+        """Cheap steps toward the optimum, where exact ones would cost more."""
+        approximation = self.approximation
+        if not x.size or (x.size + 1) * approximation.cost < _DIFFERENCED_UP_TO:
+            return x
+        # An error that all the modes share adds up in the gradient, and stalls the last steps.
+        if not self.merged.coordinates.unbound.parameters:
+            approximation.tolerance = min(1e-3, tolerance / 3)
+        found = newton.minimise(
+            self._scored, x, tolerance=tolerance, secant=True, limit=40, radius=0.7, as_start=True
+        )
+        approximation.tolerance = 1e-7
+        return found.x
+
+    def minimise(self, x: Array) -> newton.Minimum:
+        if not x.size:
+            return newton.Minimum(x, self.objective(x)[0], np.zeros((1, 0, 0)), np.zeros(1))
+        floor = self.merged.rowmap.layout.tolerance
+        near = self.approach(x, max(floor, 1e-4))
+        tolerance = 1e-9 if near is x else max(floor, 2e-5)
+        found = newton.minimise(
+            newton.differenced(self.objective), near, tolerance=tolerance, radius=0.7
+        )
+        return settled(found.best(), self.merged.patterns, tolerance)

@@ -1,0 +1,97 @@
+"""Naming the cause when a generalised model's coefficients or effects have no finite size."""
+
+from collections.abc import Mapping
+from functools import reduce
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError, listing
+from partialpool.data.labels import Labels
+from partialpool.design.design import Design
+from partialpool.design.observations import Observations
+from partialpool.families.tally import Predicted, Tally
+from partialpool.fitting.generalised.merged import MergedRows
+
+_RUNAWAY = 40  # an SD on the link scale at which the likelihood has run away
+_STALLED = 10  # one at which quadrature's error can stop a search that would run away
+_REMEDY = "Remove the term, merge its categories, or pool them with a random term."
+
+
+def require_events(design: Design, merged: MergedRows) -> None:
+    """Refuses the outcomes from which a mean or an SD cannot be estimated."""
+    spec, name = design.spec, design.spec.response_name
+    is_known = spec.mean is not None and not design.patterns.size
+    is_empty = spec.family.is_lowest(merged.tally).all()
+    if (is_empty or spec.family.is_highest(merged.tally).all()) and not is_known:
+        raise PartialPoolError(
+            f"{name!r} has no {'events' if is_empty else 'failures'} at all, so there is no "
+            "rate to estimate. With mean= and tau= known, the groups can still be pooled."
+        )
+    for factor, one_sided in zip(design.factors, merged.one_sided, strict=True):
+        if not factor.pattern.is_known and one_sided.sum() == np.count_nonzero(factor.n):
+            raise PartialPoolError(
+                f"No group of {factor.name!r} has both successes and failures of {name!r}, so "
+                "nothing limits how much groups could differ. Pool larger groups, or give tau=."
+            )
+
+
+def require_finite_effects(design: Design, roots: list[Array], rows: Predicted) -> None:
+    """`rows` has the fitted predictor, which may put every success above every failure."""
+    family, eta = design.spec.family, rows.eta[0]
+    highest_failure = eta.max(where=~family.is_highest(rows.tally), initial=-np.inf)
+    is_separated = highest_failure < eta.min(where=~family.is_lowest(rows.tally), initial=np.inf)
+    largest = _STALLED if is_separated else _RUNAWAY
+    for factor, root in zip(design.factors, roots, strict=True):
+        if not factor.pattern.is_known and np.linalg.norm(root) > largest:
+            raise PartialPoolError(
+                f"Within the groups of {factor.name!r} the predictors separate the outcome "
+                f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "
+                "size. Use fewer terms, or more rows in each group."
+            )
+
+
+def runaway(design: Design, seen: Observations, step: Array) -> PartialPoolError:
+    """`step` is the direction in which the standard coefficients run away."""
+    if by_levels := _separating_levels(design, seen):
+        return by_levels
+    standard = design.basis.matrix[design.kept, :-1]
+    lengths = np.linalg.norm(np.linalg.inv(standard), axis=0)  # of the centred columns
+    reach = abs(standard @ step) * lengths * [bool(design.columns[j].pieces) for j in design.kept]
+    names = [
+        term for term, far in zip(design.terms, reach, strict=True) if far >= 0.1 * reach.max()
+    ]
+    return PartialPoolError(
+        f"{listing(names)} separates the outcome {design.spec.response_name!r}: on one side of it "
+        "there are no events, or nothing else, so its coefficient has no finite estimate. "
+        f"{_REMEDY}"
+    )
+
+
+def _separating_levels(design: Design, seen: Observations) -> PartialPoolError | None:
+    """Names the categories at fault. A baseline has no column, so only the rows can show it."""
+    terms = dict.fromkeys(tuple(name for name, _ in column.pieces) for column in design.columns)
+    for term in sorted(filter(None, terms), key=len):
+        parts = {name: part for name in term if isinstance(part := seen.parts[name], Labels)}
+        if len(parts) == len(term) and (causes := _one_sided(design, seen, parts)):
+            return PartialPoolError(
+                f"{':'.join(term)!r} separates the outcome {design.spec.response_name!r}: there "
+                f"are {', and '.join(causes)}, so its coefficients have no finite estimates. "
+                f"{_REMEDY}"
+            )
+    return None
+
+
+def _one_sided(design: Design, seen: Observations, parts: Mapping[str, Labels]) -> list[str]:
+    """Phrases for the combinations of these categories that have no events, or nothing else."""
+    groupings = [part.grouping for part in parts.values()]
+    combinations = reduce(lambda first, second: first.crossed_with(second)[0], groupings)
+    family, totals = design.spec.family, Tally(seen.response, seen.sizes).merged(combinations)
+    lacking = {"events": family.is_lowest(totals), "failures": family.is_highest(totals)}
+    causes = []
+    for outcome, is_lacking in lacking.items():
+        rows = combinations.member[is_lacking & (totals.size > 0)]
+        names = [":".join(part.texts[part.codes[row]] for part in parts.values()) for row in rows]
+        if names:
+            causes.append(f"no {outcome} in {listing(names)}")
+    return causes

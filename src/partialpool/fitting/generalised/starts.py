@@ -1,0 +1,76 @@
+"""Where the search for a generalised model begins: at its plain regression."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.design.design import Design, Sample
+from partialpool.engine.grouping import is_ones
+from partialpool.families.family import Family
+from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.fitting.generalised.separation import require_events, runaway
+from partialpool.fitting.linear.starts import moment_start
+from partialpool.fitting.prior import require_spare_groups
+
+
+def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
+    require_events(design, merged)
+    seen, patterns = sample.observations, merged.patterns
+    beta = plain_regression(design, sample, merged)
+    family = design.spec.family
+    if family.parameters:
+        mean = family.mean(np.append(beta, -1) @ sample.rows.columns[0])
+        family = family.with_values(family.starting_values(seen.response, mean, seen.sizes))
+
+    # The working response's residual is wanted, so β is moved into the offset.
+    eta = beta @ merged.fixed + merged.offset
+    products = replace(merged, offset=eta).working(family, merged.at(eta[None]))
+    require_spare_groups(design, products)
+    linearised = patterns.entries(moment_start(products, patterns, design.n_obs, 1.0)[0])
+    sds, stretch, shift = family.link.within_groups(linearised)
+    if len(beta) and all(map(is_ones, merged.terms)):
+        first = merged.fixed[0]
+        beta, sds = beta * stretch, sds * stretch
+        beta[0] += shift * first.sum() / (first @ first)
+    return np.concatenate([patterns.of_entries(sds[0]), family.free(), beta])[None]
+
+
+def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Array:
+    """β with no random effects, by Newton's method. If it has no finite value, names the cause."""
+    fixed, y, size = merged.fixed, merged.tally.y, merged.tally.size
+    if not len(fixed):
+        return np.zeros(0)
+    family = _roughly(design, sample)
+    overall = family.link.predictor(np.array(y.sum() / size.sum()))
+    overall = overall - np.average(merged.offset, weights=size)
+    beta = np.linalg.solve(fixed * size @ fixed.T, fixed @ size * overall)
+    eta = beta @ fixed + merged.offset
+
+    def loglik(eta: Array) -> float:
+        return float(family.loglik(merged.at(eta)).sum())
+
+    for _ in range(200):
+        score, weight = family.slopes(merged.at(eta))
+        gradient = fixed @ score
+        step = np.linalg.lstsq(fixed * weight @ fixed.T, gradient, rcond=1e-15)[0]
+        change = step @ fixed
+        largest = abs(change[size > 0]).max()
+        if largest < 0.02:
+            return beta + step
+        if gradient @ step < 1e-7:  # the predictor keeps moving, and the likelihood has stopped
+            break
+        length = min(1.0, 10 / largest)
+        if largest > 1:  # over a shorter step the weights change too little for it to overshoot
+            value = loglik(eta)
+            while loglik(eta + length * change) < value and length > 1e-9:
+                length /= 2
+        beta, eta = beta + length * step, eta + length * change
+    raise runaway(design, sample.observations, step)
+
+
+def _roughly(design: Design, sample: Sample) -> Family:
+    """The family as if all rows had one mean."""
+    family, seen = design.spec.family, sample.observations
+    mean = np.array(seen.response.sum() / seen.sizes.sum())
+    return family.with_values(family.starting_values(seen.response, mean, seen.sizes))

@@ -1,0 +1,225 @@
+"""The Laplace approximation for generalised models of any structure.
+
+    log L ≈ log p(y | η̂) − ûᵀû / 2 − log|H| / 2,     H = I + ΛᵀZᵀWZΛ at the mode û
+
+Its gradient is exact. W moves with the mode, which gives each row the term t = −½ Var(zᵀb) W′.
+One more solve, a = H⁻¹ΛᵀZᵀt, carries that through the mode's own movement.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.design.design import Design, Sample
+from partialpool.engine import newton, stacks
+from partialpool.engine.covariance import Covariance, Loading
+from partialpool.engine.elimination import Elimination, invertible_root
+from partialpool.engine.products import Products, row_effects, term_products, term_sums
+from partialpool.engine.solution import Solution
+from partialpool.families.family import Family
+from partialpool.families.tally import Predicted
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.generalised.integrator import REACH, Generalised
+from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.posterior.joint import JointPosterior
+from partialpool.posterior.variances import variance_nodes
+
+_LONGEST_STEP = 3.0  # in η
+_MOST_STEPS = 200
+_MOST_NODE_STEPS = 15  # a node that needs more is far out in a tail, and its value only falls short
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace(Generalised):
+    """At each node the posterior is normal on the link scale, about that node's own mode."""
+
+    @classmethod
+    def suits(cls, design: Design, sample: Sample) -> bool:
+        return True
+
+    @classmethod
+    def of(cls, design: Design, sample: Sample) -> Self:
+        if (points := design.spec.quadrature or 1) > 1:
+            design.require_scalar(f"quadrature={points}")
+        return super().of(design, sample)
+
+    @property
+    def cost(self) -> float:
+        return 4 * self.approximation(1).cost
+
+    def approximation(self, points: int) -> "AboutMode":
+        return AboutMode(self.merged)
+
+    def integrated(self, fit: Fitted) -> JointPosterior:
+        estimates, tilt, size = fit.estimates, fit.point.tilt, self.merged.coordinates.beta_start
+        assert tilt is not None
+        about_mode = self.approximation(1)
+        about_mode.start_from(fit.modes)
+        found: dict[bytes, Products] = {}
+
+        def log_likelihood(variances: Array) -> Array:
+            x = np.hstack([variances, np.tile(estimates.beta, (len(variances), 1))])
+            solution, value = about_mode.joint_mode(x, tilt)
+            for k, node in enumerate(variances):
+                found[bytes(node)] = solution.products.select(slice(k, k + 1))
+            return value
+
+        hessian = estimates.hessian
+        if size:
+            hessian = 2 * np.linalg.pinv(newton.covariance_of(hessian)[:size, :size])
+        x, weights = variance_nodes(
+            self.prior(fit),
+            newton.chunked(log_likelihood, self.cost),
+            estimates.x[:size],
+            hessian,
+            fit.method.budget,
+            fit.point.products.finest,
+            REACH - 1,
+        )
+        products = Products.joined([found.get(bytes(node), fit.point.products) for node in x])
+        roots = self.merged.patterns.roots(x)
+        return JointPosterior(products, roots, np.ones(len(x)), weights, tilt)
+
+
+@dataclass(frozen=True, eq=False)
+class _Mode:
+    spherical: list[Array]  # [K, q, 1, G]
+    rows: Predicted
+    value: Array  # the log-likelihood, less ûᵀû / 2
+
+
+class AboutMode:
+    """An `Approximation`."""
+
+    points = 1  # as a quadrature rule
+
+    def __init__(self, merged: MergedRows) -> None:
+        self.merged, self.patterns = merged, merged.patterns
+        layout = merged.rowmap.layout
+        self.cost = len(merged) * sum(layout.widths) + layout.cost
+        self.start_from(
+            [np.zeros(pattern) for pattern in zip(layout.widths, layout.sizes, strict=True)]
+        )
+        self.tolerance = 1e-7  # on the last Newton step in η
+
+    def start_from(self, effects: list[Array]) -> None:
+        self._effects = [b[None, :, None] for b in effects]
+
+    def _spread(self, roots: list[Array], vectors: list[Array]) -> Array:
+        effects = [stacks.premultiplied(r, u[:, :, 0]) for r, u in zip(roots, vectors, strict=True)]
+        return row_effects(self.merged.rowmap, self.merged.terms, effects)
+
+    def _at(self, family: Family, spherical: list[Array], eta: Array) -> _Mode:
+        penalty = sum((u**2).sum(axis=(1, 2, 3)) for u in spherical) / 2
+        rows = self.merged.at(eta)
+        return _Mode(spherical, rows, family.loglik(rows).sum(axis=1) - penalty)
+
+    def _start(self, family: Family, base: Array, roots: list[Array]) -> _Mode:
+        ridged, inverses = zip(*map(invertible_root, roots), strict=True)
+        spherical = [
+            stacks.premultiplied(r, b) for r, b in zip(inverses, self._effects, strict=True)
+        ]
+        # Where a variance has collapsed, the last effects are far out in its tails.
+        spherical = [u.clip(-6, 6) for u in spherical]
+        return self._at(family, spherical, base + self._spread(list(ridged), spherical))
+
+    def _advance(
+        self,
+        family: Family,
+        mode: _Mode,
+        step: list[Array],
+        change: Array,
+        gain: Array | float = 0.0,
+    ) -> tuple[_Mode, Array]:
+        """Takes as much of a Newton step as improves the value, and says how much that was."""
+        length = np.minimum(1, _LONGEST_STEP / (abs(change).max(axis=1) + 1e-300))
+        for _ in range(20):
+            moved = [
+                u + length[:, None, None, None] * s
+                for u, s in zip(mode.spherical, step, strict=True)
+            ]
+            trial = self._at(family, moved, mode.rows.eta + length[:, None] * change)
+            is_worse = ~(trial.value + length * gain >= mode.value - 1e-9 - 1e-12 * abs(mode.value))
+            if not is_worse.any():
+                break
+            length = length / (1 + is_worse)
+        return trial, length
+
+    def _find_mode(self, x: Array) -> tuple[_Mode, Elimination, Array, Array, Array]:
+        """The mode, H there, the rows' scores and weights, and the step in η that is left."""
+        merged = self.merged
+        family = self.merged.coordinates.family(x)
+        roots = self.patterns.roots(x)
+        mode = self._start(family, merged.base(x), roots)
+        for _ in range(_MOST_STEPS):
+            score, weight = family.slopes(mode.rows)
+            weighted = [z * weight[:, None] for z in merged.terms]
+            elimination = Elimination(term_products(merged.rowmap, merged.terms, weighted), roots)
+            pulls = elimination.spherical(term_sums(merged.rowmap, merged.terms, score))
+            step = elimination.solve([g - u for g, u in zip(pulls, mode.spherical, strict=True)])
+            change = self._spread(elimination.roots, step)
+            if max(abs(change).max(), *(1e-3 * abs(s).max() for s in step)) < self.tolerance:
+                break
+            mode = self._advance(family, mode, step, change)[0]
+        self._effects = [b[:1] for b in elimination.effects(mode.spherical)]
+        return mode, elimination, score, weight, change
+
+    def effects_at(self, x: Array) -> list[Array]:
+        self._find_mode(x)
+        return [b[:, :, 0] for b in self._effects]
+
+    def last_predictor(self, x: Array) -> Array:
+        merged = self.merged
+        return merged.base(x) + row_effects(
+            merged.rowmap, merged.terms, [b[:, :, 0] for b in self._effects]
+        )
+
+    def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
+        """The log-likelihood, and its gradients in the covariance parameters and in β."""
+        merged, family = self.merged, self.merged.coordinates.family(x)
+        mode, elimination, score, weight, change = self._find_mode(x)
+        covariance = Covariance(elimination)
+        pairs = enumerate(zip(merged.rowmap.factors, merged.terms, strict=True))
+        spread = covariance.variance([Loading(f, grouping.codes, z) for f, (grouping, z) in pairs])
+        bend = family.weight_slope(mode.rows)
+        through_weights = -0.5 * spread * bend
+        sums = term_sums(merged.rowmap, merged.terms, through_weights)
+        adjoint = elimination.solve(elimination.spherical(sums))
+        by_row = (
+            score + through_weights - weight * (self._spread(elimination.roots, adjoint) + change)
+        )
+        slopes = []
+        for factor, (u, a) in enumerate(zip(mode.spherical, adjoint, strict=True)):
+            mixed = stacks.outer(u, u / 2 + a)
+            unused = u.shape[3] * np.eye(u.shape[1]) - covariance.own[factor].sum(axis=3)
+            inverse = elimination.inverse_roots[factor]
+            slopes.append(inverse.mT @ (mixed + mixed.mT - unused) @ inverse / 2)
+        value = mode.value - elimination.logdet / 2 + np.vecdot(through_weights, change)
+        gradient = self.patterns.chained(x, self.patterns.roots(x), slopes)
+        return value + merged.constant(family), gradient, by_row @ merged.fixed.T
+
+    def joint_mode(self, x: Array, tilt: Array) -> tuple[Solution, Array]:
+        """The working model at the mode in both β and u, and log L there with β integrated out.
+
+        `tilt` stands in for the pull of log|H| on β, so that at the optimum this β is the fitted
+        one.
+        """
+        merged = self.merged
+        family = self.merged.coordinates.family(x)
+        roots = self.patterns.roots(x)
+        mode, beta = self._start(family, merged.base(x), roots), merged.coordinates.beta(x)
+        for _ in range(_MOST_NODE_STEPS):
+            solution = Solution(merged.working(family, mode.rows), roots, tilt)
+            step = [new - u for new, u in zip(solution.spherical, mode.spherical, strict=True)]
+            shift = solution.beta - beta
+            change = shift @ merged.fixed + self._spread(solution.elimination.roots, step)
+            if max(abs(change).max(), *(0.1 * abs(s).max() for s in step)) < 1e-3:
+                break
+            mode, length = self._advance(family, mode, step, change, shift @ tilt)
+            beta = beta + length[:, None] * shift
+        return solution, mode.value + merged.constant(family) - solution.logdet(restricted=True) / 2
+
+
+INTEGRATOR = Laplace

@@ -1,0 +1,186 @@
+"""Adaptive Gauss-Hermite quadrature for generalised models with one scalar effect b = λu.
+
+A group's integrand is f(u) = log p(y | η₀ + zλu) − u²/2, with mode m and curvature H = 1/s². Then
+
+    log L = log s + log Σ ω_k exp(f(m + s x_k) + x_k²/2)
+
+and one point gives the Laplace approximation. The gradient is that of this sum, with the movement
+of m and s included, so that it is exact for any number of points.
+"""
+
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.design.design import Design, Sample
+from partialpool.engine import newton
+from partialpool.families.family import VALUE_AND_SCORE
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.generalised.blocks import Conditioned, blocks_of
+from partialpool.fitting.generalised.curves import ExactGroups
+from partialpool.fitting.generalised.integrator import REACH, Generalised
+from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.fitting.generalised.search import Deviance
+from partialpool.fitting.hyper import PER_GROUP, hyper_nodes, nodes_at_estimate
+from partialpool.posterior.independent import IndependentPosterior
+from partialpool.posterior.mixture import normal_rule
+
+_LADDER = (3, 5, 7, 11, 17, 25, 41, 61, 101)
+_NEARLY_NORMAL = 7  # points
+
+
+@dataclass(frozen=True, eq=False)
+class Quadrature(Generalised):
+    """Each group's posterior is exact, on a grid."""
+
+    @classmethod
+    def suits(cls, design: Design, sample: Sample) -> bool:
+        return design.is_scalar
+
+    @property
+    def cost(self) -> float:
+        return PER_GROUP * self.merged.rowmap.factors[0].size
+
+    def approximation(self, points: int) -> "AdaptiveRule":
+        return AdaptiveRule(self.merged, points)
+
+    def optimum(self, start: Array, points: int | None) -> tuple[Deviance, newton.Minimum]:
+        if points:
+            return super().optimum(start, points)
+        rule = self.approximation(1)
+        deviance = Deviance(rule)
+        x = deviance.approach(start, 1.0)
+        while True:
+            rule.points = rule.points_needed(x)
+            found = deviance.minimise(x)
+            x, growth = found.x, (found.x - x)[0, : self.merged.patterns.size].max(initial=0)
+            if growth < 0.05 or rule.points_needed(x) == rule.points:
+                return deviance, found
+
+    def integrated(self, fit: Fitted) -> IndependentPosterior:
+        deviance, groups = self.deviance(fit), ExactGroups(self.merged, fit.modes[0][0])
+        rule = deviance.approximation
+        rule.tolerance = 1e-3
+
+        def slopes(x: Array) -> tuple[Array, Array, Array]:
+            value, _, score = rule.evaluate(x)
+            return value, score, deviance.working(x).gram[:, :-1, :-1]
+
+        in_chunks = partial(newton.in_chunks, slopes, cost=rule.cost)
+        finest = fit.point.products.finest
+        nodes = hyper_nodes(fit, self.prior(fit), in_chunks, groups.loglik, finest, REACH)
+        return IndependentPosterior(groups, *nodes)
+
+    def conditional(self, fit: Fitted, knows_beta: bool) -> IndependentPosterior:
+        groups = ExactGroups(self.merged, fit.modes[0][0])
+        covariance = self.beta_covariance(fit, knows_beta)
+        return IndependentPosterior(groups, *nodes_at_estimate(fit, covariance, groups.loglik))
+
+
+class AdaptiveRule:
+    """An `Approximation`."""
+
+    def __init__(self, merged: MergedRows, points: int) -> None:
+        self.merged, self.points = merged, points
+        self.cost = len(merged)
+        self._effects = np.zeros((1, merged.rowmap.factors[0].size))
+        self.tolerance = 1e-7
+        self._blocks = blocks_of(merged)
+
+    def start_from(self, effects: list[Array]) -> None:
+        self._effects = effects[0]
+
+    def last_predictor(self, x: Array) -> Array:
+        spread = self.merged.rowmap.factors[0].spread(self._effects)
+        return self.merged.base(x) + spread * self.merged.terms[0][0, 0]
+
+    def effects_at(self, x: Array) -> list[Array]:
+        self.evaluate(x, points=1)
+        return [self._effects[:, None]]
+
+    def points_needed(self, x: Array) -> int:
+        """The fewest points after which more change the log-likelihood by under 0.002."""
+        ladder = [points for points in _LADDER if points >= self.points]
+        value = cache(lambda points: float(self.evaluate(x, points)[0][0]))
+        for rung, points in enumerate(ladder[:-1]):
+            # Far from normal, the values swing, and two neighbours can agree by chance.
+            others = ladder[rung + 1 : rung + 2 + (points > _NEARLY_NORMAL)]
+            limit = 2e-3 + 2e-7 * abs(value(points))
+            if all(abs(value(more) - value(points)) < limit for more in others):
+                return points
+        return ladder[-1]
+
+    def evaluate(self, x: Array, points: int | None = None) -> tuple[Array, Array, Array]:
+        """The log-likelihood, and its gradients in the covariance parameters and in β."""
+        coordinates, patterns = self.merged.coordinates, self.merged.patterns
+        family, root = coordinates.family(x), patterns.roots(x)[0][:, 0]
+        root = np.where(abs(root) < 1e-9, 1e-9, root)
+        parts = [
+            self._block(block.at(family, coordinates.beta(x)), root, points or self.points)
+            for block in self._blocks
+        ]
+        effects, *sums = zip(*parts, strict=True)
+        self._effects = np.hstack(effects)
+        value, along_root, along_beta = map(sum, sums)
+        gradient = np.reshape(along_root, (-1, 1))[:, : patterns.size] * patterns.entry_slopes(x)
+        return np.asarray(value + self.merged.constant(family)), gradient, np.asarray(along_beta)
+
+    def _block(
+        self, given: Conditioned, root: Array, points: int
+    ) -> tuple[Array, Array, Array, Array]:
+        block, family = given.block, given.family
+        start = self._effects[: 1 if len(self._effects) != len(root) else None, block.groups].clip(
+            -8 * abs(root), 8 * abs(root)
+        )
+        effects, score, weight = given.mode(root**-2, start, self.tolerance)
+        mode = effects / root
+        information = block.sum(weight, 2)
+        pull = block.sum(score, 1)
+        curvature = 1 + root**2 * information
+        scale = curvature**-0.5
+        at_mode = given.at(effects)
+        peak = family.loglik(at_mode) - mode**2 / 2
+
+        mass = by_row = by_root = by_mode = by_scale = np.zeros(())
+        for point, share in zip(*normal_rule(points), strict=True):
+            u, own_score, own_pull = mode + scale * point, score, pull
+            if abs(point) > 1e-12:
+                loglik, own_score = family.derivatives(given.at(root * u), VALUE_AND_SCORE)
+                share = share * np.exp(loglik - u**2 / 2 - peak + point**2 / 2)
+                own_pull = block.sum(own_score, 1)
+            slope = share * (root * own_pull - u)
+            mass, by_root = mass + share, by_root + share * own_pull * u
+            by_mode, by_scale = by_mode + slope, by_scale + slope * point
+            if points > 1:
+                by_row = by_row + own_score * (
+                    block.grouping.spread(share) if np.ndim(share) else share
+                )
+        by_row = by_row / block.grouping.spread(np.asarray(mass)) if points > 1 else score
+
+        bend = family.weight_slope(at_mode)
+        skew = block.sum(bend, 3)
+        by_curvature = -0.5 * scale**2 * (1 + scale * by_scale / mass)
+        adjoint = (by_mode / mass + by_curvature * root**3 * skew) / curvature
+        # What is left of the search for the mode is put right to first order.
+        left = (root * pull - mode) / curvature
+        adjoint = adjoint + left * (points == 1)
+        z = 1.0 if block.z is None else block.z
+        moved = block.grouping.spread(by_curvature * root**2) * bend * z
+        moved -= block.grouping.spread(adjoint * root) * weight
+        along_root = (
+            by_root / mass
+            + by_curvature * root * (2 * information + root * skew * mode)
+            + adjoint * (pull - root * information * mode)
+        )
+        value = peak + np.log(scale * mass) + by_curvature * root**3 * skew * left
+        return (
+            effects,
+            (value + given.rest).sum(axis=1),
+            along_root.sum(axis=1),
+            given.along_beta(by_row + moved * z),
+        )
+
+
+INTEGRATOR = Quadrature

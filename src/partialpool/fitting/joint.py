@@ -1,0 +1,38 @@
+"""The maximum-likelihood deviance of any model, as a function of all its parameters, β last."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from partialpool.base.arrays import Array
+from partialpool.engine import newton
+from partialpool.fitting.values import Values
+
+
+@dataclass(frozen=True)
+class Joint:
+    objective: newton.Objective
+    minimum: newton.Minimum
+    values: Callable[[Array], Values]  # at each of `[K, size]` points
+    cost: float
+
+    @classmethod
+    def near(
+        cls, x: Array, objective: newton.Objective, values: Callable[[Array], Values], cost: float
+    ) -> "Joint":
+        found = newton.minimise(newton.differenced(objective), x[None], tolerance=1e-7)
+        return cls(objective, found.best(), values, cost)
+
+    def minimise(
+        self, objective: newton.Objective, start: Array, guide: Callable[[Array, Array], Array]
+    ) -> newton.Minimum:
+        """Minimises a relative of the deviance.
+
+        `guide` gives rough Hessians, for when exact ones cost much.
+        """
+        if start.size * start.shape[1] * self.cost < 3e6:
+            return newton.minimise(newton.differenced(objective), start, tolerance=1e-7, radius=0.5)
+
+        def probe(x: Array, problems: Array) -> tuple[Array, Array, Array]:
+            return *objective(x, problems), guide(x, problems)
+
+        return newton.minimise(probe, start, tolerance=1e-6, secant=True, radius=0.5)

@@ -1,0 +1,1 @@
+"""What the integrators for normal outcomes share: the deviance, its search, and whitening."""

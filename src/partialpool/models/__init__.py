@@ -1,1 +1,0 @@
-"""Likelihoods, their optima, and the posteriors that follow from them."""

@@ -1,0 +1,145 @@
+"""A fit as a file with no rows in it. docs/format.md describes every field."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from partialpool.design.design import Design
+from partialpool.design.imprinting import imprint_of
+from partialpool.engine.products import Products
+from partialpool.fitting.estimates import Estimates, Method, Sensitivity
+from partialpool.fitting.fitted import GIVEN, Fitted, Integrator
+from partialpool.fitting.integrators.closed_form import ClosedForm, likelihood_of
+from partialpool.fitting.integrators.scale_mixture import MixedGroups, ScaleMixture
+from partialpool.posterior.joint import Own
+from partialpool.results.design_effect import DesignEffect, RSquared, design_effect, r_squared
+from partialpool.results.profiles import profiles_of
+from partialpool.store import document, posteriors
+from partialpool.store.checking import require_consistent, write_check
+from partialpool.store.model import DESIGN, TEXTS
+from partialpool.store.recorded import Recorded
+from partialpool.store.schema import (
+    ARRAY,
+    ARRAYS,
+    NUMBER,
+    TEXT,
+    WHOLE,
+    Json,
+    listed,
+    named,
+    optional,
+    record,
+)  # fmt: skip
+
+_METHOD = record(Method, integrator=TEXT, solver=TEXT, budget=NUMBER, points=optional(WHOLE))
+_OPTIMUM = record(
+    Estimates,
+    loglik=NUMBER,
+    parameter_count=WHOLE,
+    notes=TEXTS,
+    coefficients=("beta", ARRAY),
+    coefficient_covariance=("beta_covariance", ARRAY),
+    roots=ARRAYS,
+    scalars=named(NUMBER),
+    sigma_ratios=optional(ARRAY),
+    degrees_of_freedom=(
+        "sensitivity",
+        optional(record(Sensitivity, slopes=ARRAY, covariance=ARRAY, residual_df=NUMBER)),
+    ),
+    search_point=("x", ARRAY),
+    search_curvature=("hessian", ARRAY),
+)
+_OWNS = optional(listed(record(Own, effects=ARRAY, covariance=ARRAY, projection=ARRAY), list))
+_RESULTS = record(
+    dict,
+    design_effect=record(DesignEffect, value=NUMBER, effective_n=NUMBER, icc=named(NUMBER)),
+    r_squared=record(RSquared, marginal=NUMBER, conditional=NUMBER),
+)
+_POSTERIOR_NAMES = {given: f"given_{given}" if given else "integrated" for given in GIVEN}
+
+
+@dataclass(frozen=True)
+class SavedFit:
+    fitted: Fitted
+    library: str
+    results: dict[str, Any]  # of the methods that would need its rows
+
+
+def save_fit(saved: SavedFit, path: document.Path, inputs: Sequence[str]) -> None:
+    fitted, results = saved.fitted, saved.results
+    if fitted.sample is not None:
+        results = {"design_effect": design_effect(fitted), "r_squared": r_squared(fitted)}
+        imprint = imprint_of(fitted.design, fitted.sample)
+        design = replace(fitted.design, imprint=imprint, profiles=profiles_of(fitted))
+        fitted = replace(fitted, design=design)
+    coding, sums = DESIGN.write(fitted.design), fitted.point.products
+    owns = (
+        [fitted.own(f) for f in range(len(fitted.design.factors))] if _is_working(fitted) else None
+    )
+    content = {
+        "model": coding.pop("model"),
+        "method": _METHOD.write(fitted.method),
+        **write_check(fitted),
+        "frames": saved.library,
+        "results": _RESULTS.write(results),
+        "coding": coding,
+        "optimum": _OPTIMUM.write(fitted.estimates),
+        "evidence": {
+            "layout": posteriors.write_layout(sums.layout),
+            "at_optimum": posteriors.write_posterior(fitted.point, fitted.design, None),
+            "log_precision": _log_precision(fitted),
+            "own": _OWNS.write(owns),
+        },
+        "posteriors": {
+            name: posteriors.write_posterior(fitted.posterior(given), fitted.design, sums)
+            for given, name in _POSTERIOR_NAMES.items()
+            if fitted.design.spec.population.is_normal and (given is None or owns)
+        },
+    }
+    document.write(content, path, inputs)
+
+
+def _is_working(fitted: Fitted) -> bool:
+    """Whether its sums are those of a working model, which give no exact answers."""
+    return not fitted.family.is_linear
+
+
+def _log_precision(fitted: Fitted) -> float | None:
+    """log|W|, if the sums at the optimum give the likelihood at any variances."""
+    likelihood = fitted.integrator.linear_likelihood
+    return None if likelihood is None or likelihood.residuals else float(likelihood.log_weight)
+
+
+def read_fit(content: Json) -> SavedFit:
+    design = DESIGN.read(content["coding"] | {"model": content["model"]})
+    evidence = content["evidence"]
+    layout = posteriors.read_layout(evidence["layout"], design)
+    point = posteriors.read_joint(evidence["at_optimum"], layout, None)
+    fitted = Fitted(
+        design,
+        _METHOD.read(content["method"]),
+        _integrator(design, point.products, evidence),
+        _OPTIMUM.read(content["optimum"]),
+        point,
+        sample=None,
+        posteriors={
+            given: posteriors.read_posterior(content["posteriors"][name], design, point.products)
+            for given, name in _POSTERIOR_NAMES.items()
+            if name in content["posteriors"]
+        },
+    )
+    with np.errstate(all="ignore"):
+        require_consistent(fitted, content)
+    return SavedFit(fitted, TEXT.read(content["frames"]), _RESULTS.read(content["results"]))
+
+
+def _integrator(design: Design, sums: Products, evidence: Json) -> Integrator:
+    if evidence["log_precision"] is None:
+        return Recorded(owns=_OWNS.read(evidence["own"]))
+    log_weight = NUMBER.read(evidence["log_precision"])
+    likelihood = replace(likelihood_of(design, sums), log_weight=log_weight)
+    if not design.spec.population.is_normal:
+        return ScaleMixture(MixedGroups.of(design.spec.population, likelihood), likelihood)
+    return ClosedForm(likelihood)
