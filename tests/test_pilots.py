@@ -102,7 +102,7 @@ def test_counts_keep_their_rates_under_a_new_exposure(family):
     want = fit.fixed["estimate"] @ np.array([np.ones(len(data)), data["dose"], scaled]) + np.log(7)
     plan = fit.plan(design=design)
     close(planned_means(plan), want)
-    assert plan.stated.dispersion == fit.dispersion
+    assert plan.stated.scalars.get("dispersion") == fit.dispersion
 
 
 def test_trials_are_the_same_however_they_are_written():
