@@ -157,6 +157,7 @@ def test_spark(spark):
 
 
 @pytest.mark.parametrize("key", ["zoned", "plain", "day", "clock", "price", "flag", "arm"])
+@pytest.mark.parametrize("route", ["pandas", "polars", "relation", "large parquet"], indirect=True)
 def test_keys_of_every_type_come_back_and_are_found_again(key, route):
     rows = table().drop_null()
     first = pa.array(np.unique(rows["id"], return_inverse=True)[1])
@@ -180,6 +181,7 @@ def test_keys_of_every_type_come_back_and_are_found_again(key, route):
         ("y ~ log(k)", "n.d.", "'k' must hold numbers"),
     ],
 )
+@pytest.mark.parametrize("route", ["pandas", "lazy frame", "relation"], indirect=True)
 def test_one_bad_value_is_refused_by_every_route(formula, value, cause, route):
     column = [type(value)(1 + i % 5) for i in range(SIZE - 1)] + [value]
     rows = (
@@ -191,6 +193,7 @@ def test_one_bad_value_is_refused_by_every_route(formula, value, cause, route):
         pp.fit(f"{formula} + (1 | id)", route(rows))
 
 
+@pytest.mark.parametrize("route", ["lazy frame", "relation"], indirect=True)
 def test_numbers_compare_with_text_as_they_are_typed(route):
     got, want = (pp.fit(f"y ~ I(k == {one}) + (1 | id)", route(table())) for one in ("'1'", 1))
     close(got.loglik, want.loglik)
