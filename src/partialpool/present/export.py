@@ -7,6 +7,7 @@ import math
 import os
 import re
 import tempfile
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -107,6 +108,8 @@ def _write_workbook(table: Table, path: Path) -> None:
         try:
             workbook.close()
         except xlsxwriter.exceptions.FileCreateError as error:
+            # Its zip file must close now, while the buffer under it is still open.
+            traceback.clear_frames(error.args[0].__traceback__)
             raise error.args[0] from None
     path.write_bytes(content.getvalue())
 
