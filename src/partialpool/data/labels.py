@@ -6,7 +6,7 @@ Two labels are the same if they are the same value, or would be typed alike: 53,
 import datetime
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -23,7 +23,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d.*)?")
 class Labels:
     codes: Array  # −1 where missing
     levels: Array
-    dtype: Any = field(default=None, metadata={"saved": False})  # the frame's own type
+    dtype: Any = None  # the frame's own type
 
     @classmethod
     def of(cls, values: Array) -> "Labels":
