@@ -145,7 +145,9 @@ def test_nan_and_zoned_nanoseconds_in_summed_parquet(monkeypatch):
 def test_codes_that_differ_as_text_are_different_categories(codes):
     frame = rows().assign(code=np.resize(codes, len(rows())))
     frame.to_csv("rows.csv")
-    same_fit("y ~ C(code) + (1 | school)", "rows.csv", frame)
+    fit = same_fit("y ~ C(code) + (1 | school)", "rows.csv", frame)
+    frame[1:2].to_csv("new.csv")
+    same_tables(fit.predict("new.csv", given="all"), fit.predict(frame[1:2], given="all"))
 
 
 def test_whole_ids_written_with_a_point_are_the_same_ids():

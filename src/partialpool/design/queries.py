@@ -72,6 +72,9 @@ def as_fitted(design: Design, request: tuple[str, Role]) -> tuple[str, Role]:
     name, role = request
     if role is Role.EITHER:
         return name, Role.ID if name in design.levels else Role.NUMBER
+    fitted = [design.levels[n] for n in (f"C({name})", f"factor({name})") if n in design.levels]
+    if role is Role.CATEGORY and any(isinstance(known.levels[0], str) for known in fitted):
+        return name, Role.TEXT  # or a file that has only the code 1.10 would give the number 1.1
     return request
 
 
