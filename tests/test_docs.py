@@ -5,12 +5,16 @@ import inspect
 import re
 import shlex
 import shutil
+from functools import partial
 
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from support import EXAMPLES
 
 import partialpool as pp
+from partialpool.present.plots import Plots
+from partialpool.sklearn import PoolingEncoder
 
 ROOT = EXAMPLES.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,9 +50,52 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists()
 
 
+def public():
+    """Each public name, with its object."""
+    for module in (pp, pp.plan):
+        for name in set(module.__all__) - {"plan"}:
+            yield f"{module.__name__}.{name}", getattr(module, name)
+    for owner in (pp.Fit, Plots, pp.plan.Plan, pp.plan.ModelPlan):
+        for name in dir(owner):
+            member = getattr(owner, name)
+            if name[0] != "_" and (callable(member) or hasattr(member, "__get__")):
+                yield f"{owner.__name__}.{name}", member
+    yield from ((f"Summary.{name}", getattr(pp.Summary, name)) for name in ("n_obs", "save"))
+    yield "PoolingEncoder", PoolingEncoder
+    for name in ("fit", "fit_transform", "transform", "get_feature_names_out"):
+        yield f"PoolingEncoder.{name}", getattr(PoolingEncoder, name)
+
+
+PUBLIC = dict(public())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("docstrings")
+    shutil.copytree(EXAMPLES, path / "examples")
+    return path
+
+
+@pytest.mark.parametrize("name", sorted(PUBLIC))
+def test_a_docstring_has_parameters_a_result_and_an_example_that_runs(name, folder, monkeypatch):
+    member = PUBLIC[name]
+    text = inspect.getdoc(member)
+    if inspect.isfunction(member):
+        for parameter in set(inspect.signature(member).parameters) - {"self"}:
+            assert re.search(rf"^(\*{{0,2}}\w+, )*\*{{0,2}}{parameter}\b", text, re.M), parameter
+    assert inspect.isclass(member) or "Returns\n---" in text
+    monkeypatch.chdir(folder)
+    examples = doctest.DocTestParser().get_doctest(text, {"pp": pp}, name, None, 0)
+    assert examples.examples
+    with pd.option_context("display.width", 200, "display.max_columns", 30):
+        assert not doctest.DocTestRunner(optionflags=FLAGS).run(examples).failed
+    pyplot.close("all")
+
+
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    calls = pp.fit, pp.means, pp.slopes, pp.estimates, pp.proportions, pp.rates, pp.read
+    code = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", reference))))
+    calls = [call for call in map(partial(getattr, pp), pp.__all__) if inspect.isfunction(call)]
     names = [*pp.__all__, *pp.plan.__all__, *(name for name in dir(pp.Fit) if name[0] != "_")]
     names += [name for call in calls for name in inspect.signature(call).parameters]
-    assert [name for name in names if not re.search(rf"`[^`]*\b{name}\b[^`]*`", reference)] == []
+    assert [name for name in names if name not in code] == []

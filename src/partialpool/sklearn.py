@@ -27,9 +27,23 @@ Encoding = tuple[
 class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Replaces each category by its pooled mean of the target, or its pooled share of each class.
 
-    `fit_transform` is cross-fitted: no row's code has seen that row's target. So it differs from
-    `fit` and then `transform`, which is for new rows. A missing value is a category, and an unseen
-    one gets the population's value.
+    A missing value is a category, and an unseen one gets the population's value.
+
+    Parameters
+    ----------
+    target_type
+        "auto", "continuous", "binary" or "multiclass".
+    cv
+        The folds of `fit_transform`: their number, or a splitter.
+    random_state
+        The seed that shuffles the rows into folds.
+
+    Examples
+    --------
+    >>> from partialpool.sklearn import PoolingEncoder
+    >>> X, y = [["a"], ["a"], ["b"], ["b"]] * 5, [1.5, 2.5, 6.0, 7.0] * 5
+    >>> PoolingEncoder().fit(X, y).transform([["a"], ["new"]]).round(2).tolist()
+    [[2.01], [4.25]]
     """
 
     def __init__(self, target_type: str = "auto", cv: Any = 5, random_state: Any = 0) -> None:
@@ -38,10 +52,54 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> "PoolingEncoder":
+        """Learns each category's code from all the rows.
+
+        Parameters
+        ----------
+        X
+            Rows by categorical columns.
+        y
+            The target: numbers or classes.
+
+        Returns
+        -------
+        PoolingEncoder
+            Itself.
+
+        Examples
+        --------
+        >>> from partialpool.sklearn import PoolingEncoder
+        >>> X, y = [["a"], ["a"], ["b"], ["b"]] * 5, [1.5, 2.5, 6.0, 7.0] * 5
+        >>> PoolingEncoder().fit(X, y).n_features_in_
+        1
+        """
         self._fit(X, y)
         return self
 
     def fit_transform(self, X: Any, y: Any) -> Array:
+        """Learns the codes, and gives these rows codes that have not seen their own target.
+
+        So it differs from `fit` and then `transform`, which is for new rows.
+
+        Parameters
+        ----------
+        X
+            Rows by categorical columns.
+        y
+            The target: numbers or classes.
+
+        Returns
+        -------
+        ndarray
+            Rows by columns, with one column for each class if there are more than two.
+
+        Examples
+        --------
+        >>> from partialpool.sklearn import PoolingEncoder
+        >>> X, y = [["a"], ["a"], ["b"], ["b"]] * 5, [1.5, 2.5, 6.0, 7.0] * 5
+        >>> PoolingEncoder().fit_transform(X, y).shape
+        (20, 1)
+        """
         columns, targets, y = self._fit(X, y)
         folds = self.cv
         if isinstance(folds, numbers.Integral):
@@ -61,11 +119,49 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return encoded
 
     def transform(self, X: Any) -> Array:
+        """Encodes new rows.
+
+        Parameters
+        ----------
+        X
+            Rows by categorical columns.
+
+        Returns
+        -------
+        ndarray
+            Rows by columns, with one column for each class if there are more than two.
+
+        Examples
+        --------
+        >>> from partialpool.sklearn import PoolingEncoder
+        >>> X, y = [["a"], ["a"], ["b"], ["b"]] * 5, [1.5, 2.5, 6.0, 7.0] * 5
+        >>> PoolingEncoder().fit(X, y).transform([["b"]]).round(1).tolist()
+        [[6.5]]
+        """
         check_is_fitted(self)
         checked = validate_data(self, X, dtype=None, ensure_all_finite=False, reset=False)
         return np.hstack(list(map(_encoded, _columns(X, checked), self.encodings_)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Names the encoded columns.
+
+        Parameters
+        ----------
+        input_features
+            The names of the input's columns, if it had none.
+
+        Returns
+        -------
+        ndarray
+            One name for each.
+
+        Examples
+        --------
+        >>> from partialpool.sklearn import PoolingEncoder
+        >>> X, y = [["a"], ["a"], ["b"], ["b"]] * 5, [1.5, 2.5, 6.0, 7.0] * 5
+        >>> PoolingEncoder().fit(X, y).get_feature_names_out(["shop"]).tolist()
+        ['shop']
+        """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         if self.classes_ is not None and len(self.classes_) > 2:
             names = [f"{name}_{label}" for name in names for label in self.classes_]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,11 @@ from partialpool.fitting.choice import fit_model
 from partialpool.fitting.fitted import Fitted
 from partialpool.sums.summary import Summary
 
-Frame = Any  # a Polars frame for Polars input, and otherwise a pandas one
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+Frame: TypeAlias = "pd.DataFrame | pl.DataFrame"  # Polars for Polars input
 Path = str | os.PathLike[str]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

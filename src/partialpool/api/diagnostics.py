@@ -30,6 +30,8 @@ class Diagnostics(FitCore):
             The grouping factor. By default it is the innermost.
         term : str, optional
             The factor's random term. By default it is the first.
+        at
+            Where the values stand, as in `groups`.
 
         Returns
         -------

@@ -12,8 +12,10 @@ from partialpool.api.groups import GroupMethods
 from partialpool.api.inference import Inference
 from partialpool.api.parameters import Parameters
 from partialpool.base import work
+from partialpool.base.documented import documented
 from partialpool.base.errors import PartialPoolError
 from partialpool.results import groups
+from partialpool.results import options as o
 from partialpool.results.quantity import At
 from partialpool.sums.summary import Summary
 
@@ -23,10 +25,33 @@ if TYPE_CHECKING:
 
 
 class Fit(Parameters, GroupMethods, Diagnostics, Inference):
-    """A fitted model. `print(fit)` describes it, and `fit.groups()` is the main table."""
+    """A fitted model, which `pp.fit`, the short calls and `pp.load` return.
+
+    `print(fit)` describes it, and `fit.groups()` is the main table. Tables are Polars frames for
+    Polars input, and otherwise pandas ones.
+
+    Examples
+    --------
+    >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+    >>> len(fit.groups())
+    85
+    """
 
     @cached_property
     def plot(self) -> "Plots":
+        """The fit's pictures.
+
+        Returns
+        -------
+        Plots
+            With a method for each, such as `shrinkage`, `groups` and `funnel`.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.plot.groups().get_xlabel()
+        'yi'
+        """
         from partialpool.present.plots import Plots
 
         return Plots(self._fitted, lambda: self._with_rows)
@@ -42,25 +67,62 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
         return self._overview_of(None, None, None)
 
     @long_running
-    def describe(self, factor: str | None = None, term: str | None = None, *, at: At = None) -> str:
-        """The text of `print(fit)`, for any of the tables that `groups` gives."""
+    @documented
+    def describe(self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None) -> str:
+        """The text of `print(fit)`, for any of the tables that `groups` gives.
+
+        Returns
+        -------
+        str
+            The findings, the table and the checks.
+
+        Examples
+        --------
+        >>> fit = pp.fit("Reaction ~ Days + (Days | Subject)", "examples/sleepstudy.csv")
+        >>> "slope of Reaction on Days" in fit.describe(term="Days")
+        True
+        """
         from partialpool.present.text import printout
 
         return printout(self._overview_of(factor, term, at))
 
     @long_running
+    @documented
     def report(
-        self, path: Path, factor: str | None = None, term: str | None = None, *, at: At = None
+        self, path: o.Destination, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None
     ) -> None:
-        """Writes one HTML page with the findings, pictures, groups, checks and method."""
+        """Writes one HTML page that a reader can use alone.
+
+        Returns
+        -------
+        None
+            The page makes no network request.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.report("bcg.html")
+        """
         from partialpool.present.page import write_report
 
         view = self._overview_of(factor, term, at)
         write_report(view, self.plot, self._design.spec.call(), path, self._inputs)
 
     @long_running
-    def save(self, path: Path) -> None:
-        """Writes versioned JSON with no rows in it, which `pp.load` reads."""
+    @documented
+    def save(self, path: o.Destination) -> None:
+        """Writes the fit as JSON with no rows in it, which `pp.load` reads.
+
+        Returns
+        -------
+        None
+            The file opens in every later release.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.save("radon.json")
+        """
         from partialpool.store.saved import SavedFit, save_fit
 
         save_fit(SavedFit(self._fitted, self._library, self._results), path, self._inputs)
@@ -82,7 +144,29 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
 
 
 def compare(*fits: Fit) -> Frame:
-    """Likelihood-ratio tests, AIC and BIC for fits of the same rows."""
+    """Compares fits of the same rows, by likelihood ratio, AIC and BIC.
+
+    Parameters
+    ----------
+    *fits
+        Two or more fits.
+
+    Returns
+    -------
+    DataFrame
+        One row for each fit, from the smallest: `model`, `method`, `parameters`, `loglik`, `aic`
+        and `bic`. A fit in which the one before is nested has a test: `statistic`, `df` and `p`.
+
+    Examples
+    --------
+    >>> data = "examples/sleepstudy.csv"
+    >>> small = pp.fit("Reaction ~ Days + (1 | Subject)", data)
+    >>> large = pp.fit("Reaction ~ Days + (Days | Subject)", data)
+    >>> pp.compare(small, large)[["parameters", "statistic"]].round(1)
+       parameters  statistic
+    0           4        NaN
+    1           6       42.8
+    """
     from partialpool.inference import comparison
 
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
@@ -92,7 +176,24 @@ def compare(*fits: Fit) -> Frame:
 
 
 def load(path: Path) -> Fit | Summary:
-    """A `Fit` or a `Summary` that was saved."""
+    """Opens a fit or a summary that any release saved. It runs no code.
+
+    Parameters
+    ----------
+    path
+        The file. One that is damaged is refused.
+
+    Returns
+    -------
+    Fit or Summary
+        A fit has no rows, so what needs them is refused.
+
+    Examples
+    --------
+    >>> pp.means("examples/radon.csv", "log_radon", by="county").save("radon.json")
+    >>> pp.load("radon.json").n_groups
+    {'county': 85}
+    """
     from partialpool.store import document, model, saved
 
     with document.reading(path) as content:

@@ -1,118 +1,240 @@
 """What a fit says about each group, and about new rows."""
 
-from typing import Any
+from typing import Annotated, Literal
 
 from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
+from partialpool.base.documented import Option, documented
 from partialpool.data.source import source_of
-from partialpool.fitting.fitted import Given
 from partialpool.results import decisions, groups, population, predict
-from partialpool.results.quantity import At
+from partialpool.results import options as o
 
 
 class GroupMethods(FitCore):
     @long_running
+    @documented
     def groups(
         self,
-        factor: str | None = None,
-        term: str | None = None,
+        factor: o.Factor = None,
+        term: o.Term = None,
         *,
-        level: float = 0.95,
-        given: Given = None,
-        at: At = None,
+        level: o.Level = 0.95,
+        given: o.Given = None,
+        at: o.At = None,
     ) -> Frame:
         """One row for each group: its own value, how much it borrowed, and its pooled value.
 
-        A group's value is its average over all the data's rows, on the response's scale. `at` puts
-        it at the average row (`"mean"`) or at some columns' values (a dict). `term` asks for one
-        of a formula's coefficients. `describe` says in words what a table holds.
+        A group's value is its average over all the data's rows, on the response's scale.
+        `describe` says in words what a table holds.
+
+        Returns
+        -------
+        DataFrame
+            The key, `n`, `own`, `own_se`, `population`, `borrowed`, `estimate`, `se`, `lower`
+            and `upper`, sorted by key.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.groups()[["county", "own", "borrowed", "estimate"]].head(2).round(2)
+           county   own  borrowed  estimate
+        0  AITKIN  0.66      0.62      1.06
+        1   ANOKA  0.83      0.12      0.89
         """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(groups.group_table(self._fitted, quantity, level, given))
 
     @long_running
-    def effects(self, factor: str | None = None) -> Frame:
-        """Each group's deviation from the population, as lme4's `ranef`."""
+    @documented
+    def effects(self, factor: o.Factor = None) -> Frame:
+        """Each group's deviation from the population, as lme4's `ranef`.
+
+        Returns
+        -------
+        DataFrame
+            The key, `term`, `mode` and its conditional `sd`.
+
+        Examples
+        --------
+        >>> fit = pp.fit("Reaction ~ Days + (Days | Subject)", "examples/sleepstudy.csv")
+        >>> fit.effects().head(2).round(1)
+          Subject       term  mode    sd
+        0    s308  Intercept   2.3  12.1
+        1    s308       Days   9.2   2.3
+        """
         return self._frame(population.effect_table(self._fitted, self._design.factor_index(factor)))
 
     @long_running
+    @documented
     def predict(
-        self, new: Any, interval: str = "mean", *, level: float = 0.95, given: Given = None
+        self,
+        new: Annotated[
+            object, Option("Rows with the predictors and groups, in any form that `data` takes.")
+        ],
+        interval: Annotated[
+            Literal["mean", "observation"],
+            Option("Whether the interval is for the row's mean, or for one new outcome."),
+        ] = "mean",
+        *,
+        level: o.Level = 0.95,
+        given: o.Given = None,
     ) -> Frame:
-        """One row for each row of `new`. A new group gets the population and its spread."""
+        """Predicts new rows. A new group gets the population's value and its spread.
+
+        Returns
+        -------
+        DataFrame
+            For each row: `estimate`, `se`, `lower`, `upper`, and whether its groups were `seen`.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.predict({"county": ["ANOKA", "ELSEWHERE"]})[["estimate", "seen"]].round(2)
+           estimate   seen
+        0      0.89   True
+        1      1.31  False
+        """
         return self._frame(predict.predict(self._fitted, source_of(new), interval, level, given)[0])
 
     @long_running
+    @documented
     def explain(
-        self, group: object, factor: str | None = None, term: str | None = None, *, at: At = None
+        self, group: o.Group, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None
     ) -> str:
-        """How much a group borrowed, from whom and why, and what would change that."""
+        """Says how much a group borrowed, from whom and why, and what would change that.
+
+        Returns
+        -------
+        str
+            A paragraph.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.explain("ANOKA").partition(" (")[0]
+        'County ANOKA borrowed 12% from the population'
+        """
         from partialpool.results.explain import explain
 
         return explain(self._fitted, groups.quantity_of(self._fitted, factor, term, at), group)
 
     @long_running
+    @documented
     def draws(
         self,
-        n: int = 4000,
-        seed: int = 0,
+        n: o.Draws = 4000,
+        seed: o.Seed = 0,
         *,
-        factor: str | None = None,
-        term: str | None = None,
-        given: Given = None,
-        at: At = None,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        given: o.Given = None,
+        at: o.At = None,
     ) -> Array:
-        """Joint posterior draws, n × groups, in the order of `groups()`."""
+        """Draws all the groups' values together from the posterior.
+
+        Returns
+        -------
+        ndarray
+            `n` × groups, in the order of `groups()`.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.draws(100).shape
+        (100, 85)
+        """
         return decisions.draws(
             self._fitted, groups.quantity_of(self._fitted, factor, term, at), n, seed, given
         )
 
     @long_running
+    @documented
     def ranks(
         self,
-        top: int | None = None,
+        top: Annotated[
+            int | None, Option("Adds each group's chance of being among this many largest.")
+        ] = None,
         *,
-        factor: str | None = None,
-        term: str | None = None,
-        level: float = 0.95,
-        seed: int = 0,
-        given: Given = None,
-        at: At = None,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        level: o.Level = 0.95,
+        seed: o.Seed = 0,
+        given: o.Given = None,
+        at: o.At = None,
     ) -> Frame:
-        """Expected ranks, where 1 is the largest, and the chance of being in the `top` few."""
+        """Each group's rank, with the range of ranks that it could hold. 1 is the largest.
+
+        Returns
+        -------
+        DataFrame
+            The key, the expected `rank`, `lower`, `upper` and, with `top`, `p_top`.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> list(fit.ranks(top=3).columns)
+        ['trial', 'rank', 'lower', 'upper', 'p_top']
+        """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(decisions.ranks(self._fitted, quantity, top, level, seed, given))
 
     @long_running
+    @documented
     def contrast(
         self,
-        a: object,
-        b: object,
+        a: o.Group,
+        b: o.Group,
         *,
-        factor: str | None = None,
-        term: str | None = None,
-        level: float = 0.95,
-        seed: int = 0,
-        given: Given = None,
-        at: At = None,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        level: o.Level = 0.95,
+        seed: o.Seed = 0,
+        given: o.Given = None,
+        at: o.At = None,
     ) -> Frame:
-        """Group `a` less group `b`, with its interval and the chance that it is positive."""
+        """Compares two groups: `a` less `b`.
+
+        Returns
+        -------
+        DataFrame
+            One row: `a`, `b`, `estimate`, `se`, `lower`, `upper`, and the chance `p_greater`.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.contrast("BLUE EARTH", "LAKE")[["estimate", "p_greater"]].round(1)
+           estimate  p_greater
+        0       1.0        1.0
+        """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(decisions.contrast(self._fitted, quantity, a, b, level, seed, given))
 
     @long_running
+    @documented
     def exceeds(
         self,
-        threshold: float,
+        threshold: Annotated[float, Option("In the table's units.")],
         *,
-        factor: str | None = None,
-        term: str | None = None,
-        given: Given = None,
-        at: At = None,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        given: o.Given = None,
+        at: o.At = None,
     ) -> Frame:
-        """Each group's chance of lying above the threshold.
+        """Each group's chance of lying above a threshold.
 
-        Flag those whose `fdr` is under your rate.
+        Returns
+        -------
+        DataFrame
+            The key, `p_above` and `fdr`. Flag the groups whose `fdr` is under the share of false
+            flags that you accept.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.exceeds(0).head(2).round(2)
+          trial  p_above   fdr
+        0   t01     0.03  0.75
+        1   t02     0.00  0.87
         """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(decisions.exceeds(self._fitted, quantity, threshold, given))

@@ -1,19 +1,24 @@
 """A fit's tests, intervals and simulations."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
+from partialpool.base.documented import Option, documented
 from partialpool.base.errors import require_choice, require_number
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted
+from partialpool.results import options as o
 
 if TYPE_CHECKING:
     from partialpool.inference.marginal_means import Margins
 
 MeansMethod = Literal["satterthwaite", "kenward-roger", "cr2", "wald"]
 TestMethod = Literal[MeansMethod, "lr"]
+
+if TYPE_CHECKING:
+    from partialpool.plan import ModelPlan, Plan
 
 
 class Inference(FitCore):
@@ -306,10 +311,34 @@ class Inference(FitCore):
         return self._margins(lambda margins: margins.pairs(by, pairing), at, df, level)
 
     @long_running
+    @documented
     def confint(
-        self, method: str = "profile", *, level: float = 0.95, runs: int = 1000, seed: int = 0
+        self,
+        method: Annotated[
+            Literal["profile", "bootstrap"],
+            Option("By the profile likelihood, or by the parametric bootstrap."),
+        ] = "profile",
+        *,
+        level: o.Level = 0.95,
+        runs: Annotated[int, Option("The bootstrap's refits.")] = 1000,
+        seed: o.Seed = 0,
     ) -> Frame:
-        """Intervals for every parameter, by "profile" likelihood or the parametric "bootstrap"."""
+        """Intervals for every parameter.
+
+        Returns
+        -------
+        DataFrame
+            `parameter`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.confint().round(2)
+                     parameter  lower  upper
+        0  sd:county:Intercept   0.22   0.41
+        1                sigma   0.76   0.84
+        2            Intercept   1.22   1.41
+        """
         from partialpool.inference.profile import profile
         from partialpool.inference.simulation import bootstrap
 
@@ -320,17 +349,47 @@ class Inference(FitCore):
         return self._frame(bootstrap(self._with_rows, level, runs, seed))
 
     @long_running
-    def simulate(self, n: int = 1, seed: int = 0) -> Array:
-        """New responses, n × rows, with new group effects each time."""
+    @documented
+    def simulate(self, n: o.Draws = 1, seed: o.Seed = 0) -> Array:
+        """Draws new outcomes for the rows, with new group effects each time.
+
+        Returns
+        -------
+        ndarray
+            `n` × rows.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.simulate(3).shape
+        (3, 919)
+        """
         from partialpool.inference.simulation import simulate
 
         return simulate(self._with_rows, n, seed)
 
     @long_running
-    def plan(self, design: Any = None, **changes: Any) -> Any:
-        """A plan for the next study, from these estimates.
+    def plan(self, design: Any = None, **changes: Any) -> "Plan | ModelPlan":
+        """Plans the next study from these estimates.
 
-        `groups=`, `n=` and `span=` change its size.
+        Parameters
+        ----------
+        design
+            The next study's predictors and groups, with no outcome. By default, the pilot's.
+        **changes
+            What differs from the pilot: `groups`, `n`, `span`, `x`, `tau`, `sigma`, `mean`
+            or `effects`.
+
+        Returns
+        -------
+        Plan or ModelPlan
+            A simple pilot gives a plan in closed form, and any other one by simulation.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> len(fit.plan(groups=40, n=20).groups())
+        40
         """
         from partialpool.plan.pilot import from_pilot
 

@@ -24,11 +24,17 @@ class Declared:
     option: Option
     kind: Any  # its type
 
+    @classmethod
+    def of(cls, annotation: Any) -> "Declared":
+        return cls(annotation.__metadata__[0], annotation.__origin__)
+
     @property
     def choices(self) -> tuple[str, ...]:
         """Those of a `Literal`, which may be optional."""
-        kinds = self.kind, *get_args(self.kind)
-        return tuple(v for kind in kinds if get_origin(kind) is Literal for v in get_args(kind))
+        kinds = [self.kind] if get_origin(self.kind) is Literal else get_args(self.kind)
+        if not all(get_origin(kind) is Literal or kind is type(None) for kind in kinds):
+            return ()
+        return tuple(choice for kind in kinds for choice in get_args(kind))
 
     @property
     def description(self) -> str:
@@ -42,7 +48,7 @@ _DECLARED: dict[Callable[..., Any], dict[str, Declared]] = {}
 def documented(function: _Function) -> _Function:
     """Writes the Parameters of a docstring, before its Returns, from the annotations."""
     declared = _DECLARED[function] = {
-        name: Declared(annotation.__metadata__[0], annotation.__origin__)
+        name: Declared.of(annotation)
         for name, annotation in function.__annotations__.items()
         if name != "return"
     }

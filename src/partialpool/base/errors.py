@@ -7,7 +7,13 @@ from collections.abc import Iterable, Sequence
 
 
 class PartialPoolError(ValueError):
-    """The input cannot give a trustworthy answer. The message says why, and what to do."""
+    """The input cannot give a trustworthy answer. The message says why, and what to do.
+
+    Examples
+    --------
+    >>> issubclass(pp.PartialPoolError, ValueError)
+    True
+    """
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from partialpool.api import calls
 from partialpool.base.documented import Declared, options_of
 from partialpool.base.version import __version__
+from partialpool.results import options as asked
 
 
 def _numbers(text: str) -> list[float]:
@@ -112,9 +113,14 @@ def _add_output(command: Any) -> None:
     )
 
 
+def _add_declared(command: Any, **options: Any) -> None:
+    for keyword, annotation in options.items():
+        command.add_argument(flag(keyword), **_settings(Declared.of(annotation)))
+
+
 def _add_uncertainty(command: Any) -> None:
-    command.add_argument("--level", default=0.95, help="of the intervals (default 0.95)", **_NUMBER)
-    command.add_argument("--given", choices=["variances", "all"], help="treat these as known")
+    _add_declared(command, level=asked.Level, given=asked.Given)
+    command.set_defaults(level=0.95)
 
 
 def _add_results(command: argparse.ArgumentParser) -> None:
@@ -122,8 +128,7 @@ def _add_results(command: argparse.ArgumentParser) -> None:
     _add_output(results)
     results.add_argument("--report", metavar="PAGE.html", help="write a page with pictures")
     results.add_argument("--save", metavar="FIT.json", help="save the fit, for `predict`")
-    results.add_argument("--factor", help="whose groups to show (default: the innermost)")
-    results.add_argument("--term", help="show this random term's coefficient")
+    _add_declared(results, factor=asked.Factor, term=asked.Term)
     results.add_argument(
         "--at",
         action="append",

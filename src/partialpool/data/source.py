@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from narwhals import dependencies
 
@@ -33,15 +33,39 @@ def read(
     *,
     sheet: str | int | None = None,
     separator: str | None = None,
-    decimal: str | None = None,
-    dates: str | None = None,
-    labels: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    dates: Literal["dmy", "mdy"] | None = None,
+    labels: Literal["merge", "exact"] | None = None,
 ) -> File:
-    """A file to pass as `data`, with the options that settle what is ambiguous in it.
+    """Names a file to pass as `data`, and settles what is ambiguous in it.
 
-    `sheet` is a name, or a number counted from 1. `decimal` is "." or ",". `dates` is "dmy" or
-    "mdy". `labels` is "merge" or "exact", for labels such as Leeds and LEEDS. A plain path needs
-    none of this.
+    A plain path needs none of this.
+
+    Parameters
+    ----------
+    path
+        A file, a glob, or "-" for standard input.
+    sheet
+        A workbook's sheet: its name, or its number counted from 1.
+    separator
+        The mark between fields, such as ";" or "tab".
+    decimal
+        The decimal mark: "." or ",".
+    dates
+        The order in dates such as 01/02/2024: "dmy" or "mdy".
+    labels
+        Whether labels such as Leeds and LEEDS are one: "merge" or "exact".
+
+    Returns
+    -------
+    File
+        It is read only when it is fitted.
+
+    Examples
+    --------
+    >>> data = pp.read("examples/radon.csv", decimal=".")
+    >>> pp.means(data, "log_radon", by="county").n_obs
+    919
     """
     separator = "\t" if separator in ("tab", r"\t") else separator
     return File(os.fspath(path), sheet, separator, Conventions(decimal, dates, labels))

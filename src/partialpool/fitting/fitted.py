@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 
@@ -16,11 +16,10 @@ from partialpool.fitting.estimates import Estimates, Method
 from partialpool.fitting.joint import Joint
 from partialpool.fitting.linear.likelihood import Likelihood
 from partialpool.fitting.linear.whitening import Series
+from partialpool.posterior.given import GIVEN as GIVEN
+from partialpool.posterior.given import Given as Given
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior
-
-Given = Literal["variances", "all"] | None
-GIVEN: tuple[Given, ...] = None, "variances", "all"
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from partialpool.base import work
+from partialpool.base.documented import documented
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.leverage import slope_terms
 from partialpool.fitting.fitted import Fitted
 from partialpool.present import group_plots, model_plots
 from partialpool.present.group_plots import View
+from partialpool.results import options as o
 from partialpool.results.groups import group_columns, quantity_of
 from partialpool.results.quantity import At
 
@@ -25,43 +27,115 @@ class Plots:
             self._views[key] = View(self._fitted, quantity, table)
         return self._views[key]
 
+    @documented
     def shrinkage(
-        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
     ) -> Any:
-        """An arrow from each group's own value to its pooled one, from the least precise down."""
+        """An arrow from each group's own value to its pooled one, from the least precise down.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.plot.shrinkage().figure.savefig("shrinkage.svg")
+        """
         with work.working("Plotting"):
             return group_plots.shrinkage(self._view(factor, term, at), ax)
 
+    @documented
     def groups(
-        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
     ) -> Any:
-        """The pooled values and their 95% intervals, in order."""
+        """The pooled values and their intervals, in order.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.plot.groups().figure.savefig("groups.svg")
+        """
         with work.working("Plotting"):
             return group_plots.groups(self._view(factor, term, at), ax)
 
+    @documented
     def ranks(
-        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
     ) -> Any:
-        """Each group's expected rank and its 95% interval."""
+        """Each group's expected rank and its interval.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.plot.ranks().figure.savefig("ranks.svg")
+        """
         with work.working("Plotting"):
             return group_plots.ranks(self._view(factor, term, at), ax)
 
+    @documented
     def funnel(
-        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
     ) -> Any:
-        """Own values against their precision, with the limits that the model expects of each."""
+        """Own values against their precision, with the limits that the model expects of each.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.plot.funnel().figure.savefig("funnel.svg")
+        """
         with work.working("Plotting"):
             return group_plots.funnel(self._view(factor, term, at), ax)
 
+    @documented
     def tau(
-        self, factor: str | None = None, term: str | None = None, *, at: At = None, ax: Any = None
+        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
     ) -> Any:
-        """How much the groups might really differ: the posterior of their SD."""
+        """How much the groups might really differ: the posterior of their SD.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.plot.tau().figure.savefig("tau.svg")
+        """
         with work.working("Plotting"):
             return model_plots.tau(self._view(factor, term, at), ax)
 
-    def lines(self, factor: str | None = None, term: str | None = None, *, ax: Any = None) -> Any:
-        """Own, pooled and population lines, over each group's range of x."""
+    @documented
+    def lines(self, factor: o.Factor = None, term: o.Term = None, *, ax: o.Axes = None) -> Any:
+        """Own, pooled and population lines, over each group's range of x.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.fit("Reaction ~ Days + (Days | Subject)", "examples/sleepstudy.csv")
+        >>> fit.plot.lines().figure.savefig("lines.svg")
+        """
         design = self._fitted.design
         index = design.factor_index(factor)
         slopes = slope_terms(self._fitted, index)
@@ -74,7 +148,19 @@ class Plots:
             # Where the slope depends on other columns, it is drawn at their means and not at 0.
             return model_plots.lines(self._view(factor, term, "mean"), self._with_rows(), ax)
 
-    def residuals(self, *, ax: Any = None) -> Any:
-        """Studentised residuals against fitted values. They should form an even band."""
+    @documented
+    def residuals(self, *, ax: o.Axes = None) -> Any:
+        """Studentised residuals against fitted values. A right model gives an even band.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.fit("Reaction ~ Days + (Days | Subject)", "examples/sleepstudy.csv")
+        >>> fit.plot.residuals().figure.savefig("residuals.svg")
+        """
         with work.working("Plotting"):
             return model_plots.residuals(self._with_rows(), ax)

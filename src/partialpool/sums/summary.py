@@ -24,7 +24,16 @@ OFFSET = ("offset()",)  # the first monomial, where there is one. Format 1 did n
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """All that a Gaussian model needs of its data. `a + b` merges two."""
+    """All that a Gaussian model needs of its data, as `pp.summarize` returns it.
+
+    `a + b` merges two, and `pp.fit` takes one in place of the rows.
+
+    Examples
+    --------
+    >>> model, data = "Reaction ~ Days + (1 | Subject)", "examples/sleepstudy.csv"
+    >>> (pp.summarize(model, data) + pp.summarize(model, data)).n_obs
+    360
+    """
 
     spec: Spec
     names: tuple[str, ...]  # the group columns, and then the categories
@@ -44,6 +53,19 @@ class Summary:
 
     @property
     def n_obs(self) -> int:
+        """How many rows were summed.
+
+        Returns
+        -------
+        int
+            Dropped rows are counted in `notes`.
+
+        Examples
+        --------
+        >>> model, data = "Reaction ~ Days + (1 | Subject)", "examples/sleepstudy.csv"
+        >>> pp.summarize(model, data).n_obs
+        180
+        """
         return int(self.count.sum())
 
     def __repr__(self) -> str:
@@ -53,7 +75,23 @@ class Summary:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As JSON, which `pp.load` reads. A tiny group's sums reveal its rows."""
+        """Writes the summary as JSON, which `pp.load` reads.
+
+        Parameters
+        ----------
+        path
+            The file to write. It is never one that the data came from.
+
+        Returns
+        -------
+        None
+            Take care in sharing the file: a tiny group's sums reveal its rows.
+
+        Examples
+        --------
+        >>> model, data = "Reaction ~ Days + (1 | Subject)", "examples/sleepstudy.csv"
+        >>> pp.summarize(model, data).save("sums.json")
+        """
         document.write({"summary": SUMMARY.write(self)}, path, self.paths or ())
 
     def require_for(self, spec: Spec) -> None:
