@@ -1,62 +1,121 @@
-"""Every method on every kind of fit gives finite answers, or refuses for a reason that is expected."""
+"""On every kind of fit, each member gives finite answers or is refused, as the manual's table says."""
+
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from kinds import KINDS, fit_of
+from kinds import KINDS, fit_of, rows
 from matplotlib.figure import Figure
+from support import EXAMPLES
 
 import partialpool as pp
 
-REASONS = (
-    "needs the rows", "one grouping factor", "is for ", "needs a slope", "given as known", "CR2 needs",
-    "no fixed category", "has none", "two or more rows", "every parameter is known", "robust=",
-    "estimated at zero",
-)  # fmt: skip
-MAY_BE_MISSING = {"own", "own_se", "own_without", "df", "den_df", "statistic", "p", "upper", "corr"}
-PROPERTIES = (
-    "aic bic tau vcov fitted residuals robust_weights fixed variances correlations heterogeneity"
-)
-METHODS = "design_effect r_squared effects draws ranks verify check leverage influence cross_validate anova confint simulate __str__ _repr_html_"
-PLOTS = "shrinkage groups lines funnel tau ranks residuals"
+PAGE = (EXAMPLES.parent / "docs" / "support.md").read_text("utf-8")
+REFUSED = {
+    trait: set(re.findall(r"`([^`]+)`", members))
+    for trait, members in re.findall(r"^\| ([^|]+) \| (`.*) \|$", PAGE, re.M)
+}
+# These have no value where a group's rows say nothing, or where a finding has no statistic.
+MAY_BE_MISSING = {"own", "own_se", "own_without", "corr", "statistic"}
+MAY_BE_INFINITE = {"df", "den_df"}
 
 
-def calls(fit):
+def traits(fit):
+    """The rows of the table that apply."""
+    design, spec = fit._design, fit._design.spec
+    reported = design.factors[design.innermost]
+    numbers = [c for c in reported.columns if c.pieces and not c.parts & design.levels.keys()]
+    return {
+        "No `robust=`": not spec.is_robust,
+        "No slope that varies by group": not numbers,
+        "No predictor": "arm" not in design.levels,
+        "Several random terms or factors": not design.is_scalar,
+        "Crossed factors": bool(fit._fitted.point.products.layout.crossed),
+        "An outcome that is not Gaussian": not spec.family.is_linear,
+        "An estimator other than REML": spec.method != "reml",
+        "`variance_by=` or `ar1=`": bool(spec.variance_by or spec.ar1),
+        "`robust=`": spec.is_robust,
+        "`estimates` with `robust=`": not spec.population.is_normal,
+        "One row for each estimate": bool(spec.se),
+        "A known `tau`": reported.pattern.is_known,
+        "Every parameter known": not fit._estimates.named(design),
+        "Summaries in place of rows": not fit._fitted.has_rows,
+        "A `Summary` as its data": not (fit._fitted.has_rows or spec.n),
+    }
+
+
+def members(fit):
     keys = fit.groups().loc[:, :"n"].iloc[:2, :-1].itertuples(index=False)
     first, second = map(tuple, keys)
-    yield from (lambda name=name: getattr(fit, name) for name in PROPERTIES.split())
-    yield from (getattr(fit, name) for name in METHODS.split())
-    yield from (
-        lambda name=name: getattr(fit.plot, name)(ax=Figure().subplots()) for name in PLOTS.split()
-    )
-    yield from (lambda df=df: fit.tests(df) for df in ("kenward-roger", "cr2", "wald", "lr"))
-    yield lambda: fit.explain(first)
-    yield lambda: fit.contrast(first, second)
-    yield lambda: fit.exceeds(0.5)
-    yield lambda: fit.confint("bootstrap", runs=20)
-    yield lambda: fit.pairwise("arm")
-    yield lambda: pp.compare(fit, fit)
-    yield lambda: (plan := fit.plan(groups=25)).groups(
-        **{"runs": 2} if isinstance(plan, pp.plan.ModelPlan) else {}
-    )
+
+    def plot(name):
+        return lambda: getattr(fit.plot, name)(ax=Figure().subplots())
+
+    def plan():
+        found = fit.plan(groups=25, **{"tau": 1} if fit._design.is_scalar and not fit.tau else {})
+        return found.groups(runs=2) if isinstance(found, pp.plan.ModelPlan) else found.groups()
+
+    special = {
+        "explain": lambda: fit.explain(first),
+        "contrast": lambda: fit.contrast(first, second),
+        "exceeds": lambda: fit.exceeds(float(fit.groups()["estimate"].median())),
+        "predict": lambda: fit.predict(rows()[:9].assign(se=0.4), "observation"),
+        "hypothesis": lambda: fit.hypothesis([*fit.fixed["term"], "any"][0]),
+        "marginal_means": lambda: fit.marginal_means("arm"),
+        "pairwise": lambda: fit.pairwise("arm"),
+        "marginal_slopes": lambda: fit.marginal_slopes("x", "arm"),
+        "plan": plan,
+        "pp.compare": lambda: pp.compare(fit, fit),
+        "_repr_html_": fit._repr_html_,
+        'confint("bootstrap")': lambda: fit.confint("bootstrap", runs=20),
+        **{f'tests("{df}")': lambda df=df: fit.tests(df) for df in ("kenward-roger", "cr2", "wald", "lr")},
+        **{f"plot.{name}": plot(name) for name in dir(fit.plot) if name[0] != "_"},
+    }  # fmt: skip
+
+    def plain(name):
+        member = getattr(fit, name)
+        return member() if callable(member) else member
+
+    # Files are written by the tests of saving and of the report.
+    names = [
+        name for name in dir(pp.Fit) if name[0] != "_" and name not in ("plot", "report", "save")
+    ]
+    return {name: lambda name=name: plain(name) for name in names} | special
+
+
+def require_finite(name, result):
+    if isinstance(result, pd.DataFrame):
+        table = result.select_dtypes("number").drop(columns=MAY_BE_MISSING, errors="ignore")
+        if name == "pp.compare":  # a fit is not tested against itself
+            table = table.drop(columns=["df", "p"])
+        assert not table.isna().any(axis=None), name
+        if name != "confint":  # the data may set no limit
+            assert np.isfinite(table.drop(columns=MAY_BE_INFINITE, errors="ignore")).all(
+                axis=None
+            ), name
+    elif isinstance(result, np.ndarray | float):
+        assert np.isfinite(result).all(), name
+    elif isinstance(result, str):
+        assert not re.search(r"\bnan\b", result), name
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_works_or_refuses(kind):
-    worked = 0
-    for call in calls(fit_of(kind)):
+def test_just_the_members_in_the_table_are_refused(kind):
+    fit, refused = fit_of(kind), {}
+    for name, member in members(fit).items():
         try:
-            result = call()
+            result = member()
         except pp.PartialPoolError as error:
-            assert any(reason in str(error) for reason in REASONS), error
+            refused[name] = str(error)
             continue
-        worked += 1
-        if isinstance(result, pd.DataFrame):
-            result = (
-                result.select_dtypes("number")
-                .drop(columns=MAY_BE_MISSING, errors="ignore")
-                .to_numpy(float)
-            )
-        if isinstance(result, np.ndarray | float):
-            assert np.isfinite(result).all()
-    assert worked >= 25
+        require_finite(name, result)
+        if name == "verify":
+            assert result.max_difference < 0.3
+    expected = set().union(*(REFUSED[trait] for trait, holds in traits(fit).items() if holds))
+    assert refused.keys() == expected, refused
+
+
+def test_every_row_of_the_table_is_tried():
+    tried = {trait for kind in KINDS for trait, holds in traits(fit_of(kind)).items() if holds}
+    assert tried == REFUSED.keys()
