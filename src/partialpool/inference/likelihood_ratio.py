@@ -6,7 +6,7 @@ the response y − X·origin is fitted like any other. Other models are searched
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -25,7 +25,8 @@ def likelihood_ratio(fitted: Fitted) -> Callable[[Array, Array], float]:
     if (linear := fitted.integrator.linear_likelihood) and fitted.design.spec.population.is_normal:
         model = replace(linear, restricted=False)
         return partial(_gaussian_rise, model, float(search.minimise(model)[0].value[0]))
-    return partial(_joint_rise, fitted.joint(_WHAT), fitted.estimates.beta_covariance)
+    joint = cache(partial(fitted.joint, _WHAT))  # a model with no coefficient never asks
+    return lambda *test: _joint_rise(joint(), fitted.estimates.beta_covariance, *test)
 
 
 def _free_directions(contrasts: Array) -> Array:
