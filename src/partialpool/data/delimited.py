@@ -21,7 +21,7 @@ SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 50
 BLOCK = 1 << 23  # characters
 _HEAD_CHARACTERS = 100_000
-_LONGEST_CELL = 10_000  # lines
+_LONGEST_FIELD = 10_000  # lines
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost anything is valid cp1252
 _NOT_TEXT = "The file is not text in one of UTF-8, UTF-16 and cp1252. Save it as CSV in UTF-8."
 
@@ -33,9 +33,9 @@ class Header:
     lines: int  # with those above it
 
 
-def header_score(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
-    """The header is the first row with the most wanted names, and then with the most cells."""
-    filled = [folded(cell) for cell in cells if cell.strip()]
+def header_score(fields: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
+    """The header is the first row with the most wanted names, and then with the most fields."""
+    filled = [folded(field) for field in fields if field.strip()]
     return len(set(filled) & set(map(folded, wanted))), len(filled)
 
 
@@ -43,11 +43,11 @@ def find_header(head: str, wanted: Sequence[str], separator: str | None) -> Head
     candidates = []
     for mark in [separator] if separator else SEPARATORS:
         rows = csv.reader(io.StringIO(head), delimiter=mark, skipinitialspace=mark != " ")
-        for position, cells in enumerate(islice(rows, HEAD_ROWS)):
-            named, filled = header_score(cells, wanted)
+        for position, fields in enumerate(islice(rows, HEAD_ROWS)):
+            named, filled = header_score(fields, wanted)
             # A title has spaces too, so they separate only where they give every wanted name.
             if mark != " " or separator or 0 < len(set(map(folded, wanted))) == named:
-                header = Header([cell.strip() for cell in cells], mark, rows.line_num)
+                header = Header([field.strip() for field in fields], mark, rows.line_num)
                 candidates.append(((named, mark != " ", filled, -position), header))
     if not candidates:
         raise PartialPoolError("The file is empty: it has no header and no rows.")
@@ -115,7 +115,7 @@ def _whole_rows(text: TextIO) -> str:
     """The next block of lines, which does not end inside quotes."""
     lines = [text.read(BLOCK), text.readline()]
     quotes = sum(part.count('"') for part in lines)
-    while quotes % 2 and lines[-1] and len(lines) < _LONGEST_CELL:
+    while quotes % 2 and lines[-1] and len(lines) < _LONGEST_FIELD:
         lines.append(text.readline())
         quotes += lines[-1].count('"')
     block = "".join(lines)
@@ -123,12 +123,12 @@ def _whole_rows(text: TextIO) -> str:
 
 
 def _parse(block: str, header: Header, lines_above: int) -> Any:
-    """The rows as an Arrow table of text. They may differ only by empty cells at their ends."""
+    """The rows as an Arrow table of text. They may differ only by empty fields at their ends."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
     mark, names = header.separator, [f"c{i}" for i in range(len(header.names))]
-    if mark != " " and ' "' in block:  # Arrow sees a quote only at the very start of a cell
+    if mark != " " and ' "' in block:  # Arrow sees a quote only at the very start of a field
         quoted = rf'(?m)(?:^|(?<={re.escape(mark)})) *("[^"]*(?:""[^"]*)*")'
         block = re.sub(quoted, r"\1", block)
     uneven: list[Any] = []
@@ -166,12 +166,12 @@ def _parse(block: str, header: Header, lines_above: int) -> Any:
 
 
 def _evened(row: Any, header: Header, lines_above: int) -> str:
-    """The row with as many cells as the header."""
+    """The row with as many fields as the header."""
     mark, width = header.separator, len(header.names)
     filled = row.text.rstrip(mark + " \t")
-    cells = row.actual_columns - row.text.count(mark, len(filled))
+    fields = row.actual_columns - row.text.count(mark, len(filled))
     needed = max(i + 1 for i, name in enumerate(header.names) if name or not i)
-    if filled and (cells > width or row.actual_columns < needed):
+    if filled and (fields > width or row.actual_columns < needed):
         if "\n" in row.text and row.text.count('"') % 2:
             raise _unclosed(lines_above + row.number)
         raise PartialPoolError(
@@ -179,7 +179,7 @@ def _evened(row: Any, header: Header, lines_above: int) -> str:
             f"the header has {width} ({row.text[:60]!r}). Correct or delete it, quote cells that "
             "hold the separator, or name the separator with --separator."
         )
-    return str(filled + mark * (width - cells))
+    return str(filled + mark * (width - fields))
 
 
 def _unclosed(line: int) -> PartialPoolError:

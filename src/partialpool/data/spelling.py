@@ -1,6 +1,6 @@
 """How a text column spells its numbers or dates, and the SQL that reads it.
 
-Every cell is first read as text, and each column's type is decided from all of its cells. Columns
+Every field is first read as text, and each column's type is decided from all of its fields. Columns
 are called c0, c1, ... in SQL, so no name from a file or a user reaches a query.
 """
 
@@ -89,7 +89,7 @@ class Speller:
         sample: Callable[[], list[Any]],
         usually_point: bool,
     ) -> None:
-        """`sample` gives Arrow arrays of the first cells in all of the file's columns."""
+        """`sample` gives Arrow arrays of the first fields in all of the file's columns."""
         self._sample = sample
         self._connection = connection
         self._relation = relation
@@ -97,7 +97,7 @@ class Speller:
         self._usually_point = usually_point and given.decimal != ","
 
     def _tally(self, column: str) -> Any:
-        """The column's distinct cells, each with its count n."""
+        """The column's distinct fields, each with its count n."""
         return self._connection.from_arrow(
             self._relation.aggregate(f"{column}, count(*) as n", column).to_arrow_table()
         )
@@ -212,18 +212,18 @@ class Speller:
         raise self._refusal(text, faulty, name, role)
 
     def _refusal(self, text: str, faulty: str, name: str, role: Role) -> PartialPoolError:
-        cells = f"{text} as value, {faulty} as faulty, row_number() over () - 1 as position"
-        found = self._relation.project(cells).filter("faulty and value is not null")
+        fields = f"{text} as value, {faulty} as faulty, row_number() over () - 1 as position"
+        found = self._relation.project(fields).filter("faulty and value is not null")
         value, _, row = found.limit(1).fetchall()[0]
         return not_a_number(name, value, row, role)
 
     @cached_property
     def _marks_seen(self) -> tuple[Any, ...]:
-        """Whether any cell needs a decimal point, and whether any needs a decimal comma."""
+        """Whether any field needs a decimal point, and whether any needs a decimal comma."""
         import pyarrow as pa
 
-        cells = pa.table({"c": pa.chunked_array(self._sample(), pa.string()).unique()})
-        marked = self._connection.from_arrow(cells).filter(r"regexp_matches(c, '[.,]\d')")
+        fields = pa.table({"c": pa.chunked_array(self._sample(), pa.string()).unique()})
+        marked = self._connection.from_arrow(fields).filter(r"regexp_matches(c, '[.,]\d')")
         return _ask(
             marked,
             *(
@@ -281,7 +281,7 @@ def _present(column: str) -> str:
 
 
 def _bare(column: str) -> str:
-    """The cell without currency signs, and with plain spaces and minus signs."""
+    """The field without currency signs, and with plain spaces and minus signs."""
     text = f"translate({_present(column)}, chr(160) || chr(8239) || '−$€£¥', '  -')"
     return rf"regexp_replace(replace(trim({text}), ' %', '%'), '^\((.*)\)$', '-\1')"
 

@@ -1,4 +1,4 @@
-"""Files whose cells are text until they are typed: CSV and its relatives, and workbooks."""
+"""Files whose fields are text until they are typed: CSV and its relatives, and workbooks."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ class TextTable(Protocol):
         """Some rows at a time: an Arrow array of text for each request. No row is empty."""
 
     def sample(self) -> list[Any]:
-        """Arrays that hold the first rows' cells, of every column."""
+        """Arrays that hold the first rows' fields, of every column."""
 
 
 class TextSource(FileSource):
@@ -59,14 +59,14 @@ class TextSource(FileSource):
         names = self.names([name for name, _ in requests])
         for name, _ in requests:
             find_column(name, names)  # a missing column explains more than ragged rows do
-        # DuckDB holds the cells, so that those of a file beyond memory spill to disk.
-        cells, columns = f"cells{len(self._selections)}", [f"c{i}" for i in range(len(requests))]
+        # DuckDB holds the fields, so that those of a file beyond memory spill to disk.
+        fields, columns = f"fields{len(self._selections)}", [f"c{i}" for i in range(len(requests))]
         declared = ", ".join(f"{column} varchar" for column in columns)
-        self._connection.execute(f"create or replace table {cells} ({declared})")
+        self._connection.execute(f"create or replace table {fields} ({declared})")
         for table in self._tables:
             for block in table.blocks(requests):
-                self._connection.from_arrow(pa.table(block, columns)).insert_into(cells)
-        relation, first = self._connection.table(cells), self._tables[0]
+                self._connection.from_arrow(pa.table(block, columns)).insert_into(fields)
+        relation, first = self._connection.table(fields), self._tables[0]
         speller = Speller(
             self._connection,
             relation,

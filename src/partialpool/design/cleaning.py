@@ -43,7 +43,7 @@ class Cleaner:
         self.columns = {request: column[kept] for request, column in self.columns.items()}
 
     def missing(self) -> dict[str, Array]:
-        """The missing cells of each column that has any. Infinities are refused."""
+        """The missing values of each column that has any. Infinities are refused."""
         found = {}
         for (name, _), column in self.columns.items():
             if isinstance(column, Labels):
@@ -111,7 +111,7 @@ def complete_rows(spec: Spec, loaded: Loaded) -> Cleaner:
         cleaner.columns[spec.sd, Role.NUMBER] = spread
     if missing := cleaner.missing():
         dropped = np.any(list(missing.values()), axis=0)
-        counts = {name: cleaner.count(cells) for name, cells in missing.items()}
+        counts = {name: cleaner.count(rows) for name, rows in missing.items()}
         cleaner.notes.append(missing_note(cleaner.count(dropped), total, counts))
         cleaner.drop(dropped)
     if name := spec.weights or spec.n:

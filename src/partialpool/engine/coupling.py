@@ -22,8 +22,8 @@ class Coupling:
         """`cross` and `pull` are `[K, terms, links]`."""
         self.links, self.size, self.cross, self.pull = links, size, cross, pull
         self.terms, self.groups = pull.shape[1], links.groups.size
-        cells = self.groups * size
-        self.is_dense = cells * size < _DENSE_WORK or len(links.effects) > _DENSE_FILL * cells
+        entries = self.groups * size
+        self.is_dense = entries * size < _DENSE_WORK or len(links.effects) > _DENSE_FILL * entries
 
     def _dense(self, values: Array) -> Array:
         matrix = np.zeros((len(values), self.terms, self.groups, self.size))

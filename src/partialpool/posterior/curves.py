@@ -71,10 +71,10 @@ class Curves:
         )
         stretched, last = (b - mode) / width, len(self.masses) - 1
         position = (np.arcsinh(stretched) - first) / step
-        cell = position.clip(0, last - 1).astype(np.intp)
-        inside = (position - cell).clip(0, 1)
+        interval = position.clip(0, last - 1).astype(np.intp)
+        inside = (position - interval).clip(0, 1)
         here = (
-            cell * self.mode.size
+            interval * self.mode.size
             + np.arange(0, self.mode.size, self.mode.shape[1])[:, None]
             + items
         )
@@ -97,13 +97,13 @@ class Curves:
         distinct, which = np.unique(nodes, return_inverse=True)
         scores = np.maximum.accumulate(ndtri(self._below[:, distinct].clip(1e-9, 1 - 1e-9)))
         normal = rng.standard_normal((len(nodes), self.mode.shape[1]))
-        cell = np.zeros(normal.shape, np.intp)
+        interval = np.zeros(normal.shape, np.intp)
         for line in scores[1:-1]:
-            cell += line[which] < normal
+            interval += line[which] < normal
         items = np.arange(normal.shape[1])
-        low = scores[cell, which[:, None], items]
-        high = scores[cell + 1, which[:, None], items]
-        return self._at(cell + ((normal - low) / (high - low + 1e-12)).clip(0, 1), nodes)
+        low = scores[interval, which[:, None], items]
+        high = scores[interval + 1, which[:, None], items]
+        return self._at(interval + ((normal - low) / (high - low + 1e-12)).clip(0, 1), nodes)
 
     def mixture(self, weights: Array, shift: Array, stretch: Array) -> Mixture:
         return _CurveMixture(self, weights, shift, stretch)

@@ -2,7 +2,7 @@
 
 Group g's linear predictor in row i is c_gᵀr_i, where r_i holds the row's products and its offset.
 Few directions of r matter to it: one for the fixed part, and one more for each slope that varies.
-The rows are counted on a grid in the most important directions. Each occupied cell becomes one
+The rows are counted on a grid in the most important directions. Each occupied bin becomes one
 made-up row, and the covariance in all other directions is kept as `leftover`.
 """
 
@@ -22,11 +22,11 @@ from partialpool.fitting.fitted import Fitted
 from partialpool.results.units import Units
 
 _MOST_DIRECTIONS = 3
-_MOST_CELLS, _FEWEST_CELLS = 256, 40
-_BUDGET = 400_000  # groups times cells, or four times the rows: large groups need finer cells
+_MOST_BINS, _FEWEST_BINS = 256, 40
+_BUDGET = 400_000  # groups times bins, or four times the rows: large groups need finer bins
 _NEGLIGIBLE = 1e-8  # a variance on the link scale
-_EVEN_WITHIN = 4.0  # on the link scale; cells widen beyond it, so that one outlier costs few
-_ANONYMOUS_FROM = 5  # rows in a cell, below which their mean would give them away
+_EVEN_WITHIN = 4.0  # on the link scale; bins widen beyond it, so that one outlier costs few
+_ANONYMOUS_FROM = 5  # rows in a bin, below which their mean would give them away
 
 _profiles: WeakKeyDictionary[Fitted, dict[int, Profile]] = WeakKeyDictionary()
 
@@ -144,18 +144,18 @@ def _reduced(
     spreads, turn = np.sqrt(variances[kept])[:, None], turn[:, kept]
 
     most = int(
-        np.clip(max(_BUDGET, 4 * fitted.design.n_obs) // place.size, _FEWEST_CELLS, _MOST_CELLS)
+        np.clip(max(_BUDGET, 4 * fitted.design.n_obs) // place.size, _FEWEST_BINS, _MOST_BINS)
     )
-    points, shares = _cells(spreads * (turn.T @ whiten @ rows), weights, most)
+    points, shares = _binned(spreads * (turn.T @ whiten @ rows), weights, most)
     points -= (points @ shares)[:, None]
     reached = np.sqrt(points**2 @ shares)
-    is_live = reached > 1e-6 * spreads[:, 0]  # a direction may be too slight to span two cells
+    is_live = reached > 1e-6 * spreads[:, 0]  # a direction may be too slight to span two bins
     loadings = root @ turn[:, is_live]
     values = mean[:, None] + loadings @ (points[is_live] / reached[is_live, None])
     return Profile(products, means, values, shares, covariance - loadings @ loadings.T, absorbed)
 
 
-def _cells(features: Array, weights: Array, most: int) -> tuple[Array, Array]:
+def _binned(features: Array, weights: Array, most: int) -> tuple[Array, Array]:
     """At most `most` points that stand for the `[directions, rows]` features, and their shares."""
     if not len(features):
         return np.zeros((0, 1)), np.ones(1)
@@ -164,15 +164,15 @@ def _cells(features: Array, weights: Array, most: int) -> tuple[Array, Array]:
     step = ranges.max() / (8 * most)
     while np.prod(ranges / step + 2) > 64 * most:
         step *= 1.25
-    cells, corners = _on_grid(even, step)
-    fine = cells.sum(features * weights), cells.sum(weights), 1.0 * cells.counts
+    bins, corners = _on_grid(even, step)
+    fine = bins.sum(features * weights), bins.sum(weights), 1.0 * bins.counts
     centres = corners * step
-    cells, corners = _on_grid(centres, step)
+    bins, corners = _on_grid(centres, step)
     stride = 1
-    while cells.size > most:
-        stride += 2  # odd, so that no fine cell lies on an edge
-        cells, corners = _on_grid(centres, stride * step)
-    sums, shares, counts = map(cells.sum, fine)
+    while bins.size > most:
+        stride += 2  # odd, so that no fine bin lies on an edge
+        bins, corners = _on_grid(centres, stride * step)
+    sums, shares, counts = map(bins.sum, fine)
     is_used = shares > 0
     middles = _EVEN_WITHIN * np.sinh(corners * stride * step / _EVEN_WITHIN)
     points = np.where(counts >= _ANONYMOUS_FROM, sums / np.where(is_used, shares, 1), middles)
@@ -180,9 +180,9 @@ def _cells(features: Array, weights: Array, most: int) -> tuple[Array, Array]:
 
 
 def _on_grid(values: Array, step: float) -> tuple[Grouping, Array]:
-    """The occupied cells, and their `[directions, cells]` positions in steps."""
+    """The occupied bins, and their `[directions, bins]` positions in steps."""
     positions = np.rint(values / step).astype(np.intp)
     counted = positions - positions.min(axis=1, keepdims=True)
     shape = counted.max(axis=1) + 1
-    cells = Grouping.of_keys(np.ravel(np.ravel_multi_index(counted, shape)), int(shape.prod()))[0]
-    return cells, positions[:, cells.member]
+    bins = Grouping.of_keys(np.ravel(np.ravel_multi_index(counted, shape)), int(shape.prod()))[0]
+    return bins, positions[:, bins.member]
