@@ -9,23 +9,30 @@ from partialpool.checks.finding import Finding
 from partialpool.checks.run import run_checks
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted, Given
+from partialpool.present.text_tables import keys_of, labels_of
 from partialpool.results import population
-from partialpool.results.design_effect import design_effect
 from partialpool.results.groups import expected, group_table, spread_of
-from partialpool.results.overall import overall_value
+from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
-from partialpool.results.wording import amount, decimals, group_name, number
+from partialpool.results.standing import Standing, standing_of
+from partialpool.results.wording import decimals, group_name, joined, number
+
+_MOST_NAMED = 4  # groups on each side, in the main finding
 
 
 @dataclass(frozen=True)
 class Overview:
     fitted: Fitted
     quantity: Quantity
-    title: str
-    sentences: list[str]
     groups: Table
     level: float
     given: Given
+    overall: Overall | None
+    standing: Standing
+    title: str
+    headline: list[str]  # the main finding, which comes before the table
+    sentences: list[str]  # how to read the table, for a reader who has no statistics
+    statistics: list[str]  # the model's own figures, for a reader who has
     details: dict[str, Table]  # by heading
     findings: list[Finding]
     notes: list[str]
@@ -38,63 +45,115 @@ def overview(
     given: Given = None,
     can_read_rows: bool = False,
 ) -> Overview:
-    design, spec = fitted.design, fitted.design.spec
     table = group_table(fitted, quantity, level, given)
+    overall = overall_value(fitted, quantity, level)
+    standing = standing_of(table, overall)
+    unchecked = fitted.unchecked
+    if can_read_rows:
+        unchecked = [f"{note} check() reads them again." for note in unchecked]
+    return Overview(
+        fitted=fitted,
+        quantity=quantity,
+        groups=table,
+        level=level,
+        given=given,
+        overall=overall,
+        standing=standing,
+        title=_title(fitted, quantity),
+        headline=[
+            _overall(quantity, overall, level) if overall else _expectations(table),
+            *_who_stands_out(table, standing, overall),
+        ],
+        sentences=[
+            *quantity.meaning.sentences,
+            *_success(fitted),
+            *_parents(fitted, quantity, table, overall),
+            _borrowing(fitted, quantity, table),
+            *_plain_mean(fitted, quantity),
+        ],
+        statistics=[*_spread(fitted, quantity), *_heterogeneity(fitted)],
+        details=_details(fitted, level),
+        findings=run_checks(fitted),
+        notes=fitted.notes + unchecked,
+    )
+
+
+def _title(fitted: Fitted, quantity: Quantity) -> str:
+    design, spec = fitted.design, fitted.design.spec
     name = quantity.meaning.label + ("," if quantity.meaning.conditions else "")
     factor = design.factors[quantity.factor]
-    title = f"Pooled {name} in {counted(factor.size, 'group')}" + (
-        "" if spec.numbered else f" of {factor.name}"
-    )
-    title += "" if spec.se else f", from {counted(design.n_obs, 'row')}"
-    sentences = [
-        *quantity.meaning.sentences,
-        *_population(fitted, quantity, table, level),
-        *_spread(fitted, quantity),
-        *_heterogeneity(fitted),
-        _borrowing(fitted, quantity, table),
-        *_plain_mean(fitted, quantity),
-    ]
+    title = f"Pooled {name} in {counted(factor.size, 'group')}"
+    title += "" if spec.numbered else f" of {factor.name}"
+    return title + ("" if spec.se else f", from {counted(design.n_obs, 'row')}")
+
+
+def _details(fitted: Fitted, level: float) -> dict[str, Table]:
+    design, spec = fitted.design, fitted.design.spec
     details = {}
     if len(design.kept) > 1 or spec.kind == "fit":
-        details[
-            "Population effects"
-            + ("" if spec.family.is_linear else f" ({spec.family.link.name} scale)")
-        ] = population.fixed_table(fitted, level=level)
+        scale = "" if spec.family.is_linear else f" ({spec.family.link.name} scale)"
+        details[f"Population effects{scale}"] = population.fixed_table(fitted, level=level)
     if not design.is_scalar:
         details["SDs between groups"] = population.variance_table(fitted)
         details["Correlations"] = population.correlation_table(fitted)
-    details = {heading: found for heading, found in details.items() if len(found)}
-    notes = fitted.notes + [
-        note + " check() reads them again." * can_read_rows for note in fitted.unchecked
-    ]
-    return Overview(
-        fitted, quantity, title, sentences, table, level, given, details, run_checks(fitted), notes
+    return {heading: table for heading, table in details.items() if len(table)}
+
+
+def _overall(quantity: Quantity, overall: Overall, level: float) -> str:
+    if overall.is_known:
+        return f"The overall value was given as {overall.estimate:g}."
+    places = decimals(np.array([overall.upper - overall.lower]) / 4)
+    if quantity.units.to_natural:  # so that a small limit is not shown as 0
+        places = max(places, min(decimals(np.array([overall.lower])), places + 3))
+    value, lower, upper = (
+        f"{v:,.{places}f}" for v in (overall.estimate, overall.lower, overall.upper)
+    )
+    whose = ", for a typical group," if quantity.units.to_natural else ""
+    return f"The overall value{whose} is {value} ({100 * level:g}% interval {lower} to {upper})."
+
+
+def _expectations(table: Table) -> str:
+    places, centres = decimals(table["se"]), table["population"]
+    return (
+        "Groups are pulled toward what is expected of each, which runs from "
+        f"{centres.min():,.{places}f} to {centres.max():,.{places}f}."
     )
 
 
-def _population(fitted: Fitted, quantity: Quantity, table: Table, level: float) -> list[str]:
-    """The overall value, and what groups are pulled toward where that is something else."""
-    design, sentences = fitted.design, []
-    if overall := overall_value(fitted, quantity, level):
-        if overall.is_known:
-            sentences.append(f"The overall value was given as {overall.estimate:g}.")
-        else:
-            places = decimals(np.array([overall.upper - overall.lower]) / 4)
-            if quantity.units.to_natural:  # so that a small limit is not shown as 0
-                places = max(places, min(decimals(np.array([overall.lower])), places + 3))
-            value, lower, upper = (
-                f"{v:,.{places}f}" for v in (overall.estimate, overall.lower, overall.upper)
-            )
-            whose = ", for a typical group," if quantity.units.to_natural else ""
-            interval = f"{100 * level:g}% interval {lower} to {upper}"
-            sentences.append(f"The overall value{whose} is {value} ({interval}).")
-    if overall is None or design.ancestors(quantity.factor):
-        places, centres = decimals(table["se"]), table["population"]
-        sentences.append(
-            "Groups are pulled toward what is expected of each, which runs from "
-            f"{centres.min():,.{places}f} to {centres.max():,.{places}f}."
-        )
+def _who_stands_out(table: Table, standing: Standing, overall: Overall | None) -> list[str]:
+    reference = "it" if overall else "expectation"
+    sentences = []
+    for side, groups in (("above", standing.above), ("below", standing.below)):
+        if len(groups):
+            names = joined(labels_of(table.take(groups[:_MOST_NAMED])))
+            if names[:1].isdigit():  # or else it would read as a value
+                names = f"{':'.join(keys_of(table))} {names}"
+            lead = ", most of all" if len(groups) > _MOST_NAMED else ":"
+            verb = "is" if len(groups) == 1 else "are"
+            count = counted(len(groups), "group")
+            sentences.append(f"{count} {verb} clearly {side} {reference}{lead} {names}.")
+    if not sentences:
+        return [f"No group is clearly above or below {reference}."]
+    if rest := len(table) - len(standing.above) - len(standing.below):
+        others = "one" if rest == 1 else f"{rest:,}"
+        sentences.append(f"The other {others} could be on either side.")
     return sentences
+
+
+def _success(fitted: Fitted) -> list[str]:
+    """What a proportion of single trials counts, unless a note says so."""
+    spec = fitted.design.spec
+    is_one_trial = spec.family.has_trials and len(spec.formula.response) == 1 and not spec.out_of
+    if not is_one_trial or any("counts as a success" in note for note in fitted.design.notes):
+        return []
+    return [f"A success is {spec.response_name} = 1 (true)."]
+
+
+def _parents(
+    fitted: Fitted, quantity: Quantity, table: Table, overall: Overall | None
+) -> list[str]:
+    """A nested group is set against the overall value, but it is pulled toward its parent."""
+    return [_expectations(table)] if overall and fitted.design.ancestors(quantity.factor) else []
 
 
 def _heterogeneity(fitted: Fitted) -> list[str]:
@@ -118,9 +177,9 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
     sd = spread_of(fitted, expected(fitted, quantity)[0]).mean()
     scale = "" if spec.family.is_linear else f" on the {spec.family.link.name} scale"
     if design.factors[quantity.factor].pattern.is_known:
-        differ = f"Groups were given as differing from it by SD {number(sd)}{scale}"
+        differ = f"Groups were given as differing by SD {number(sd)}{scale}"
     elif sd:
-        differ = f"Groups differ from it by SD {number(sd)}{scale}"
+        differ = f"Groups differ by SD {number(sd)}{scale}"
     else:
         differ = "The groups' SD is estimated at zero, which does not show that they are the same"
     if estimates.sigma and not spec.se:
@@ -142,13 +201,6 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
     for own in spec.family.parameters:
         value = number(float(estimates.scalars[own.name]))
         sentences.append(f"The {spec.family.label}'s {own.description} is {value}.")
-    if spec.family.has_trials and not any("counts as a success" in note for note in design.notes):
-        is_one_trial = len(spec.formula.response) == 1 and not spec.out_of
-        sentences.append(
-            f"A success is {spec.response_name} = 1 (true)."
-            if is_one_trial
-            else f"{spec.response_name} counts the successes."
-        )
     return sentences
 
 
@@ -165,22 +217,10 @@ def _borrowing(fitted: Fitted, quantity: Quantity, table: Table) -> str:
 
 
 def _plain_mean(fitted: Fitted, quantity: Quantity) -> list[str]:
-    spec = fitted.design.spec
-    if fitted.sample is None or spec.se or spec.absorbs or not quantity.is_level:
-        return []
-    effect, sentences = design_effect(fitted), []
-    if effect.value > 1.2:
-        sentences.append(
-            "Rows of a group are alike, so for an overall figure these data are worth about "
-            f"{amount(round(effect.effective_n))} independent ones (design effect "
-            f"{number(effect.value)})."
-        )
-    return sentences + _gap(fitted)
-
-
-def _gap(fitted: Fitted) -> list[str]:
     """Why the overall value is not the plain mean, where they are far apart."""
     design, spec, sample = fitted.design, fitted.design.spec, fitted.sample
+    if spec.se or spec.absorbs or not quantity.is_level:
+        return []
     has_intercept = bool(design.columns) and not design.columns[0].pieces
     if not (sample and spec.family.is_linear and has_intercept) or spec.formula.offsets:
         return []

@@ -49,7 +49,11 @@ def results_text(view: Overview, most: int = 20) -> str:
     lines = aligned(group_text_table(shown, view.level, decimals(view.groups["se"])))
     if left_out:
         lines.insert(1 + len(shown) // 2, f"... {left_out:,} more ...")
-    blocks = [f"{paragraph(view.title)}\n{paragraph(' '.join(view.sentences))}", "\n".join(lines)]
+    blocks = [
+        f"{paragraph(view.title)}\n{paragraph(' '.join(view.headline))}",
+        "\n".join(lines),
+        paragraph(" ".join([*view.sentences, *view.statistics])),
+    ]
     blocks += [
         "\n".join([heading, *aligned(text_table(table))]) for heading, table in view.details.items()
     ]

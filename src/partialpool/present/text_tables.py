@@ -36,12 +36,11 @@ def text_table(table: Table) -> TextTable:
 def group_text_table(table: Table, level: float, places: int | None = None) -> TextTable:
     """The columns that matter most, with the same decimals throughout."""
     places = decimals(table["se"]) if places is None else places
-    keys = [name for name, column in table.columns.items() if isinstance(column, Labels)]
     own, estimate, lower, upper = (
         ["" if np.isnan(v) else f"{v:,.{places}f}" for v in table[name]] for name in _IN_ITS_UNITS
     )
     intervals = [f"{low} to {high}" for low, high in zip(lower, upper, strict=True)]
-    columns = {name: _shown(table, name) for name in (*keys, "n")}
+    columns = {name: _shown(table, name) for name in (*keys_of(table), "n")}
     columns |= {"own": own, "estimate": estimate, f"{100 * level:g}% interval": intervals}
     names = list(table.columns)
     return _assembled(
@@ -49,6 +48,16 @@ def group_text_table(table: Table, level: float, places: int | None = None) -> T
         columns
         | {name: _shown(table, name) for name in ("borrowed", *names[names.index("upper") + 1 :])},
     )
+
+
+def keys_of(table: Table) -> dict[str, Labels]:
+    return {name: column for name, column in table.columns.items() if isinstance(column, Labels)}
+
+
+def labels_of(table: Table) -> list[str]:
+    """Each row's name, such as "north:12" for a nested group."""
+    parts = [_shown(table, name) for name in keys_of(table)]
+    return [":".join(row) for row in zip(*parts, strict=True)]
 
 
 def by_estimate(table: Table, most: int) -> tuple[Table, int]:
