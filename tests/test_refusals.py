@@ -54,7 +54,7 @@ REFUSALS = {
     "needs a response": lambda: formula("~ x + (1 | school)"),
     "no groups to pool": lambda: formula("y ~ x"),
     "its own parentheses": lambda: formula("y ~ x + 1 | school"),
-    "eval() is not arithmetic": lambda: formula("y ~ eval(x) + (1 | school)"),
+    "eval() is not allowed": lambda: formula("y ~ eval(x) + (1 | school)"),
     "appears twice": lambda: formula("y ~ (1 | school) + (x | school)"),
     "'school' and 'u' split the rows in the same way": lambda: formula("y ~ (1 | school) + (1 | u)"),
     "the limit is 5,000": lambda: formula("y ~ C(x) * C(w) + (1 | school)"),

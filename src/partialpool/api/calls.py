@@ -27,6 +27,7 @@ def fit(
     variance_by: o.VarianceBy = None,
     ar1: o.Ar1 = None,
     toward_size: o.TowardSize = False,
+    contrasts: o.Contrasts = None,
 ) -> "Fit":
     """Fits any mixed model, written as an lme4 formula.
 
@@ -48,6 +49,7 @@ def fit(
     options = Options(
         family=family, link=link, method=method, weights=weights, quadrature=quadrature,
         success=success, robust=robust, variance_by=variance_by, ar1=ar1, toward_size=toward_size,
+        contrasts=contrasts,
     )  # fmt: skip
     return fit_formula(formula, data, options)
 

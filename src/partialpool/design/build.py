@@ -1,14 +1,13 @@
 """Observations to a design and its standardised rows."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.data.labels import Labels
+from partialpool.design.categories import with_levels_arranged
 from partialpool.design.design import Design, Sample
-from partialpool.design.factors import factor_of, groups_of, log_size
+from partialpool.design.factors import factor_of, groups_of, with_log_size
 from partialpool.design.fixed import aliased_note, fixed_basis, fixed_columns
 from partialpool.design.formula.evaluate import Values
 from partialpool.design.matrices import design_matrix, weighted_mean, within
@@ -21,10 +20,11 @@ from partialpool.engine.products import Rows
 
 def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
     anchor = None if spec.mean is None else float(spec.family.link.predictor(np.array(spec.mean)))
+    seen = with_levels_arranged(spec, seen)
     grouped, nested = groups_of(spec, seen)
     finest = max(grouped, key=lambda groups: groups.rows.size)
     if LOG_SIZE in spec.formula.predictors:
-        seen = replace(seen, parts={**seen.parts, LOG_SIZE.name: log_size(spec, seen, finest)})
+        seen = with_log_size(spec, seen, finest)
     weights = seen.precision
     importance = None if spec.se else seen.importance
 

@@ -14,7 +14,7 @@ from partialpool.design.formula.evaluate import Values
 from partialpool.design.formula.parse import Bar
 from partialpool.design.matrices import design_matrix, scale_count, weighted_mean, within
 from partialpool.design.observations import Observations
-from partialpool.design.spec import Spec
+from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.engine.grouping import Grouping, is_ones
 from partialpool.engine.layout import nesting
 from partialpool.engine.patterns import Pattern
@@ -98,10 +98,20 @@ def _sizes(spec: Spec, seen: Observations, grouping: Grouping) -> Array:
     return sums if spec.exposure or abs(sums - whole).max() > 1e-6 else whole.astype(np.int64)
 
 
-def log_size(spec: Spec, seen: Observations, groups: Groups) -> Array:
-    """For estimates, size is precision. An empty group counts as the smallest."""
+def with_log_size(spec: Spec, seen: Observations, groups: Groups) -> Observations:
+    """For estimates, size is precision. An empty group counts as the smallest.
+
+    The logs are centred, so that the intercept is still that of a typical group.
+    """
     sizes = groups.rows.sum(seen.precision) if spec.se and seen.precision is not None else groups.n
-    return groups.rows.spread(np.log(np.where(sizes > 0, sizes, sizes[sizes > 0].min())))
+    logs = np.log(np.where(sizes > 0, sizes, sizes[sizes > 0].min()))
+    has_level = any(  # without one, centring would change the model
+        all(isinstance(seen.parts.get(part.name), Labels) for part in term)
+        for term in spec.formula.fixed
+    )
+    memory = {LOG_SIZE.name: {"mean": float(logs.mean()) if has_level else 0.0}} | seen.memory
+    centred = groups.rows.spread(logs - memory[LOG_SIZE.name]["mean"])
+    return replace(seen, parts=seen.parts | {LOG_SIZE.name: centred}, memory=memory)
 
 
 def factor_of(
@@ -111,7 +121,7 @@ def factor_of(
 
     A known `tau` is over the response's scale.
     """
-    columns, blocks = _random_columns(groups.name, groups.bars, seen)
+    columns, blocks = _random_columns(spec, groups.name, groups.bars, seen)
     is_intercept = len(columns) == 1 and not columns[0].pieces
     values = (
         np.broadcast_to(1.0, (1, len(seen.response)))
@@ -132,13 +142,13 @@ def factor_of(
 
 
 def _random_columns(
-    name: str, bars: list[Bar], seen: Observations
+    spec: Spec, name: str, bars: list[Bar], seen: Observations
 ) -> tuple[tuple[Column, ...], tuple[int, ...]]:
     columns: list[Column] = []
     blocks: list[int] = []
     for bar in bars:
         too_wide = count_columns(bar.terms, seen.parts) > 10 * MOST_RANDOM_TERMS
-        coded = [] if too_wide else code_terms(bar.terms, seen.parts)
+        coded = [] if too_wide else code_terms(bar.terms, seen.parts, spec.schemes)
         columns += coded
         blocks += [len(coded)] if bar.correlated else [1] * len(coded)
         if too_wide or len(columns) > MOST_RANDOM_TERMS:

@@ -25,7 +25,7 @@ def fixed_columns(spec: Spec, seen: Observations) -> tuple[Column, ...]:
         )
     size = 3 * 8 * (bound + 1) * len(seen.response)
     memory.require(size, f"A design of {len(seen.response):,} rows by {bound:,.0f} columns", remedy)
-    return tuple(code_terms(spec.formula.fixed, seen.parts))
+    return tuple(code_terms(spec.formula.fixed, seen.parts, spec.schemes))
 
 
 def fixed_basis(

@@ -9,7 +9,8 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.data.labels import Labels, combined
 from partialpool.design.design import Design, Sample
-from partialpool.design.formula.expression import Part, function_of
+from partialpool.design.formula.expression import Part
+from partialpool.design.formula.vocabulary import STATISTICS, function_of
 from partialpool.design.imprint import Imprint
 from partialpool.design.matrices import design_matrix, weighted_mean, within
 from partialpool.design.observations import Observations
@@ -68,14 +69,17 @@ def _stands_alone(part: Part) -> bool:
     def is_plain(node: ast.expr) -> bool:
         match node:
             case ast.Call(args=[first, *_]):
-                return function_of(node) in ("I", "center", "scale") and is_plain(first)
+                name = function_of(node)
+                return name in STATISTICS or (name in ("I", "center", "scale") and is_plain(first))
             case ast.BinOp(left, ast.Add() | ast.Sub(), right):
                 return is_plain(left) and is_plain(right)
             case ast.BinOp(left, ast.Mult() | ast.Div(), right) if not has_column(right):
                 return is_plain(left)
             case ast.BinOp(left, ast.Mult(), right) if not has_column(left):
                 return is_plain(right)
-            case ast.Compare(comparators=[ast.Constant(str())]):
+            case ast.Compare(
+                comparators=[ast.Constant(str()) | ast.List([ast.Constant(str()), *_])]
+            ):
                 return True
         return isinstance(node, ast.Name) or not has_column(node)
 

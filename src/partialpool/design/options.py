@@ -3,7 +3,7 @@
 Nothing heavy is imported here, so that the command's help is instant.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
@@ -12,6 +12,7 @@ from partialpool.families import FamilyName, LinkName
 
 ShortCall = Literal["means", "slopes", "estimates", "proportions", "rates"]
 Classical = Literal["moments", "paule-mandel", "james-stein"]
+Scheme = Literal["treatment", "sum", "helmert", "poly", "successive"]
 Estimator = Literal["reml", "ml", Classical]
 
 
@@ -21,6 +22,11 @@ def _column(meaning: str) -> Option:
 
 def _number(meaning: str) -> Option:
     return Option(meaning, "X", float)
+
+
+def _schemes(text: str) -> str | dict[str, str]:
+    pairs = (pair.partition("=") for pair in text.split(","))
+    return {name.strip(): scheme.strip() for name, _, scheme in pairs} if "=" in text else text
 
 
 Data = Annotated[
@@ -64,6 +70,15 @@ Overdispersed = Annotated[
 Family = Annotated[FamilyName, Option("The distribution of the outcome.")]
 Link = Annotated[
     LinkName | None, Option("The link. A binomial's is logit by default, and an amount's is log.")
+]
+Contrasts = Annotated[
+    Scheme | Mapping[str, Scheme] | None,
+    Option(
+        'How categories are coded: "treatment", which is the default, "sum", "helmert", "poly" or '
+        '"successive". A dict gives one for each column, as a=sum,b=poly does in the command.',
+        "CODING",
+        _schemes,
+    ),
 ]
 Toward = Annotated[
     str | None,
@@ -128,6 +143,7 @@ class Options:
     n: str | None = None
     sd: str | None = None
     success: object = None
+    contrasts: Scheme | Mapping[str, Scheme] | None = None
     toward: str | None = None
     adjust: str | None = None
     toward_size: bool = False

@@ -11,7 +11,8 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
 from partialpool.design.design import Design
-from partialpool.design.formula.coding import Column, Piece, piece_values
+from partialpool.design.formula.coding import Column, Index, Piece, piece_values
+from partialpool.design.formula.contrasts import Contrast
 from partialpool.design.formula.evaluate import Values
 from partialpool.design.profile import Product
 from partialpool.design.queries import make_query, parts_at
@@ -29,7 +30,7 @@ class Place:
     design: Design
     factor: int
     held: dict[str, Values]  # a value for each group, or one for all
-    changed: dict[str, int | None]  # the pieces along which it is a slope or a difference
+    changed: dict[str, Index]  # the pieces along which it is a slope or a difference
 
     @classmethod
     def of(
@@ -81,11 +82,20 @@ class Place:
         value: Array | float = 1.0
         for name, index in column.pieces:
             if name in self.changed:
-                is_baseline = name in self.design.levels and index == 0
-                value = value * (float(index == self.changed[name]) - is_baseline)
+                value = value * self._change(name, index)
             elif name in self.held:
                 value = value * piece_values(self.held[name], index)
         return value
+
+    def _change(self, name: str, index: Index) -> float:
+        """How far a piece moves along the slope, the difference or the contrast."""
+        along = self.changed[name]
+        if name not in self.design.levels:
+            return float(index == along)
+        levels = np.arange(len(self.design.levels[name].levels))
+        if isinstance(along, Contrast):
+            return float(piece_values(along.measured(len(levels)), index))
+        return float(piece_values(np.subtract(levels == along, levels == 0, dtype=float), index))
 
     def query(self, row_value: RowValue, offset: Array | float = 0.0) -> Query:
         def matrix(columns: tuple[Column, ...], spare: int = 0) -> Array:
@@ -101,8 +111,21 @@ class Place:
         return make_query(self.design, matrix(self.design.columns, spare=1), random, offset)
 
     def at_zero(self, product: Product) -> float:
-        """Numbers are 0 and categories are at their first level, as in a coefficient."""
-        return float(all(name in self.design.levels and index == 0 for name, index in product))
+        """Numbers are 0 and categories are at their origin, as in a coefficient."""
+        if any(name not in self.design.levels for name, _ in product):
+            return 0.0
+        return math.prod(float(piece_values(self._origin(name), index)) for name, index in product)
+
+    def _origin(self, name: str) -> Array:
+        """Each level's share: all to the first, or under other contrasts an equal one."""
+        count = len(self.design.levels[name].levels)
+        return np.full(count, 1 / count) if name in self.contrasted else np.eye(1, count)[0]
+
+    @cached_property
+    def contrasted(self) -> set[str]:
+        """The categories that have no baseline."""
+        schemes = self.design.spec.schemes
+        return {name for name in self.design.levels if schemes[name] != "treatment"}
 
     def at_mean(self, product: Product) -> float:
         """The average row. A product that is not a column is the product of its pieces' means."""

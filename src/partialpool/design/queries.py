@@ -1,10 +1,8 @@
 """Values of the predictors, as linear combinations of the effects."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing, unknown
@@ -13,7 +11,6 @@ from partialpool.data.memory_source import MemorySource
 from partialpool.data.request import Loaded, Role
 from partialpool.design.cleaning import Cleaner
 from partialpool.design.design import Design
-from partialpool.design.formula.coding import Column
 from partialpool.design.formula.evaluate import Values
 from partialpool.engine.covariance import Loading
 from partialpool.posterior.query import Query
@@ -28,23 +25,6 @@ def make_query(
         Loading(f, groups, design.factors[f].basis.apply(z)[None]) for f, groups, z in random
     ]
     return Query(standard[:-1], loadings, offset - design.scale * standard[-1], design.scale)
-
-
-def piece_products(
-    columns: tuple[Column, ...],
-    piece: Callable[[str, int | None], Array | float],
-    required: set[str],
-    size: int,
-    spare: int = 0,
-) -> Array:
-    """Each column as the product of its pieces' values; 0 for those that lack a required part."""
-    matrix = np.zeros((len(columns) + spare, size))
-    for line, column in zip(matrix, columns, strict=False):
-        if required <= column.parts:
-            line[:] = 1.0
-            for name, index in column.pieces:
-                line *= piece(name, index)
-    return matrix
 
 
 def parts_at(design: Design, at: Mapping[str, Any]) -> dict[str, Values]:

@@ -1,10 +1,13 @@
 """What the user asked for. Every public call becomes one `Spec`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from partialpool.base.errors import PartialPoolError, require_choice, require_count, require_number
+from partialpool.data.interface import Source
 from partialpool.data.request import Request, Role
+from partialpool.design.formula.contrasts import SCHEMES
 from partialpool.design.formula.expression import Part
 from partialpool.design.formula.parse import Formula
 from partialpool.design.options import Classical, ShortCall
@@ -24,6 +27,7 @@ class Spec:
     family: Family
     population: Population
     method: str
+    contrasts: str | Mapping[str, str] | None = None  # for all categories, or by column
     toward: tuple[str, ...] = ()  # parts that must be group-level
     numbered: bool = False  # each row is its own group
     # Columns with a fixed meaning.
@@ -61,6 +65,11 @@ class Spec:
             raise PartialPoolError('A cbind() response needs family="binomial".')
         if (self.n is None) != (self.sd is None):
             raise PartialPoolError("Summaries need both n= and sd=.")
+        by_column = self.contrasts if isinstance(self.contrasts, Mapping) else {}
+        if self.contrasts is not by_column and self.contrasts is not None:
+            require_choice("contrasts", self.contrasts, SCHEMES)
+        for name, scheme in by_column.items():
+            require_choice(f"The contrasts of {name!r}", scheme, SCHEMES)
         self._refuse_combinations()
 
     def _refuse_combinations(self) -> None:
@@ -123,6 +132,24 @@ class Spec:
     def response_role(self) -> Role:
         is_one_trial = self.family.has_trials and len(self.formula.response) == 1
         return Role.EITHER if is_one_trial and not self.out_of else Role.NUMBER
+
+    @property
+    def schemes(self) -> dict[str, str]:
+        """The contrasts of each part, should it be a category. The more particular choice wins."""
+        by_column = self.contrasts if isinstance(self.contrasts, Mapping) else {}
+        for_all = self.contrasts if isinstance(self.contrasts, str) else "treatment"
+        schemes = {}
+        for part in self.formula.predictors:
+            default = "poly" if part.category.is_ordered else for_all
+            named = (by_column[name] for name in part.aliases if name in by_column)
+            schemes[part.name] = part.category.scheme or next(named, default)
+        return schemes
+
+    def reading(self, source: Source) -> "Spec":
+        """With `pi` as a column, if the data has one."""
+        if self.formula.has_pi and "pi" in source.names([name for name, _ in self.requests()]):
+            return replace(self, formula=self.formula.with_pi_column())
+        return self
 
     def role_of(self, part: Part) -> Role:
         is_slope = self.absorbs and part in self.formula.bars[0].terms[0]

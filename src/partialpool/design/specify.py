@@ -1,6 +1,7 @@
 """The arguments of a public call, as a `Spec`."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Literal
 
@@ -78,6 +79,7 @@ def _spec(
         family=family,
         population=population_named("normal"),
         method=str(options.method or ("reml" if family.is_linear else "ml")).lower(),
+        contrasts=copy(options.contrasts),
         weights=options.weights,
         se=options.se,
         n=options.n,

@@ -15,6 +15,7 @@ from partialpool.data.request import Request
 from partialpool.design.design import Design
 from partialpool.design.formula.evaluate import Values, evaluate
 from partialpool.design.formula.expression import Part
+from partialpool.design.formula.vocabulary import STATISTICS
 from partialpool.design.imprint import Imprint
 from partialpool.design.observations import Observations
 from partialpool.inference.grid import columns_of, plain_category
@@ -74,4 +75,4 @@ def _is_polynomial(part: Part) -> bool:
                 continue
             case ast.BinOp() | ast.Compare() | ast.BoolOp():
                 return False
-    return part.functions() <= {"I", "center", "scale", "poly"}
+    return part.functions() <= {"I", "center", "scale", "poly", *STATISTICS}

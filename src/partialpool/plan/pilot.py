@@ -103,6 +103,12 @@ def _unmeasured(pilot: Design, design: Design) -> list[str]:
                 f"The design has none of the pilot's levels of {name!r}, which are "
                 f"{listing(pilot.levels[name].texts)}."
             )
+        new = [text for text in values.texts if text not in pilot.levels[name].texts]
+        if new and pilot.spec.schemes[name] != "treatment":
+            raise PartialPoolError(
+                f"The pilot lacks the level {new[0]!r} of {name!r}, and its contrasts would mean "
+                "something else with that level. Fit the pilot with treatment contrasts."
+            )
     return [term for term in design.terms if term not in pilot.terms]
 
 

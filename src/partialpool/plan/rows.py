@@ -24,6 +24,7 @@ def outcome_free(spec: Spec, data: object, pilot: Design | None = None) -> tuple
     With a `pilot`, each column is read, scaled and coded as it was there.
     """
     source = source_of(data)
+    spec = spec.reading(source) if pilot is None else spec
     (response, *_) = spec.formula.response[0].requests(spec.response_role)
     is_read = _trials_need_the_response(spec, source, response)
     wanted = {

@@ -1,5 +1,6 @@
 """A quantity in words."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -54,9 +55,7 @@ def meaning_of(place: Place, term: int, chosen: Mapping[str, Any], rest: Rest) -
             f"had had everyone's {joined(columns)}."
         )
     elif columns and rest is Rest.ZERO:
-        settings += [
-            f"{p} = {design.levels[p].texts[0] if p in design.levels else 0}" for p in parts
-        ]
+        settings += [_origin_of(place, part) for part in parts]
         sentences.append(
             f"Each value is a coefficient: it stands at {joined(settings)}, whether or not the "
             "data has such rows."
@@ -75,6 +74,15 @@ def meaning_of(place: Place, term: int, chosen: Mapping[str, Any], rest: Rest) -
     conditions += [f"at {joined(settings)}"] if settings else []
     sentences += _what_is_kept(place, chosen) if conditions or design.spec.kind == "fit" else []
     return Meaning(_name(place, term), tuple(conditions), tuple(sentences))
+
+
+def _origin_of(place: Place, part: str) -> str:
+    design = place.design
+    if part == LOG_SIZE.name:
+        return f"a group size of {math.exp(design.memory[part]['mean']):,.1f}"
+    if part in place.contrasted:
+        return f"the average of the levels of {part}"
+    return f"{part} = {design.levels[part].texts[0] if part in design.levels else 0}"
 
 
 def _columns_of(design: Design, parts: Iterable[str]) -> list[str]:

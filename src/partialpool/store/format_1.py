@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from partialpool.design.spec import LOG_SIZE
 from partialpool.store.schema import ARRAY, Json
 
 Old = Any
@@ -81,7 +82,7 @@ def _setting(old: Old) -> Json:
 
 def _model(spec: Old) -> Json:
     def parts(some: Old) -> Json:
-        return [_fields(part, "is_column", text="name") for part in some]
+        return [_fields(part, "is_column", text="name") | {"pi_is_a_column": True} for part in some]
 
     formula, is_student = spec.formula, spec.robust and spec.se is not None
     bars = [
@@ -142,6 +143,7 @@ def _coded(old: Old) -> Json:
 
 
 def _coding(design: Old) -> Json:
+    sizes = {LOG_SIZE.name: {"mean": 0.0}} if LOG_SIZE.name in design.part_means else {}
     factors = [
         _fields(factor, "name", sizes="n")
         | _coded(factor)
@@ -163,7 +165,7 @@ def _coding(design: Old) -> Json:
     ) | {
         **_coded(design),
         "levels": _each(_labels, design.levels),
-        "transforms": _setting(design.memory),
+        "transforms": _setting(design.memory | sizes),
         "factors": factors,
         "parents": [[list(pair), _fields(g, "codes size")] for pair, g in design.nested.items()],
         "strata": _labels(design.strata),

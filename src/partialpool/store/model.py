@@ -7,6 +7,7 @@ from partialpool.data.labels import Labels
 from partialpool.design.basis import Basis
 from partialpool.design.design import Design, Factor
 from partialpool.design.formula.coding import Column
+from partialpool.design.formula.contrasts import Contrast
 from partialpool.design.formula.expression import Part
 from partialpool.design.formula.parse import Bar, Formula, Term
 from partialpool.design.imprint import Imprint
@@ -33,7 +34,7 @@ from partialpool.store.schema import (
 )  # fmt: skip
 
 TEXTS = listed(TEXT)
-_PART = record(Part, text=("name", TEXT), is_column=FLAG)
+_PART = record(Part, text=("name", TEXT), is_column=FLAG, pi_is_a_column=("has_pi", FLAG))
 _TERMS = listed(listed(_PART))
 _FORMULA = record(
     Formula,
@@ -54,6 +55,7 @@ _MODEL = record(
     population=TEXT,
     heavy_noise=("robust", FLAG),
     estimator=("method", TEXT),
+    contrasts=SETTING,
     quadrature=optional(WHOLE),
     success=optional(TEXT),
     group_level=("toward", TEXTS),
@@ -108,7 +110,12 @@ _NUMBERS_OR_LABELS = Schema(
     lambda values: (_LABELS if isinstance(values, Labels) else ARRAY).write(values),
     lambda found: (_LABELS if "levels" in found else ARRAY).read(found),
 )
-_PIECES = listed(listed(SETTING))
+_CONTRAST = record(Contrast, scheme=TEXT, column=WHOLE)
+_INDEX = Schema(
+    lambda index: (_CONTRAST if isinstance(index, Contrast) else SETTING).write(index),
+    lambda found: (_CONTRAST if isinstance(found, dict) else SETTING).read(found),
+)
+_PIECES = listed(listed(_INDEX))
 _COLUMNS = listed(record(Column, name=TEXT, pieces=_PIECES))
 _BASIS = record(Basis, matrix=ARRAY, centre=ARRAY, intercept=("anchor", WHOLE))
 _FACTOR = record(

@@ -26,9 +26,11 @@ def gather(spec: Spec, data: Any) -> Gathered:
     if isinstance(data, Summary):
         _require_summable(spec)
         data.require_for(spec)
-        spec = replace(spec, weights=data.spec.weights)
+        spec = replace(spec, formula=data.spec.formula, weights=data.spec.weights)
         return Gathered(spec, data.observations(), data.library, data)
-    source, requests = source_of(data), spec.requests()
+    source = source_of(data)
+    spec = spec.reading(source)
+    requests = spec.requests()
     selection = source.in_engine(requests)
     summed = _summed(spec, selection) if selection else None
     return Gathered(spec, summed or observe(spec, source.load(requests)), source.library, source)
@@ -66,6 +68,8 @@ def summarise(spec: Spec, data: Any) -> Summary:
     from partialpool.sums.scan import Scan
 
     _require_summable(spec)
-    source, requests = source_of(data), spec.requests()
+    source = source_of(data)
+    spec = spec.reading(source)
+    requests = spec.requests()
     selection = source.in_engine(requests) or Selection.in_memory(source.load(requests))
     return replace(Scan(spec, selection).summary(), library=source.library, paths=source.paths())

@@ -7,7 +7,6 @@ Values are shifted by a rough centre before they are multiplied.
 """
 
 import ast
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations_with_replacement
@@ -26,20 +25,18 @@ from partialpool.data.labels import Labels
 from partialpool.data.request import Request, Role
 from partialpool.data.selection import Selection
 from partialpool.design.cleaning import missing_note, weightless_note
-from partialpool.design.formula.evaluate import Memory, moments_learned
+from partialpool.design.formula.category import Category
+from partialpool.design.formula.evaluate import Memory
 from partialpool.design.formula.expression import Interpreter, Part
+from partialpool.design.formula.learned import applied, remembered
+from partialpool.design.formula.vocabulary import LEARNED
 from partialpool.design.observations import observe
 from partialpool.design.spec import LOG_SIZE, Spec
+from partialpool.sums.functions import FUNCTIONS, as_number, is_finite
 from partialpool.sums.summary import OFFSET, Summary
 
 _HEAD = 2000  # rows that set the centres
-_FUNCTIONS: dict[str, Callable[[nw.Expr], nw.Expr]] = {
-    "log": lambda x: x.log(), "log2": lambda x: x.log(2), "log10": lambda x: x.log(10),
-    "log1p": lambda x: (x + 1).log(), "exp": lambda x: x.exp(), "sqrt": lambda x: x.sqrt(),
-    "abs": lambda x: x.abs(), "sin": lambda x: x.sin(), "cos": lambda x: x.cos(),
-}  # fmt: skip
-
-
+_FROM_MOMENTS = ("center", "scale", "mean", "sd", "min", "max")
 _TOO_LARGE = "The data's sums are not finite: rescale its largest columns."
 
 
@@ -50,6 +47,7 @@ class _Key:
     name: str
     value: nw.Expr
     request: Request | None  # unless it is computed
+    category: Category = Category()
 
 
 def obstacle(spec: Spec, may_learn: bool) -> str | None:
@@ -57,9 +55,11 @@ def obstacle(spec: Spec, may_learn: bool) -> str | None:
     if not spec.is_plain or spec.n or spec.se:
         return "only Gaussian models with plain residuals are fitted from sums"
     formula = spec.formula
-    allowed = {"I", "C", "factor", *_FUNCTIONS, *(("center", "scale") if may_learn else ())}
+    allowed = {"I", "C", *FUNCTIONS, *(_FROM_MOMENTS if may_learn else ())}
     for part in (*formula.response, *formula.predictors, *formula.offsets):
         if found := part.functions() - allowed:
+            if min(found) not in LEARNED:
+                return f"engines lack the {min(found)}() in {part.name}; compute the column first"
             return (
                 f"{min(found)}() in {part.name} depends on all the rows; write it with fixed "
                 "numbers, as in I((x - 10) / 2)"
@@ -67,18 +67,9 @@ def obstacle(spec: Spec, may_learn: bool) -> str | None:
     return None
 
 
-def _is_finite(value: nw.Expr) -> nw.Expr:
-    return value.is_finite().fill_null(False)  # some engines give null where NumPy gives NaN
-
-
 def _without_nan(value: nw.Expr) -> nw.Expr:
     """Not by is_nan, which DuckDB answers from a Parquet file's statistics. Those omit NaN."""
     return nw.when(value.is_finite() | (value.abs() == np.inf)).then(value)
-
-
-def _as_number(truth: nw.Expr, sides: list[nw.Expr]) -> nw.Expr:
-    number = truth.cast(nw.Float64)
-    return nw.when(reduce(and_, map(_is_finite, sides))).then(number) if sides else number
 
 
 class Scan:
@@ -110,7 +101,7 @@ class Scan:
             found = self._aggregate()
         if found is None:
             values = self._values()[1] + [k.value for k in self._keys() if k.request is None]
-            self._refuse(~reduce(and_, map(_is_finite, values)))
+            self._refuse(~reduce(and_, map(is_finite, values)))
         return found
 
     def _one_row(self, frame: Any, *aggregates: nw.Expr) -> tuple[Any, ...]:
@@ -118,21 +109,33 @@ class Scan:
         return tuple(nw.from_native(self._selection.collect(named)).rows()[0])
 
     def _evaluate(self, part: Part, role: Role) -> nw.Expr:
-        def call(name: str, value: nw.Expr, node: ast.Call) -> nw.Expr:
-            if name in _FUNCTIONS:
-                return _FUNCTIONS[name](value)
-            if ast.unparse(node) not in self._memory:
-                x = nw.col("x")
-                mean, sd = self._one_row(self._frame.select(x=value), x.mean(), x.std())
-                self._memory[ast.unparse(node)] = moments_learned(name, mean, sd)
-            state = self._memory[ast.unparse(node)]
-            return (value - state["mean"]) / state["sd"]
+        def learn(call: ast.Call, value: nw.Expr) -> nw.Expr:
+            if ast.unparse(call) not in self._memory:
+                self._memory[ast.unparse(call)] = self._learned(part, call, value)
+            return cast(nw.Expr, applied(self._memory[ast.unparse(call)], value))
 
+        columns = self._numbers | self._labels
         interpreter = Interpreter(
-            self._numbers | self._labels, call, _as_number, lambda x: nw.lit(x, nw.Float64)
+            columns, FUNCTIONS, learn, as_number, lambda x: nw.lit(x, nw.Float64)
         )
         value: nw.Expr = interpreter.evaluate(part.tree, role if part.is_column else Role.NUMBER)
         return value
+
+    def _learned(self, part: Part, call: ast.Call, value: nw.Expr) -> dict[str, Any]:
+        x = nw.col("x")
+        asked = {
+            "mean": x.mean(),
+            "sd": x.std(),
+            "count": x.count(),
+            "min": x.min(),
+            "max": x.max(),
+        }
+        answers = self._one_row(self._frame.select(x=value), *asked.values())
+        found = {name: float(answer or 0) for name, answer in zip(asked, answers, strict=True)}
+        try:
+            return remembered(call, found)
+        except ValueError as error:
+            raise PartialPoolError(f"Could not compute {part.name}: {error}") from error
 
     def _is_category(self, part: Part) -> bool:
         return part.is_categorical or (
@@ -148,7 +151,7 @@ class Scan:
                 request = part.requests()[0]
                 is_stored = request[1] in (Role.EITHER, Role.CATEGORY)
                 value = self._evaluate(part, Role.EITHER)
-                keys.append(_Key(part.name, value, request if is_stored else None))
+                keys.append(_Key(part.name, value, request if is_stored else None, part.category))
         return keys
 
     def _values(self) -> tuple[list[tuple[str, ...]], list[nw.Expr]]:
@@ -274,7 +277,7 @@ class Scan:
 
     def _decoded(self, values: Any, key: _Key, count: Array) -> Labels:
         if key.request is None:
-            return Labels.of(column_of(values).numbers())
+            return key.category.named(Labels.of(column_of(values).numbers()))
         column = self._selection.column(values, key.request)
         return cast(Labels, from_labels(column, key.request, count))
 

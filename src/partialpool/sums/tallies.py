@@ -14,7 +14,7 @@ from partialpool.base import memory
 from partialpool.data.columns import column_of
 from partialpool.data.request import Role
 from partialpool.data.selection import Selection
-from partialpool.design.formula.expression import LEARNED
+from partialpool.design.formula.vocabulary import LEARNED
 from partialpool.design.observations import Observations, observe
 from partialpool.design.spec import Spec
 

@@ -5,9 +5,11 @@ As in R, the last 0 or 1 decides the intercept, though it stand in brackets.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.formula.expression import Part
+from partialpool.design.formula.syntax import Malformed
 
 Term = tuple[Part, ...]  # a product of parts; the empty one is the intercept
 _Terms = dict[frozenset[Part], Term]  # in order, each under the set of its parts
@@ -17,16 +19,17 @@ MOST_TERMS = 4096
 _MOST_PRODUCTS = 300_000  # of two terms, whether or not they are new
 
 
-class Malformed(Exception):
-    """Carries the cause, for a caller that knows the formula's text."""
+class Token(NamedTuple):
+    text: str
+    start: int
 
 
-def expand(tokens: Sequence[str], part_of: Callable[[str], Part]) -> tuple[Term, ...]:
+def expand(text: str, tokens: Sequence[Token], part_of: Callable[[str], Part]) -> tuple[Term, ...]:
     """The intercept, if there is one, and then the terms by their number of parts."""
-    expansion = _Expansion(tokens, part_of)
+    expansion = _Expansion(text, tokens, part_of)
     terms = expansion.sum(is_added=True) if tokens else {}
     if expansion.next:
-        raise Malformed(f"an operator is missing before {expansion.next!r}")
+        raise expansion.fault("an operator is missing before it")
     ordered = sorted(filter(None, terms.values()), key=len)
     return ((), *ordered) if expansion.has_intercept else tuple(ordered)
 
@@ -34,17 +37,23 @@ def expand(tokens: Sequence[str], part_of: Callable[[str], Part]) -> tuple[Term,
 class _Expansion:
     """A recursive descent. `is_added` is false within something that is being taken away."""
 
-    def __init__(self, tokens: Sequence[str], part_of: Callable[[str], Part]) -> None:
-        self._left, self._part_of = ["", *reversed(tokens)], part_of
+    def __init__(self, text: str, tokens: Sequence[Token], part_of: Callable[[str], Part]) -> None:
+        self._text, self._part_of = text, part_of
+        self._left = [Token("", len(text)), *reversed(tokens)]
         self._products = 0
         self.has_intercept = True
 
     @property
     def next(self) -> str:
-        return self._left[-1]
+        return self._left[-1].text
+
+    def fault(self, cause: str) -> Malformed:
+        """At the next token."""
+        start = self._left[-1].start
+        return Malformed(cause, self._text, start, start + len(self.next))
 
     def _take(self, *tokens: str) -> str | None:
-        return self._left.pop() if self.next in tokens else None
+        return self._left.pop().text if self.next in tokens else None
 
     def sum(self, is_added: bool) -> _Terms:
         terms: _Terms = {}
@@ -82,8 +91,8 @@ class _Expansion:
         terms = base = self._operand(is_added)
         if self._take("^", "**"):
             if not self.next.isdecimal() or float(self.next) < 1:
-                raise Malformed("a power must be a whole number of at least 1")
-            for _ in range(1, int(min(float(self._left.pop()), len(base)))):
+                raise self.fault("a power must be a whole number of at least 1")
+            for _ in range(1, int(min(float(self._left.pop().text), len(base)))):
                 terms = self._crossed(terms, base)
         return terms
 
@@ -91,14 +100,14 @@ class _Expansion:
         if self._take("("):
             terms = self.sum(is_added)
             if not self._take(")"):
-                raise Malformed(f"an operator is missing before {self.next!r}")
+                raise self.fault("an operator is missing before it")
             return terms
         if number := self._take("0", "1"):
             self.has_intercept = (number == "1") == is_added
             return {frozenset(): ()} if number == "1" else {}
         if self.next in ("", *OPERATORS):
-            raise Malformed("a term is missing")
-        return _add({}, [(self._part_of(self._left.pop()),)])
+            raise self.fault("a term is missing")
+        return _add({}, [(self._part_of(self._left.pop().text),)])
 
     def _crossed(self, left: _Terms, right: _Terms) -> _Terms:
         self._products += len(left) * len(right)

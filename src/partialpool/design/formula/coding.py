@@ -1,7 +1,7 @@
-"""Terms to design columns, with treatment contrasts and formulaic's names.
+"""Terms to design columns, under formulaic's names.
 
-Each column is a product of pieces: a numeric part, one column of a basis, or one level's indicator.
-Keeping that structure lets one design serve rows, sums and questions about groups.
+Each column is a product of pieces: a numeric part, one column of a basis, one level's indicator, or
+one contrast. Keeping that structure lets one design serve rows, sums and questions about groups.
 """
 
 import math
@@ -13,10 +13,12 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.data.labels import Labels
+from partialpool.design.formula.contrasts import Contrast
 from partialpool.design.formula.evaluate import Values
 from partialpool.design.formula.parse import Term
 
-Piece = tuple[str, int | None]  # a part's name, and which of its levels or columns
+Index = int | Contrast | None  # which of a part's levels, columns or contrasts
+Piece = tuple[str, Index]  # with the part's name
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,12 @@ class Column:
         return {name for name, _ in self.pieces}
 
 
-def piece_values(values: Values, index: int | None) -> Array:
+def piece_values(values: Values, index: Index) -> Array:
+    """A category can also be given as the share of each level."""
+    if isinstance(index, Contrast):
+        if isinstance(values, Labels):
+            return index.codes(len(values.levels))[values.codes]
+        return index.codes(len(values)) @ values
     if isinstance(values, Labels):
         return values.codes == index
     return values if index is None else values[index]
@@ -49,17 +56,20 @@ def column_values(
     return 1.0 if value is None else value
 
 
-def code_terms(terms: Sequence[Term], parts: Mapping[str, Values]) -> list[Column]:
-    """A category drops its first level wherever earlier terms already span it."""
+def code_terms(
+    terms: Sequence[Term], parts: Mapping[str, Values], schemes: Mapping[str, str]
+) -> list[Column]:
+    """A category is coded by its contrasts wherever earlier terms already span its mean."""
     spanned: set[frozenset[str]] = set()
     columns = []
     for term in terms:
         for coding in _codings([part.name for part in term], parts, spanned):
             made: list[tuple[str, tuple[Piece, ...]]] = [("", ())]
             for name, is_reduced in coding.items():  # the first part varies fastest
+                choices = _choices(name, parts[name], schemes.get(name) if is_reduced else None)
                 made = [
                     (f"{start}:{label}", (*pieces, piece))
-                    for label, piece in _choices(name, parts[name], is_reduced)
+                    for label, piece in choices
                     for start, pieces in made
                 ]
             columns += [Column(label[1:] or "Intercept", pieces) for label, pieces in made]
@@ -106,9 +116,14 @@ def _indices(values: Values) -> Sequence[int | None]:
     return [None] if values.ndim == 1 else range(len(values))
 
 
-def _choices(name: str, values: Values, is_reduced: bool) -> list[tuple[str, Piece]]:
+def _choices(name: str, values: Values, scheme: str | None) -> list[tuple[str, Piece]]:
+    """Without a scheme, a category has a column for every level."""
     if isinstance(values, Labels):
-        prefix = "T." if is_reduced else ""
-        levels = list(enumerate(values.levels))[is_reduced:]
-        return [(f"{name}[{prefix}{level}]", (name, i)) for i, level in levels]
+        levels = list(enumerate(values.levels))
+        if scheme is None:
+            return [(f"{name}[{level}]", (name, i)) for i, level in levels]
+        if scheme == "treatment":
+            return [(f"{name}[T.{level}]", (name, i)) for i, level in levels[1:]]
+        contrasts = [Contrast(scheme, column) for column in range(len(levels) - 1)]
+        return [(f"{name}[{one.label(values.texts)}]", (name, one)) for one in contrasts]
     return [(name if i is None else f"{name}[{i + 1}]", (name, i)) for i in _indices(values)]

@@ -1,16 +1,24 @@
 """lme4's formula language. The terms' own algebra is in `algebra`."""
 
+import ast
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import product
 
 from partialpool.base.errors import PartialPoolError
-from partialpool.design.formula.algebra import OPERATORS, Malformed, expand
+from partialpool.design.formula.algebra import OPERATORS, Token, expand
 from partialpool.design.formula.algebra import Term as Term
 from partialpool.design.formula.expression import Part
+from partialpool.design.formula.syntax import Malformed, read, tidied
+from partialpool.design.formula.vocabulary import OPTIONS, function_of
 
 _NAME = re.compile(r"`([^`]+)`|([^\W\d][\w.]*)")
-_PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\|\||%in%|\*\*|.""", re.DOTALL)
+_PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\|\||%[\w/*]*%|\*\*|::|.""", re.DOTALL)
+_CALL = re.compile(r"[^\W\d][\w.:]*(?=\s*\()")
+_CONDITIONS = tuple("<>=!&")
 _LONGEST = 20_000
 
 
@@ -37,9 +45,39 @@ class Formula:
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for bar in self.bars for key in bar.keys))
 
+    @cached_property
+    def has_pi(self) -> bool:
+        parts = (*self.response, *self.predictors, *self.offsets)
+        return any(not part.is_column and re.search(r"\bpi\b", part.name) for part in parts)
+
+    def with_pi_column(self) -> "Formula":
+        """For data that has a column named pi. As in R, that hides the number."""
+
+        def parts(some: tuple[Part, ...]) -> tuple[Part, ...]:
+            return tuple(replace(part, has_pi=True) for part in some)
+
+        bars = tuple(replace(bar, terms=tuple(map(parts, bar.terms))) for bar in self.bars)
+        fixed = tuple(map(parts, self.fixed))
+        return Formula(parts(self.response), fixed, bars, parts(self.offsets))
+
+
+@contextmanager
+def _shown_in(text: str) -> Iterator[None]:
+    try:
+        yield
+    except Malformed as fault:
+        raise fault.within(text) from None
+    except RecursionError:
+        raise Malformed("its brackets are nested too deeply", text) from None
+
 
 @lru_cache(maxsize=256)
 def parse_formula(text: str) -> Formula:
+    with _shown_in(text):
+        return _formula(text)
+
+
+def _formula(text: str) -> Formula:
     sides = _split(text, "~")
     if len(sides) != 2 or not sides[0].strip():
         raise _malformed(text, "it needs a response and one ~, as in 'y ~ x + (1 | g)'")
@@ -47,7 +85,7 @@ def parse_formula(text: str) -> Formula:
     paired = _argument_of("cbind", response)
     parts = [_part(piece) for piece in (_split(paired, ",") if paired else [response])]
     if paired and len(parts) != 2:
-        raise _malformed(text, "cbind takes the successes and the failures")
+        raise _malformed(response, "cbind takes the successes and the failures")
     fixed, bars, offsets = _right_side(sides[1])
     if not bars:
         raise PartialPoolError(
@@ -59,7 +97,8 @@ def parse_formula(text: str) -> Formula:
 def parse_terms(text: str, option: str) -> tuple[Term, ...]:
     """The terms of a one-sided formula, without the intercept."""
     *left, right = _split(text, "~")
-    fixed, bars, offsets = _right_side(right)
+    with _shown_in(text):
+        fixed, bars, offsets = _right_side(right)
     if "".join(left).strip() or bars or offsets or () not in fixed:
         raise PartialPoolError(f"{option} takes plain terms such as '~ a + b', not {text!r}.")
     return fixed[1:]
@@ -69,9 +108,8 @@ def _right_side(text: str) -> tuple[tuple[Term, ...], tuple[Bar, ...], tuple[Par
     fixed, bars, offsets = [], [], []
     for summand in _split(text, "+"):
         first, *removed = _split(summand, "-")
-        inside = _argument_of("", first.strip())
-        if inside and len(_split(inside, "|", "||")) > 1:
-            bars += _bars(inside)
+        if found := _random_term(first.strip()):
+            bars += found
         elif offset := _argument_of("offset", first.strip()):
             offsets.append(_part(offset))
         elif not summand.strip():
@@ -83,83 +121,120 @@ def _right_side(text: str) -> tuple[tuple[Term, ...], tuple[Bar, ...], tuple[Par
     return _terms("".join(fixed).removeprefix("+")), tuple(bars), tuple(offsets)
 
 
+def _random_term(text: str) -> list[Bar]:
+    """Empty unless it is (terms | group), or that under the name of a covariance, as in glmmTMB."""
+    named = _CALL.match(text)
+    structure = named[0] if named else ""
+    inside = _argument_of(structure, text)
+    if not inside or structure in OPTIONS:
+        return []
+    if len(_split(inside, "|", "||")) == 1:
+        return [] if structure else _random_term(inside.strip())
+    if structure not in ("", "us", "diag"):
+        cause = f"{structure}() is not allowed; a random term is (x | g), us(x | g) or diag(x | g)"
+        raise Malformed(cause, text, 0, len(structure))
+    return [replace(b, correlated=b.correlated and structure != "diag") for b in _bars(inside)]
+
+
 def _bars(text: str) -> list[Bar]:
     sides = _split(text, "|", "||")
     if len(sides) != 2 or not all(side.strip() for side in sides):
         raise _malformed(f"({text})", "a random term is written (terms | group)")
-    terms, keys, bars = _terms(sides[0]), [], []
+    terms = _terms(sides[0])
     if not terms:
         raise _malformed(f"({text})", "it has no terms before the bar")
-    for level in _split(sides[1], "/"):
-        for key in _split(level, ":"):
-            if not (name := _NAME.fullmatch(key.strip())):
-                raise _malformed(f"({text})", "the groups must be columns, joined by : or /")
-            keys.append(name[1] or name[2])
-        bars.append(Bar(terms, tuple(dict.fromkeys(keys)), len(_split(text, "||")) == 1))
-    return bars
+    is_correlated = len(_split(text, "||")) == 1
+    groups = _groups(read(sides[1]), sides[1])
+    return [Bar(terms, tuple(dict.fromkeys(keys)), is_correlated) for keys in groups]
+
+
+def _groups(node: ast.expr, text: str) -> list[tuple[str, ...]]:
+    """The columns of each factor that stands after a bar, outermost first."""
+    match node:
+        case ast.Name(name):
+            return [(name,)]
+        case ast.BinOp(left, ast.Div(), right):
+            outer = _groups(left, text)
+            return [*outer, *(outer[-1] + keys for keys in _groups(right, text))]
+        case ast.Slice(ast.expr() as left, ast.expr() as right):
+            first, second = _groups(left, text), _groups(right, text)
+            if min(len(first), len(second)) == 1:
+                return [a + b for a, b in product(first, second)]
+        case ast.Call(args=[only], keywords=[]) if function_of(node) in ("factor", "ordered", "C"):
+            return _groups(only, text)
+        case ast.Call(args=[_, *_], keywords=[]) if function_of(node) == "interaction":
+            return [tuple(key for column in node.args for key in _groups(column, text)[-1])]
+    cause = "the groups must be columns, joined by : or /"
+    raise Malformed(cause, text, node.col_offset, node.end_col_offset)
 
 
 def _terms(text: str) -> tuple[Term, ...]:
     if len(_split(text, "|", "||")) > 1:
         raise _malformed(text, "a random term needs its own parentheses, as in (1 | g)")
-    try:
-        return expand(_tokens(text), _operand)
-    except Malformed as error:
-        raise _malformed(text, str(error)) from None
-    except RecursionError:
-        raise _malformed(text, "its brackets are nested too deeply") from None
+    return expand(text, _tokens(text), _operand)
 
 
-def _tokens(text: str) -> list[str]:
+def _tokens(text: str) -> list[Token]:
     """The operators, grouping brackets and operands. A call or a quoted name is one operand."""
-    tokens: list[str] = []
-    call_depth = 0
+    tokens: list[Token] = []
+    opened: list[int] = []  # the tokens that are grouping brackets, not yet closed
+    call_depth = end = 0
     for piece, depth in _depths(text):
-        follows_operand = bool(tokens) and tokens[-1] not in OPERATORS
+        start, end = end, end + len(piece)
+        follows_operand = bool(tokens) and tokens[-1].text not in OPERATORS
         if call_depth:
-            tokens[-1] += piece
             call_depth = call_depth if depth >= call_depth else 0
-        elif piece == "{" or (piece in "([" and follows_operand):
-            tokens.append((tokens.pop() if follows_operand else "") + piece)
+        elif piece in _CONDITIONS and opened:  # (x > 3) is one operand too
+            del tokens[opened.pop() + 1 :]
             call_depth = depth
-        elif follows_operand and piece not in OPERATORS:
-            tokens[-1] += piece
-        elif not piece.isspace():
-            tokens.append(piece)
-    return [token.strip() for token in tokens]
+        elif piece in "([" and follows_operand:
+            call_depth = depth
+        elif piece in OPERATORS or not follows_operand:
+            if piece == "(":
+                opened.append(len(tokens))
+            elif piece == ")" and opened:
+                opened.pop()
+            tokens += [] if piece.isspace() else [Token(piece, start)]
+            call_depth = depth if piece == "{" else 0
+            continue
+        tokens[-1] = Token(text[tokens[-1].start : end], tokens[-1].start)
+    return [Token(token.text.strip(), token.start) for token in tokens]
 
 
 def _operand(text: str) -> Part:
-    """A column, or a call under the name that formulaic gives it."""
-    if _NAME.fullmatch(text):  # spares the commonest case a slow import
+    """A column, or a call under its tidied name."""
+    if _NAME.fullmatch(text):
         return _part(text)
-    import formulaic
-
-    try:
-        factors = [factor for term in formulaic.Formula(f"0 + {text}") for factor in term.factors]
-    except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        raise Malformed(str(error).splitlines()[0].rstrip(".")) from None
-    if len(factors) != 1:
-        raise Malformed(f"{text!r} is neither a column nor a call")
-    return _checked(factors[0].expr, factors[0].eval_method.value == "lookup")
+    if text == ".":
+        raise Malformed("a dot cannot stand for the other columns; list them", text)
+    if text[0] + text[-1] == "{}":
+        return _checked(tidied(_checked(text[1:-1]).name))
+    tree = read(text)
+    if text[0] + text[-1] == "()":
+        return _checked(tidied(f"I{_checked(text).name}"))
+    if isinstance(tree, ast.Call) or text[tree.col_offset :].startswith(("%%", "%/%")):
+        return _checked(tidied(_checked(text).name))
+    cause = "a term is a column or a call, so put arithmetic and comparisons inside I()"
+    raise Malformed(cause, text, tree.col_offset, tree.end_col_offset)
 
 
 def _part(text: str) -> Part:
     name = _NAME.fullmatch(text.strip())
-    return Part(name[1] or name[2]) if name else _checked(text.strip(), is_column=False)
+    return Part(name[1] or name[2]) if name else _checked(text.strip())
 
 
-def _checked(name: str, is_column: bool) -> Part:
-    part = Part(name, is_column)
+def _checked(call: str) -> Part:
+    part = Part(call, is_column=False)
     part.requests()
     return part
 
 
 def _argument_of(function: str, text: str) -> str | None:
     """What stands in the parentheses, if `text` is one call of `function` and nothing more."""
-    if not (text.startswith(f"{function}(") and text.endswith(")")):
+    bracketed = text.removeprefix(function).lstrip()
+    if not (text.startswith(function) and bracketed[:1] + bracketed[-1:] == "()"):
         return None
-    inside = text[len(function) + 1 : -1]
+    inside = bracketed[1:-1]
     return inside if _is_balanced(inside) else None
 
 
@@ -192,4 +267,4 @@ def _split(text: str, *marks: str) -> list[str]:
 
 
 def _malformed(text: str, cause: str) -> PartialPoolError:
-    return PartialPoolError(f"The formula is malformed at {text.strip()!r}: {cause}.")
+    return Malformed(cause, text.strip())
