@@ -34,7 +34,7 @@ def hold_table(got, want, slack):
 
 
 def node_count(fit):
-    return len(fit._fitted.posterior(None).weights)
+    return len(fit._fitted.posterior("normal").weights)
 
 
 @pytest.mark.parametrize("groups", [150, 1000], ids=["reweighted", "taken as normal"])

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NoReturn, Self
 
 import numpy as np
@@ -16,10 +16,17 @@ from partialpool.fitting.estimates import Estimates, Method
 from partialpool.fitting.joint import Joint
 from partialpool.fitting.linear.likelihood import Likelihood
 from partialpool.fitting.linear.whitening import Series
+from partialpool.fitting.shapes import directions, is_stated, scatter_within
 from partialpool.posterior.given import GIVEN as GIVEN
 from partialpool.posterior.given import Given as Given
 from partialpool.posterior.joint import JointPosterior, Own
-from partialpool.posterior.query import Posterior
+from partialpool.posterior.query import Posterior, Query
+from partialpool.shape.effect import Effect, MovedLikelihood
+from partialpool.shape.posterior import Learned, ShapedPosterior, learn_shape
+from partialpool.shape.rows import Scatter
+from partialpool.shape.screen import FEWEST_GROUPS, WhyNormal
+
+Subject = tuple[int, int]  # of a shape: a factor, and one of its `shapes.directions`
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +38,64 @@ class Fitted:
     point: JointPosterior  # the normal posterior at the optimum
     sample: Sample | None
     posteriors: dict[Given, Posterior] = field(default_factory=dict)  # those found so far
+    shapes: dict[Subject, Learned | WhyNormal] = field(default_factory=dict)  # likewise
 
-    def posterior(self, given: Given) -> Posterior:
+    def posterior(self, given: Given, about: Query | None = None) -> Posterior:
+        """By default it averages over one population's shape: that of the groups in the table
+        `about`, or else of the innermost groups' levels.
+        """
         require_choice("given", given, GIVEN)
+        if given is None:
+            return self.shaped(self.subject(about)) or self.posterior("normal")
         if given not in self.posteriors:
             self.posteriors[given] = (
                 self.integrator.integrated(self)
-                if given is None
+                if given == "normal"
                 else self.integrator.conditional(self, knows_beta=given == "all")
             )
         return self.posteriors[given]
+
+    def subject(self, about: Query | None) -> Subject:
+        if about is None or not about.loadings:
+            return self.design.innermost, 0
+        own = about.loadings[0]
+        nearness = abs(directions(self.design, own.factor) @ own.terms[0].mean(axis=1))
+        return own.factor, int(nearness.argmax())
+
+    def effect(self, subject: Subject) -> Effect:
+        return Effect(self.point, subject[0], directions(self.design, subject[0])[subject[1]])
+
+    def shape(self, subject: Subject) -> Learned | WhyNormal:
+        if subject not in self.shapes:
+            self.shapes[subject] = self._learned(subject)
+        return self.shapes[subject]
+
+    def _learned(self, subject: Subject) -> Learned | WhyNormal:
+        design, sample, factor = self.design, self.sample, subject[0]
+        if sample is None or is_stated(design, factor):
+            return WhyNormal.ASSUMED
+        if design.factors[factor].size < FEWEST_GROUPS:
+            return WhyNormal.FEW_GROUPS
+
+        def scatter() -> Scatter:
+            return scatter_within(design, self.point, sample, self.independent_rows(sample), factor)
+
+        moved = self.integrator.moved_likelihood(self, factor)
+        has_sigma = self.family.is_linear and not design.spec.se and design.spec.sigma is None
+        return learn_shape(self.effect(subject), moved, scatter if has_sigma else None)
+
+    def shaped(self, subject: Subject) -> ShapedPosterior | None:
+        """None where the population is taken to be normal."""
+        if subject not in self._shaped:
+            shape, normal = self.shape(subject), partial(self.posterior, "normal")
+            self._shaped[subject] = None
+            if isinstance(shape, Learned):
+                self._shaped[subject] = ShapedPosterior(normal, self.effect(subject), shape)
+        return self._shaped[subject]
+
+    @cached_property
+    def _shaped(self) -> dict[Subject, ShapedPosterior | None]:
+        return {}
 
     @cached_property
     def family(self) -> Family:
@@ -162,6 +217,10 @@ class Integrator(ABC):
 
     def own(self, fit: Fitted, factor: int) -> Own:
         return fit.point.own(factor)
+
+    def moved_likelihood(self, fit: Fitted, factor: int) -> MovedLikelihood | None:
+        """Each group's log-likelihood as its effects leave their modes. None if it is normal."""
+        return None
 
     # The rows.
 

@@ -2,5 +2,9 @@
 
 from typing import Literal
 
-Given = Literal["variances", "all"] | None
-GIVEN: tuple[Given, ...] = None, "variances", "all"
+Given = Literal["normal", "variances", "all"] | None
+GIVEN: tuple[Given, ...] = None, "normal", "variances", "all"
+
+
+def knows_variances(given: Given) -> bool:
+    return given in ("variances", "all")

@@ -52,7 +52,7 @@ def tau(view: View, ax: Any) -> Any:
 
 def _sd_nodes(fitted: Fitted, factor: int) -> tuple[Array, Array]:
     """The `[K, q, q]` roots of a factor's covariance at each node, and the nodes' weights."""
-    posterior, estimates = fitted.posterior(None), fitted.estimates
+    posterior, estimates = fitted.posterior("normal"), fitted.estimates
     if len(posterior.weights) == 1:  # so sharp that the table needed no nodes
         size = fitted.design.patterns.size
         spread = np.linalg.cholesky(covariance_of(estimates.hessian)[:size, :size])

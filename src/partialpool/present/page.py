@@ -11,6 +11,7 @@ import numpy as np
 from partialpool.base.version import __version__
 from partialpool.base.writing import replacing
 from partialpool.checks.leverage import slope_terms
+from partialpool.posterior.given import knows_variances
 from partialpool.present import group_plots, model_plots, style
 from partialpool.present.group_plots import View
 from partialpool.present.overview import Overview
@@ -91,7 +92,7 @@ def _captions(view: Overview) -> dict[str, str]:
         "funnel": "Own values scatter more where they are less precise. "
         "A group outside the outer limits is unusual.",
         "tau": "How much groups differ is itself uncertain. The intervals above "
-        + ("allow for that." if view.given is None else "leave that out."),
+        + ("leave that out." if knows_variances(view.given) else "allow for that."),
         "residuals": "The residuals should form an even band. "
         "Points far outside it are worth checking.",
     }

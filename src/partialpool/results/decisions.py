@@ -46,7 +46,7 @@ def _blocks(
 ) -> Iterator[Array]:
     done = 0
     rng = np.random.default_rng(require_count("seed", seed, at_least=0))
-    for block in fitted.posterior(given).draws(quantity.query, count, rng):
+    for block in fitted.posterior(given, quantity.query).draws(quantity.query, count, rng):
         require_finite({"draw": block}, "a group")
         done += len(block)
         work.report(f"draw {done:,} of {count:,}")
@@ -131,7 +131,8 @@ def contrast(
     pair = np.array([find_group(factor, a), find_group(factor, b)])
     both = quantity[pair]
     units, values = both.units, draws(fitted, both, 40_000, seed, given)
-    means = units.summary(fitted.posterior(given).marginal(both.query).mixture, level)["estimate"]
+    posterior = fitted.posterior(given, both.query)
+    means = units.summary(posterior.marginal(both.query).mixture, level)["estimate"]
     differences = values[:, 0] - values[:, 1]
     if not units.to_natural:
         differences += means[0] - means[1] - differences.mean()
@@ -156,7 +157,7 @@ def contrast(
 
 def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: Given) -> Table:
     """`fdr` is the expected share of false flags among this group and all the more certain ones."""
-    units, posterior = quantity.units, fitted.posterior(given)
+    units, posterior = quantity.units, fitted.posterior(given, quantity.query)
     threshold = require_number("threshold", threshold, above=units.bounds[0], below=units.bounds[1])
     cut = np.full(len(quantity.query), units.link(threshold))
     below = np.concatenate(

@@ -7,6 +7,7 @@ from partialpool.base.arrays import Array
 from partialpool.data.table import Table
 from partialpool.design.spec import CLASSICAL
 from partialpool.fitting.fitted import Fitted, Given
+from partialpool.posterior.given import knows_variances
 from partialpool.posterior.query import pieces
 from partialpool.results.new_groups import Asked, summary
 from partialpool.results.quantity import At, Quantity, group_value, without_effects
@@ -51,7 +52,7 @@ def group_columns(
     given: Given,
     groups: Array | slice = slice(None),
 ) -> dict[str, Array]:
-    design, posterior = fitted.design, fitted.posterior(given)
+    design, posterior = fitted.design, fitted.posterior(given, quantity.query)
     sizes = design.factors[quantity.factor].n[groups]
     own, own_se = (values[groups] for values in own_values(fitted, quantity))
     chosen = quantity[groups]
@@ -84,7 +85,7 @@ def group_columns(
         **pooled,
         "population": typical.units[groups].natural(centres),
     }
-    if given is None and design.spec.method in CLASSICAL:
+    if not knows_variances(given) and design.spec.method in CLASSICAL:
         classical = group_columns(fitted, quantity, level, "all", groups)
         columns |= {name: classical[name] for name in ("population", "borrowed", "estimate")}
     return columns

@@ -11,6 +11,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.fitting.fitted import Fitted, Given
+from partialpool.posterior.given import knows_variances
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query
 from partialpool.results.units import Units
@@ -30,10 +31,12 @@ def summary(
 ) -> dict[str, Array]:
     """`mixture` is the posterior of the query."""
     units, is_new = asked.units, asked.is_new
-    has_tail = given is None and fitted.design.patterns.size > 0
+    has_tail = not knows_variances(given) and fitted.design.patterns.size > 0
     if not (has_tail and units.to_natural and is_new.any()):
         return units.summary(mixture, level)
     found = units.summary(mixture, level, is_new & units.is_unbounded)
+    if given is None and fitted.shaped(fitted.subject(None)):
+        return found  # a shape is learned only from many groups, and moves the estimate by right
     held = fitted.posterior("variances").marginal(asked.query[is_new]).mixture
     steady = units[is_new].summary(held, level, units.is_unbounded)["estimate"]
     estimate = found["estimate"].copy()

@@ -25,7 +25,11 @@ At = Annotated[
 ]  # fmt: skip
 Level = Annotated[float, Option("The chance that each interval holds its value.", "P", float)]
 Given = Annotated[
-    given.Given, Option("What to treat as known. By default all the uncertainty is carried.")
+    given.Given,
+    Option(
+        "What to treat as known: that the population is normal, its variances too, or everything. "
+        "By default all the uncertainty is carried."
+    ),
 ]
 Seed = Annotated[int, Option("Of the random draws. The same seed gives the same result.", "K", int)]
 Group = Annotated[

@@ -104,17 +104,6 @@ class Effect:
         own = np.divide(mean, resolved, out=np.zeros(self.size), where=resolved > 0)
         return NormalEvidence(own, resolved / variance)
 
-    @cached_property
-    def damping(self) -> Array:
-        """The share of each group's sampling variance that is its rows', and not the rest's."""
-        everyone, precision = self.query(np.arange(self.size)), self.evidence.precision
-        borrowed = self.reference.marginal(everyone, as_groups=True).borrowed
-        assert borrowed is not None
-        alone = (1 / borrowed - 1) / self.sd**2
-        return np.divide(
-            precision, alone, out=np.ones(self.size), where=(alone > precision) & (precision > 0)
-        )
-
     def log_likelihood(self, moved: MovedLikelihood) -> LogLikelihood:
         """The normal evidence, plus all that the rows' true likelihood has beyond a quadratic.
 
@@ -127,13 +116,18 @@ class Effect:
         with_u = np.einsum(
             "ab,bcg,c->ag", root, solution.covariance.own[self.factor][0], self.direction @ root
         )
-        path = self.damping * with_u / (self.direction @ with_u)
+        path = with_u / (self.direction @ with_u)
         mode = self.direction @ self.point.solution.effects[self.factor][0]
 
         step = 1e-3 * np.minimum(np.sqrt(self.moments()[1]) * 10, 1)
         down, here, up = (moved(side * step * path) for side in (-1, 0, 1))
-        slope = evidence.precision * (evidence.own - mode) - (up - down) / (2 * step)
-        curvature = np.maximum(evidence.precision - (2 * here - up - down) / step**2, 0)
+        information = np.maximum((2 * here - up - down) / step**2, 0)
+        # Whatever else is uncertain takes up a share of the move.
+        is_shared = information > evidence.precision
+        share = np.divide(evidence.precision, information, out=np.ones(self.size), where=is_shared)
+        path = share * path
+        slope = evidence.precision * (evidence.own - mode) - share * (up - down) / (2 * step)
+        curvature = evidence.precision - share**2 * information
 
         def log_likelihood(u: Array) -> Array:
             change = u - mode

@@ -63,8 +63,8 @@ def bin_of(own: Array, sd: Array) -> Array:
     width = 0.2 * typical * np.exp(0.2 * level)
     place = np.rint(100 * np.arcsinh((own - middle) / (100 * width)))
     level, place = level - level.min(), place - place.min()
-    cell = (level * (place.max() + 1) + place).astype(np.intp)
-    return (np.cumsum(np.bincount(cell) > 0) - 1)[cell]
+    key = (level * (place.max() + 1) + place).astype(np.intp)
+    return (np.cumsum(np.bincount(key) > 0) - 1)[key]
 
 
 @dataclass(frozen=True, eq=False)

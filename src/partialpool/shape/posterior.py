@@ -18,7 +18,7 @@ from partialpool.shape.effect import Effect, MovedLikelihood
 from partialpool.shape.learn import PRIOR_CHANCES, learn
 from partialpool.shape.mixtures import Shapes
 from partialpool.shape.rows import Scatter, are_skewed, student_likelihood
-from partialpool.shape.screen import FEWEST_GROUPS, Normal, screen
+from partialpool.shape.screen import FEWEST_GROUPS, WhyNormal, screen
 from partialpool.shape.tables import TabulatedEvidence, tabulate
 
 _PIECE = 4000
@@ -36,10 +36,8 @@ class Learned:
 
 def learn_shape(
     effect: Effect, moved: MovedLikelihood | None, scatter: Callable[[], Scatter] | None
-) -> Learned | Normal:
+) -> Learned | WhyNormal:
     """`moved` is None for a normal likelihood, and `scatter` if there is no σ to estimate."""
-    if effect.size < FEWEST_GROUPS:
-        return Normal.FEW_GROUPS
     log_likelihood = effect.log_likelihood(moved) if moved else None
     if reason := screen(effect, log_likelihood):
         return reason
@@ -47,7 +45,7 @@ def learn_shape(
     within = scatter() if scatter else None
     if within:
         if are_skewed(effect, within):
-            return Normal.SKEWED_ROWS
+            return WhyNormal.SKEWED_ROWS
         log_likelihood, start = student_likelihood(effect, within), effect.evidence.own
     tables = None
     if log_likelihood:
@@ -56,7 +54,9 @@ def learn_shape(
     spread = effect.sd * np.sqrt(1 + np.sqrt(2) / np.linalg.norm(effect.reliability))
     noise_df = max(within.df.sum(), FEWEST_GROUPS) if within else np.inf
     p_normal, shapes = learn((tables or effect.evidence).binned(), spread, noise_df)
-    return Learned(p_normal, shapes, tables) if p_normal < PRIOR_CHANCES[0] else Normal.NO_EVIDENCE
+    return (
+        Learned(p_normal, shapes, tables) if p_normal < PRIOR_CHANCES[0] else WhyNormal.NO_EVIDENCE
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class _Regression:
 
 @dataclass(frozen=True, eq=False)
 class ShapedPosterior:
-    normal: Posterior
+    normal: Callable[[], Posterior]  # it is not worked out where it has no chance
     effect: Effect
     learned: Learned
 
@@ -93,7 +93,7 @@ class ShapedPosterior:
 
     @property
     def piece(self) -> int:
-        return min(_PIECE, self.normal.piece) if self.learned.p_normal else _PIECE
+        return min(_PIECE, self.normal().piece) if self.learned.p_normal else _PIECE
 
     def _effects(self, shapes: Shapes, groups: Array) -> NormalMixture:
         evidence = self.learned.tables or self.effect.evidence
@@ -120,11 +120,12 @@ class ShapedPosterior:
         alone = effect.reference.marginal(query).mixture
         with_u = effect.reference.marginal(replace(query, loadings=loadings)).mixture
         mean, variance = alone.means[0], alone.variances[0]
-        u_mean, u_variance = effect.moments(own.groups)
+        groups = np.maximum(own.groups, -1)
+        u_mean, u_variance = effect.moments(groups)
         covariance = ((with_u.variances[0] - variance) / query.scale - query.scale * u_variance) / 2
         slope = covariance / u_variance
         left = np.maximum(variance - slope * covariance, 0)
-        return _Regression(own.groups, mean, np.sqrt(variance), slope, mean - slope * u_mean, left)
+        return _Regression(groups, mean, np.sqrt(variance), slope, mean - slope * u_mean, left)
 
     def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
         chance, regression = self.learned.p_normal, self._regression(query)
@@ -135,7 +136,7 @@ class ShapedPosterior:
         shaped = Marginal(mixture, *(self._pulls(query) if as_groups else ()))
         if not chance:
             return shaped
-        normal = self.normal.marginal(query, as_groups)
+        normal = self.normal().marginal(query, as_groups)
         blend = Blend([normal.mixture, mixture], [chance, 1 - chance])
         if not as_groups:
             return Marginal(blend)
@@ -160,14 +161,20 @@ class ShapedPosterior:
             evenly_drawn(weights, count, rng.random()), minlength=len(weights)
         )
         if plain:
-            yield from self.normal.draws(query, plain, rng)
+            yield from self.normal().draws(query, plain, rng)
         regression = self._regression(query)
+        # Values of one group share its effect, and so the noise that bends them.
+        own = next(x for x in query.loadings if x.factor == self.effect.factor)
+        distinct, which = np.unique(own.groups, return_inverse=True)
+        signs = np.copysign(1, regression.slope)
         for node in np.flatnonzero(totals):
             bend = _Bend(
                 regression.carry(self._effects(shapes[node : node + 1], regression.groups))
             )
             for block in self.effect.reference.draws(query, totals[node], rng):
-                yield bend((block - regression.mean) / np.maximum(regression.sd, 1e-300), rng)
+                scores = (block - regression.mean) / np.maximum(regression.sd, 1e-300)
+                fresh = rng.standard_normal((len(block), len(distinct))).take(which, axis=1)
+                yield bend(scores, signs * fresh)
 
 
 class _Bend:
@@ -190,8 +197,8 @@ class _Bend:
         within = mixture.average(mixture.variances) / np.maximum(mixture.moments()[1] ** 2, 1e-300)
         self._within, self._between = np.sqrt(within.clip(0, 1)), np.sqrt(1 - within.clip(0, 1))
 
-    def __call__(self, scores: Array, rng: np.random.Generator) -> Array:
-        fresh = rng.standard_normal(scores.shape)
+    def __call__(self, scores: Array, fresh: Array) -> Array:
+        """`fresh` is standard normal, and independent of the scores."""
         choice = self._between * scores + self._within * fresh
         component = np.zeros(scores.shape, np.uint8)
         for cut in self._cuts:

@@ -60,8 +60,9 @@ def student_likelihood(effect: Effect, scatter: Scatter) -> LogLikelihood | None
     if gain < _CLEAR:
         return None
     evidence, df = effect.evidence, prior_df + scatter.df
-    own = effect.damping * (prior_df * scale + scatter.relative) / df
-    ratio = 1 - effect.damping + own  # the rest of the model's uncertainty stays as it was
+    share = _own_share(effect)
+    own = share * (prior_df * scale + scatter.relative) / df
+    ratio = 1 - share + own  # the rest of the model's uncertainty stays as it was
     df = df * (ratio / own) ** 2
     precision = evidence.precision / (ratio * df)
 
@@ -69,6 +70,16 @@ def student_likelihood(effect: Effect, scatter: Scatter) -> LogLikelihood | None
         return -(df + 1) / 2 * np.log1p(precision * (u - evidence.own) ** 2)
 
     return log_likelihood
+
+
+def _own_share(effect: Effect) -> Array:
+    """The share of each group's sampling variance that is its rows', and not the rest's."""
+    everyone, precision = effect.query(np.arange(effect.size)), effect.evidence.precision
+    borrowed = effect.reference.marginal(everyone, as_groups=True).borrowed
+    assert borrowed is not None
+    alone = (1 / borrowed - 1) / effect.sd**2
+    is_shared = (alone > precision) & (precision > 0)
+    return np.divide(precision, alone, out=np.ones(effect.size), where=is_shared)
 
 
 def _variance_prior(scatter: Scatter, prior_df: float) -> tuple[float, float, float]:

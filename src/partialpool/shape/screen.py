@@ -18,7 +18,7 @@ from partialpool.shape.tables import LogLikelihood
 FEWEST_GROUPS = 20
 
 
-class Normal(Enum):
+class WhyNormal(Enum):
     """Why a population is taken to be normal."""
 
     ASSUMED = "assumed"
@@ -27,11 +27,11 @@ class Normal(Enum):
     SKEWED_ROWS = "skewed rows"
 
 
-def screen(effect: Effect, log_likelihood: LogLikelihood | None) -> Normal | None:
+def screen(effect: Effect, log_likelihood: LogLikelihood | None) -> WhyNormal | None:
     """None for about one normal population in twenty, and fewer when groups are many."""
     count = np.count_nonzero(effect.evidence.precision)
     if count < FEWEST_GROUPS:
-        return Normal.FEW_GROUPS
+        return WhyNormal.FEW_GROUPS
     if log_likelihood is None:
         third, fourth, square = _scores(effect)
     else:
@@ -41,7 +41,7 @@ def screen(effect: Effect, log_likelihood: LogLikelihood | None) -> Normal | Non
     chi_square += fourth.sum() ** 2 / (24 * cube @ effect.reliability)
     # A mixture must explain more to be believed when there are more groups to fit.
     is_bent = chi_square > 5 + np.log1p(count / 200)
-    return None if is_bent or square.max() > 2 * np.log(count) + 5 else Normal.NO_EVIDENCE
+    return None if is_bent or square.max() > 2 * np.log(count) + 5 else WhyNormal.NO_EVIDENCE
 
 
 def _scores(effect: Effect) -> tuple[Array, Array, Array]:

@@ -4,8 +4,8 @@ A group's log-likelihood is known at knots u = centre + width·sinh(t), evenly s
 cubic between them. The knots reach to where it has fallen far, or to a fixed distance where it
 never falls, as for a group with no events.
 
-A posterior is summed over cells that cover the group's knots, and are finest where the shapes have
-their finest detail. The shapes' mass in each cell is exact. The cells are then merged, with
+A posterior is summed over steps that cover the group's knots, and are finest where the shapes have
+their finest detail. The shapes' mass in each step is exact. The steps are then merged, with
 overlapping weights, into a few normals that keep the mean and the variance.
 """
 
@@ -27,7 +27,7 @@ _BEND = 2.0  # the cubics are in asinh(value / this), which tames the steep side
 _FINER = 3  # straight pieces to each cubic one
 _DEPTH = 18.0  # how far the log-likelihood falls within the knots
 _REACH = 6.0  # in SDs of the wide prior, where it does not fall
-_CELLS = 96
+_STEPS = 96
 _PIECES = 24
 _GRID_STEP = 0.05
 
@@ -69,7 +69,7 @@ class TabulatedEvidence:
         return typical._on_grid(counts)
 
     def _on_grid(self, counts: Array) -> "GridBins":
-        """Each likelihood's integral over the cells of one grid."""
+        """Each likelihood's integral over the steps of one grid."""
         low, middle, high = np.quantile(
             self.centre, [0.25, 0.5, 0.75], weights=counts, method="inverted_cdf"
         )
@@ -90,26 +90,26 @@ class TabulatedEvidence:
         return GridBins(counts, self.centre, (self.width / 2) ** 2, edges, masses.T)
 
     def cost(self, shapes: Shapes) -> int:
-        return 3 * _CELLS
+        return 3 * _STEPS
 
     def posteriors(self, shapes: Shapes, groups: Array) -> NormalMixture:
         grid, is_seen = shapes.grid, groups >= 0
-        # Half of the cells' edges follow the likelihood, and half the shapes.
-        own = self.points(_CELLS // 2 + 1, groups)
+        # Half of the steps' edges follow the likelihood, and half the shapes.
+        own = self.points(_STEPS // 2 + 1, groups)
         places = np.interp(own.T, grid, np.arange(len(grid))).T
         places = np.where(is_seen, places, np.linspace(0, len(grid) - 1, len(own))[:, None])
         even = (
             places[0]
-            + (places[-1] - places[0]) * (np.arange(0.5, _CELLS // 2) / (_CELLS // 2))[:, None]
+            + (places[-1] - places[0]) * (np.arange(0.5, _STEPS // 2) / (_STEPS // 2))[:, None]
         )
         places = np.sort(np.vstack([places, even]), axis=0)
         edges = _between(grid, places)
         middles = (edges[1:] + edges[:-1]) / 2
         likelihood = np.exp(self.log_likelihood(middles, groups) * is_seen)
-        cell = places.astype(np.intp).clip(max=len(grid) - 2)
-        inside, masses = places - cell, np.zeros(middles.shape)
+        step = places.astype(np.intp).clip(max=len(grid) - 2)
+        inside, masses = places - step, np.zeros(middles.shape)
         for weight, below in zip(shapes.weights, shapes.below_grid, strict=True):
-            prior = np.diff(below.take(cell) + inside * np.diff(below).take(cell), axis=0)
+            prior = np.diff(below.take(step) + inside * np.diff(below).take(step), axis=0)
             joint = likelihood * np.maximum(prior, 1e-30)
             masses += joint * (weight / joint.sum(axis=0))
         return merged(_overlaps(), masses, middles, np.zeros(1))
@@ -117,22 +117,22 @@ class TabulatedEvidence:
 
 @dataclass(frozen=True, eq=False)
 class GridBins:
-    """Each bin's likelihood as a sum of narrow normals, one for each cell of a shared grid."""
+    """Each bin's likelihood as a sum of narrow normals, one for each step of a shared grid."""
 
     counts: Array
     own: Array
     variance: Array
     edges: Array
-    masses: Array  # [cells, bins]
+    masses: Array  # [steps, bins]
 
     def marginals(self, means: Array, variances: Array, order: int) -> Array:
         middles, widths = (self.edges[1:] + self.edges[:-1]) / 2, np.diff(self.edges)
-        cells = normal_marginals(
+        steps = normal_marginals(
             middles - means[:, None], 0.4 * widths**2 + variances[:, None], order
         )
-        cells[0] = np.exp(cells[0].clip(-400))
-        cells[1:] *= cells[0]
-        found = (cells.reshape(-1, len(middles)) @ self.masses).reshape(1 + order, len(means), -1)
+        steps[0] = np.exp(steps[0].clip(-400))
+        steps[1:] *= steps[0]
+        found = (steps.reshape(-1, len(middles)) @ self.masses).reshape(1 + order, len(means), -1)
         found[1:] /= found[0]
         found[0] = np.log(found[0])
         return found
@@ -199,7 +199,7 @@ def _refinement() -> Array:
 
 @cache
 def _overlaps() -> Array:
-    """`[pieces, cells]` bell-shaped weights that sum to one for each cell."""
-    gaps = np.linspace(0, _PIECES - 1, _CELLS) - np.arange(_PIECES)[:, None]
+    """`[pieces, steps]` bell-shaped weights that sum to one for each step."""
+    gaps = np.linspace(0, _PIECES - 1, _STEPS) - np.arange(_PIECES)[:, None]
     bells = np.exp(-((gaps / 0.6) ** 2) / 2)
     return bells / bells.sum(axis=0)

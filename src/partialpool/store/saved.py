@@ -10,7 +10,7 @@ from partialpool.design.design import Design
 from partialpool.design.imprinting import imprint_of
 from partialpool.engine.products import Products
 from partialpool.fitting.estimates import Estimates, Method, Sensitivity
-from partialpool.fitting.fitted import GIVEN, Fitted, Integrator
+from partialpool.fitting.fitted import Fitted, Given, Integrator
 from partialpool.fitting.integrators.closed_form import ClosedForm, likelihood_of
 from partialpool.fitting.integrators.scale_mixture import MixedGroups, ScaleMixture
 from partialpool.posterior.joint import Own
@@ -32,6 +32,7 @@ from partialpool.store.schema import (
     optional,
     record,
 )  # fmt: skip
+from partialpool.store.shapes import read_shapes, write_shapes
 
 _METHOD = record(Method, integrator=TEXT, solver=TEXT, budget=NUMBER, points=optional(WHOLE))
 _OPTIMUM = record(
@@ -57,7 +58,11 @@ _RESULTS = record(
     design_effect=record(DesignEffect, value=NUMBER, effective_n=NUMBER, icc=named(NUMBER)),
     r_squared=record(RSquared, marginal=NUMBER, conditional=NUMBER),
 )
-_POSTERIOR_NAMES = {given: f"given_{given}" if given else "integrated" for given in GIVEN}
+_POSTERIOR_NAMES: dict[Given, str] = {
+    "normal": "integrated",
+    "variances": "given_variances",
+    "all": "given_all",
+}
 
 
 @dataclass(frozen=True)
@@ -95,8 +100,9 @@ def save_fit(saved: SavedFit, path: document.Path, inputs: Sequence[str]) -> Non
         "posteriors": {
             name: posteriors.write_posterior(fitted.posterior(given), fitted.design, sums)
             for given, name in _POSTERIOR_NAMES.items()
-            if fitted.design.spec.population.is_normal and (given is None or owns)
+            if fitted.design.spec.population.is_normal and (given == "normal" or owns)
         },
+        "shapes": write_shapes(fitted),
     }
     document.write(content, path, inputs)
 
@@ -129,6 +135,7 @@ def read_fit(content: Json) -> SavedFit:
             for given, name in _POSTERIOR_NAMES.items()
             if name in content["posteriors"]
         },
+        shapes=read_shapes(content.get("shapes", []), design),
     )
     with np.errstate(all="ignore"):
         require_consistent(fitted, content)

@@ -23,6 +23,7 @@ from partialpool.fitting.joint import Joint
 from partialpool.fitting.prior import prior_for
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.variances import Prior
+from partialpool.shape.effect import MovedLikelihood
 
 REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
 
@@ -96,6 +97,16 @@ class Generalised(Integrator):
         rows = merged.at(self._predictor(fit, fit.modes))
         cubes = fit.family.weight_slope(rows)[0] * merged.terms[factor][0, term] ** 3
         return fit.modes[factor][term] - merged.rowmap.factors[factor].sum(cubes) * variance**2 / 2
+
+    def moved_likelihood(self, fit: Fitted, factor: int) -> MovedLikelihood:
+        merged, eta = self.merged, self._predictor(fit, [b[0] for b in fit.point.solution.effects])
+        groups, terms = merged.rowmap.factors[factor], merged.terms[factor][0]
+
+        def moved(change: Array) -> Array:
+            rows = merged.at(eta + (groups.spread(change) * terms).sum(axis=0))
+            return groups.sum(fit.family.loglik(rows))[0]
+
+        return moved
 
     def _predictor(self, fit: Fitted, effects: list[Array]) -> Array:
         merged = self.merged
