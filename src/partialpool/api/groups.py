@@ -76,6 +76,13 @@ class GroupMethods(FitCore):
             Option("Whether the interval is for the row's mean, or for one new outcome."),
         ] = "mean",
         *,
+        effects: Annotated[
+            bool,
+            Option(
+                "False gives the population's own line and its band, with every group's effect at "
+                "0, as `re.form = NA` does in R. The rows then need no groups."
+            ),
+        ] = True,
         level: o.Level = 0.95,
         given: o.Given = None,
     ) -> Frame:
@@ -94,7 +101,8 @@ class GroupMethods(FitCore):
         0      0.89   True
         1      1.31  False
         """
-        return self._frame(predict.predict(self._fitted, source_of(new), interval, level, given)[0])
+        table, _ = predict.predict(self._fitted, source_of(new), interval, level, given, effects)
+        return self._frame(table)
 
     @long_running
     @documented

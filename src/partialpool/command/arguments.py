@@ -72,6 +72,12 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("saved", metavar="FIT.json")
     command.add_argument("files", nargs=1, metavar="FILE", help=_FILE)
     command.add_argument("--interval", choices=["mean", "observation"], default="mean")
+    command.add_argument(
+        "--no-effects",
+        dest="effects",
+        action="store_false",
+        help="the population's own line, with every group's effect at 0",
+    )
     _add_uncertainty(command)
     _add_output(command)
     _add_reading(command)

@@ -213,12 +213,13 @@ def _predict(arguments: Namespace) -> None:
     source = source_of(_data(arguments))
     with work.working("Predicting"):
         table, keys = predict.predict(
-            fitted, source, arguments.interval, arguments.level, arguments.given
+            fitted, source, arguments.interval, arguments.level, arguments.given, arguments.effects
         )
     table = Table.keyed(keys, table.columns)
     _emit(arguments, table, _listed(table))
+    new = (~table["seen"]).sum() if arguments.effects else 0
     counts = {
-        "are in new groups, and get the population's value": (~table["seen"]).sum(),
+        "are in new groups, and get the population's value": new,
         "lack a predictor, and have no prediction": np.isnan(table["estimate"]).sum(),
     }
     _remark(

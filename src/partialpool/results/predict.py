@@ -25,29 +25,37 @@ from partialpool.results.units import Units, require_finite, stacked
 
 
 def predict(
-    fitted: Fitted, source: Source, interval: str, level: float, given: Given
+    fitted: Fitted, source: Source, interval: str, level: float, given: Given, effects: bool = True
 ) -> tuple[Table, dict[str, Labels]]:
-    """The predictions, and each row's groups."""
+    """The predictions, and each row's groups. Without `effects`, the population's own line."""
     require_choice("interval", interval, ("mean", "observation"))
     design = fitted.design
     spec = fitted.design.spec
     is_observation = interval == "observation"
+    if is_observation and not effects:
+        raise PartialPoolError(
+            'Every observation is in some group, so interval="observation" needs the effects. For '
+            "one in a new group, give it a label that the fit never saw."
+        )
     predictors, keys = prediction_requests(design), spec.formula.keys
     present = set(map(folded, source.names([name for name, _ in predictors] + keys)))
-    has_keys = not spec.numbered or "row" in present
+    has_keys = effects and (not spec.numbered or "row" in present)
     extras = _observation_requests(fitted, present) if is_observation else []
     requests = [*predictors, *((key, Role.ID) for key in keys if has_keys), *extras]
     loaded = source.load(list(dict.fromkeys(requests)) or [(source.names()[0], Role.ID)])
     unseen = Labels(np.full(loaded.size, -1), np.empty(0, object))
-    ids = {key: cast(Labels, loaded.columns.get((key, Role.ID), unseen)) for key in keys}
+    ids = {key: cast(Labels, loaded.columns[key, Role.ID]) if has_keys else unseen for key in keys}
     only = Loaded({request: loaded.columns[request] for request in predictors})
     rows = new_rows(design, only, ids, loaded.size)
     seen = np.all([groups >= 0 for groups in rows.groups], axis=0)
 
     query, sizes = rows.query, None
+    if not effects:  # a shape belongs to the groups' effects, so none is learned
+        loadings = [replace(loading, terms=0 * loading.terms) for loading in query.loadings]
+        query, given = replace(query, loadings=loadings), given or "normal"
     if spec.family.is_linear:
         noise = _noise(fitted, loaded, rows) if is_observation else None
-        query = _with_intercepts(fitted, replace(query, noise=noise), rows)
+        query = _with_intercepts(fitted, replace(query, noise=noise), rows, effects)
     elif is_observation:
         sizes = _sizes(fitted, loaded, rows)
     posterior, units, parts = fitted.posterior(given), Units.of(design), []
@@ -173,7 +181,7 @@ def _noise(fitted: Fitted, loaded: Loaded, rows: NewRows) -> Array:
     return np.asarray(noise)
 
 
-def _with_intercepts(fitted: Fitted, query: Query, rows: NewRows) -> Query:
+def _with_intercepts(fitted: Fitted, query: Query, rows: NewRows, effects: bool) -> Query:
     """Adds the uncertainty of an unpooled intercept: its own error, or the groups' spread."""
     design = fitted.design
     if design.group_means is None or design.group_weights is None:
@@ -181,7 +189,9 @@ def _with_intercepts(fitted: Fitted, query: Query, rows: NewRows) -> Query:
     finest = design.finest
     centred = design.group_means - design.group_means.mean(axis=1, keepdims=True)
     levels = np.append(-fitted.estimates.beta, 1) @ design.basis.apply(centred)
-    spread = levels.var(ddof=1) * (1 + 1 / len(levels)) if len(levels) > 1 else np.nan
+    spread = levels.var(ddof=1) / len(levels) if len(levels) > 1 else np.nan  # of their mean
+    if effects:
+        spread *= len(levels) + 1
     variances = np.append(1 / design.group_weights, spread / fitted.point.variance[0])
     own = variances[rows.groups[finest][rows.complete]]
     if np.isnan(own).any():
