@@ -1,91 +1,179 @@
-"""Why one group borrowed what it did, in sentences."""
+"""Why a group borrowed what it did, in sentences.
+
+The report explains every group, so whatever takes arrays is found once, in `_Case`, and the
+sentences of one group cost only plain arithmetic.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from partialpool.base.arrays import Array
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.results.decisions import find_group
 from partialpool.results.funnel import is_plain_count
 from partialpool.results.groups import expected, group_columns, own_values, spread_of
-from partialpool.results.overall import overall_value
+from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
+from partialpool.results.units import Units
 from partialpool.results.wording import (
     amount,
-    decimals,
     exposure_name,
     group_name,
     number,
+    places_for,
     size_unit,
 )
+
+Row = dict[str, float]  # one group's columns of the table
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    """What the explanations of all the groups share."""
+
+    fitted: Fitted
+    quantity: Quantity
+    level: float
+
+    @cached_property
+    def parent(self) -> tuple[int, Array] | None:
+        """The nearest outer factor, and each group's group of it."""
+        design = self.fitted.design
+        parents = design.ancestors(self.quantity.factor)
+        if not parents:
+            return None
+        nearest = max(parents, key=lambda f: design.factors[f].size)
+        return nearest, parents[nearest].codes
+
+    @cached_property
+    def overall(self) -> Overall | None:
+        return None if self.parent else overall_value(self.fitted, self.quantity)
+
+    @cached_property
+    def traits(self) -> str:
+        """The group-level columns that set what is expected of a group."""
+        design = self.fitted.design
+        constants = design.factors[self.quantity.factor].constants
+        return " and ".join(p for p in constants if any(p in c.parts for c in design.columns))
+
+    @cached_property
+    def other_terms(self) -> str:
+        terms = self.fitted.design.factors[self.quantity.factor].terms
+        return " and ".join(term for t, term in enumerate(terms) if t != self.quantity.term)
+
+    @cached_property
+    def own_errors(self) -> list[float]:
+        return own_values(self.fitted, self.quantity)[1].tolist()
+
+    @cached_property
+    def spreads(self) -> list[float]:
+        return spread_of(self.fitted, expected(self.fitted, self.quantity)[0]).tolist()
+
+    @cached_property
+    def exposure(self) -> str | None:
+        return exposure_name(self.fitted.design)
+
+    @cached_property
+    def is_plain_count(self) -> bool:
+        family = self.fitted.family
+        return is_plain_count(self.fitted, self.quantity.factor) and family.additive is family
+
+    @cached_property
+    def counts(self) -> list[list[float]] | None:
+        """Each group's events and its size, if the fit has its rows."""
+        sample, units = self.fitted.sample, self.quantity.units
+        if sample is None:
+            return None
+        seen, groups = sample.observations, sample.rowmap.factors[self.quantity.factor]
+        weights = 1.0 if seen.frequency is None else seen.frequency
+        sizes = self.fitted.design.factors[self.quantity.factor].n
+        if units.is_multiplicative and seen.offset is not None and seen.size is not None:
+            sizes = groups.sum(
+                weights * seen.size * Units.of(self.fitted.design).natural(seen.offset)
+            )
+        return np.column_stack([groups.sum(weights * seen.response), sizes]).tolist()
 
 
 def explain(
     fitted: Fitted, quantity: Quantity, label: object, level: float = 0.95, given: Given = None
 ) -> str:
-    design, meaning = fitted.design, quantity.meaning
-    group = find_group(design.factors[quantity.factor], label)
-    row = {
-        name: float(values[0])
-        for name, values in group_columns(fitted, quantity, level, given, np.array([group])).items()
-    }
-    places = decimals(np.array([row["se"]]))
-    name = group_name(design, quantity.factor, group)
+    group = np.array([find_group(fitted.design.factors[quantity.factor], label)])
+    columns = group_columns(fitted, quantity, level, given, group)
+    return next(explanations(fitted, quantity, level, group, columns))
+
+
+def explanations(
+    fitted: Fitted, quantity: Quantity, level: float, groups: Array, columns: Mapping[str, Array]
+) -> Iterator[str]:
+    """One for each of some groups. `columns` are their columns of the table."""
+    case = _Case(fitted, quantity, level)
+    rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+    for group, row in zip(groups.tolist(), rows, strict=True):
+        yield " ".join(_sentences(case, group, dict(zip(columns, row, strict=True)))).strip()
+
+
+def _sentences(case: _Case, group: int, row: Row) -> list[str]:
+    meaning, places = case.quantity.meaning, places_for(row["se"])
+    name = group_name(case.fitted.design, case.quantity.factor, group)
 
     def shown(column: str) -> str:
         return f"{row[column]:,.{places}f}"
 
-    overall = None if design.ancestors(quantity.factor) else overall_value(fitted, quantity)
-    lent = f"overall {overall.estimate:,.{places}f}" if overall else shown("population")
-    sentences = [
+    lent = f"overall {case.overall.estimate:,.{places}f}" if case.overall else shown("population")
+    opening = (
         f"{name[0].upper()}{name[1:]} borrowed {row['borrowed']:.0%} from "
-        f"{_lender(fitted, quantity, group)} ({lent})."
-    ]
-    outcome = (
-        f"{shown('estimate')} ({100 * level:g}% interval {shown('lower')} to {shown('upper')})"
+        f"{_lender(case, group)} ({lent})."
     )
+    interval = f"{100 * case.level:g}% interval {shown('lower')} to {shown('upper')}"
+    outcome = f"{shown('estimate')} ({interval})"
     what = meaning.label + ("," if meaning.conditions else "")
-    if np.isnan(row["own"]):
+    if math.isnan(row["own"]):
         cause = "its rows vary too little to show one" if row["n"] else "it has no data"
-        sentences.append(
-            f"It has no {meaning.name} of its own, because {cause}. Its pooled {what} is {outcome}."
-        )
-        return " ".join([*sentences, *meaning.sentences])
-    sentences.append(f"Its own {what} is {shown('own')}, and the pooled one is {outcome}.")
-    sentences += meaning.sentences
-    sentences += _reasons(fitted, quantity, group, row)
+        return [
+            opening,
+            f"It has no {meaning.name} of its own, because {cause}.",
+            f"Its pooled {what} is {outcome}.",
+            *meaning.sentences,
+        ]
+    return [
+        opening,
+        f"Its own {what} is {shown('own')}, and the pooled one is {outcome}.",
+        *meaning.sentences,
+        *_reasons(case, group, row),
+        *_overshoot(case, row),
+        _remedy(case, row),
+    ]
+
+
+def _lender(case: _Case, group: int) -> str:
+    if case.parent:
+        factor, codes = case.parent
+        lender = f"its parent, {group_name(case.fitted.design, factor, codes[group])}"
+        return lender + (f", allowing for its {case.traits}" if case.traits else "")
+    return f"the value expected from its {case.traits}" if case.traits else "the population"
+
+
+def _overshoot(case: _Case, row: Row) -> list[str]:
     low, high = sorted([row["own"], row["population"]])
     slack = 0.02 * row["se"]
-    others = [
-        term for t, term in enumerate(design.factors[quantity.factor].terms) if t != quantity.term
+    if not case.other_terms or low - slack <= row["estimate"] <= high + slack:
+        return []
+    is_past = (row["estimate"] - row["population"]) * (row["own"] - row["population"]) < 0
+    return [
+        f"The pooled value lies past {'the population’s' if is_past else 'its own'}, because "
+        f"its {case.other_terms} pulled it there: the terms are estimated together and "
+        "are correlated."
     ]
-    if others and not low - slack <= row["estimate"] <= high + slack:
-        is_past = (row["estimate"] - row["population"]) * (row["own"] - row["population"]) < 0
-        sentences.append(
-            f"The pooled value lies past {'the population’s' if is_past else 'its own'}, because "
-            f"its {' and '.join(others)} pulled it there: the terms are estimated together and "
-            "are correlated."
-        )
-    return " ".join([*sentences, _remedy(fitted, quantity, row)]).strip()
 
 
-def _lender(fitted: Fitted, quantity: Quantity, group: int) -> str:
-    design = fitted.design
-    parents = design.ancestors(quantity.factor)
-    used = [
-        part
-        for part in design.factors[quantity.factor].constants
-        if any(part in c.parts for c in design.columns)
-    ]
-    if parents:
-        nearest = max(parents, key=lambda f: design.factors[f].size)
-        lender = f"its parent, {group_name(design, nearest, parents[nearest].codes[group])}"
-        return lender + (f", allowing for its {' and '.join(used)}" if used else "")
-    return f"the value expected from its {' and '.join(used)}" if used else "the population"
-
-
-def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, float]) -> list[str]:
+def _reasons(case: _Case, group: int, row: Row) -> list[str]:
+    fitted, quantity = case.fitted, case.quantity
     design, spec = fitted.design, fitted.design.spec
-    own_se = float(own_values(fitted, quantity)[1][group])
-    spread = spread_of(fitted, expected(fitted, quantity)[0])[group]
+    own_se, spread = case.own_errors[group], case.spreads[group]
     size = f"{amount(row['n'])} {size_unit(design).removesuffix('s' if row['n'] == 1 else '')}"
     scale = "" if spec.family.is_linear else f" on the {spec.family.link.name} scale"
     if spec.se:
@@ -103,10 +191,10 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
         basis = f"That comes from its size: {size}."
     else:
         basis = (
-            f"{_observed(fitted, quantity, group, row)}What a count knows depends on the events "
+            f"{_observed(case, group, row)}What a count knows depends on the events "
             "seen: few carry little information."
         )
-    if not np.isfinite(own_se):
+    if not math.isfinite(own_se):
         return [
             basis,
             "So extreme a count sets a limit on one side only. Groups differ by SD "
@@ -125,40 +213,33 @@ def _reasons(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, floa
     ]
 
 
-def _observed(fitted: Fitted, quantity: Quantity, group: int, row: dict[str, float]) -> str:
+def _observed(case: _Case, group: int, row: Row) -> str:
     """A sentence on the group's crude count, where the fit still knows it."""
-    design, size = fitted.design, row["n"]
-    if fitted.sample is not None:
-        seen = fitted.sample.observations
-        rows = np.flatnonzero(fitted.sample.rowmap.factors[quantity.factor].codes == group)
-        weights = np.ones(len(rows)) if seen.frequency is None else seen.frequency[rows]
-        events = float(weights @ seen.response[rows])
-        if quantity.units.is_multiplicative and seen.offset is not None and seen.size is not None:
-            size = float(weights @ (seen.size[rows] * quantity.units.natural(seen.offset[rows])))
-    elif is_plain_count(fitted, quantity.factor) and fitted.family.additive is fitted.family:
-        events = round(row["own"] * size, 3)
+    if case.counts:
+        events, size = case.counts[group]
+    elif case.is_plain_count:
+        events, size = round(row["own"] * row["n"], 3), row["n"]
     else:
         return ""
-    exposure = exposure_name(design)
-    unit = f"units of {exposure}" if exposure else size_unit(design)
-    unit = unit.removesuffix("s") if size == 1 and not exposure else unit
-    is_own = np.isclose(events / size, row["own"], 1e-3, 0)
+    unit = f"units of {case.exposure}" if case.exposure else size_unit(case.fitted.design)
+    unit = unit.removesuffix("s") if size == 1 and not case.exposure else unit
+    is_own = math.isclose(events / size, row["own"], rel_tol=1e-3)
     crude = "" if is_own else f", a crude value of {number(events / size)}"
     return f"It observed {amount(events)} in {amount(round(size, 6))} {unit}{crude}. "
 
 
-def _remedy(fitted: Fitted, quantity: Quantity, row: dict[str, float]) -> str:
+def _remedy(case: _Case, row: Row) -> str:
     """B = 1 / (1 + I·τ²), so half of it takes (2 − B) / (1 − B) times the information I."""
-    borrowed, design = row["borrowed"], fitted.design
+    borrowed, design, quantity = row["borrowed"], case.fitted.design, case.quantity
     if not 0.005 < borrowed < 0.9995:
         return ""
     times = (2 - borrowed) / (1 - borrowed)
-    size = f"about {amount(np.ceil(row['n'] * times))} {size_unit(design)}"
-    if exposure_name(design) != design.spec.exposure:  # an offset, which `n` does not count
-        size = f"about {number(times, 2)} times its {exposure_name(design)}"
+    size = f"about {amount(math.ceil(row['n'] * times))} {size_unit(design)}"
+    if case.exposure != design.spec.exposure:  # an offset, which `n` does not count
+        size = f"about {number(times, 2)} times its {case.exposure}"
     if design.spec.se:
         return (
-            f"A standard error of about {number(row['own_se'] / np.sqrt(times), 2)} would halve "
+            f"A standard error of about {number(row['own_se'] / math.sqrt(times), 2)} would halve "
             "its borrowing."
         )
     if any(outer == quantity.factor for _, outer in design.nested):
@@ -168,7 +249,7 @@ def _remedy(fitted: Fitted, quantity: Quantity, row: dict[str, float]) -> str:
         )
     if not quantity.is_level:
         return (
-            f"To halve its borrowing it would need {number(np.sqrt(times), 2)} times the span, or "
-            f"{size} at the same span."
+            f"To halve its borrowing it would need {number(math.sqrt(times), 2)} times the span, "
+            f"or {size} at the same span."
         )
     return f"With {size} its borrowing would halve."

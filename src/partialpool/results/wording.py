@@ -25,7 +25,12 @@ def amount(value: float) -> str:
 def decimals(errors: np.ndarray) -> int:
     """The places that show two digits of a typical standard error."""
     usable = errors[np.isfinite(errors) & (errors > 0)]
-    return int(np.clip(1 - np.floor(np.log10(np.median(usable))), 0, 15)) if len(usable) else 3
+    return places_for(float(np.median(usable)) if len(usable) else 0)
+
+
+def places_for(error: float) -> int:
+    """The places that show two digits of one standard error."""
+    return min(max(1 - math.floor(math.log10(error)), 0), 15) if 0 < error < math.inf else 3
 
 
 def joined(names: Sequence[str], most: int = 6) -> str:
