@@ -23,18 +23,44 @@ def visits():
     )
 
 
+def test_one_row_a_visit_gives_the_sample_covariance_of_the_visits(tmp_path):
+    wide = visits().pivot(index="s", columns="visit", values="y")
+    fit = pp.fit("y ~ 0 + visit + (0 + visit | s)", visits())
+    close(fit.variances["sd"], wide.std(), 1e-5)
+    close(fit.correlations["corr"], wide.corr().to_numpy()[np.triu_indices(3, 1)], 1e-5)
+    close(fit.fixed["se"], wide.sem(), 1e-5)
+    close(fit.fixed["df"], [39] * 3, 1e-3)
+    close(fit.residuals, (wide - wide.mean()).to_numpy().ravel(), 0, 1e-6)
+    close(fit.aic, 2 * 9 - 2 * fit.loglik)
+    fit.save(tmp_path / "fit.json")
+    for one in (fit, pp.load(tmp_path / "fit.json")):
+        assert one.sigma is None
+        assert "repeated-measures" in str(one)
+        assert "Residual" not in str(one)
+        with pytest.raises(pp.PartialPoolError, match="this model's residuals"):
+            one.groups()
+
+
 @pytest.mark.parametrize(
-    ("random", "kept"),
-    [
-        ("(0 + visit | s)", "s >= 0"),
-        ("(visit | s)", "s > 5 or visit != 'b'"),
-        ("(0 + visit || s)", "s >= 0"),
-        ("(1 | site) + (0 + visit | s)", "s >= 0"),
-    ],
+    "random", ["(visit | s)", "(0 + visit || s)", "(1 | site) + (0 + visit | s)"]
 )
-def test_effects_that_can_stand_in_for_the_noise_are_refused(random, kept):
-    with pytest.raises(pp.PartialPoolError, match="cannot be told apart from the noise"):
-        pp.fit(f"y ~ visit + {random}", visits().query(kept))
+def test_repeated_measures_with_gaps_have_the_dense_likelihood(random):
+    frame = visits().query("s > 5 or visit != 'b'").eval("y = y + site")
+    fit = pp.fit(f"y ~ x + {random}", frame, method="ml")
+    sds = fit.variances.set_index("factor")["sd"]
+    correlation = np.eye(3)
+    correlation[np.triu_indices(3, 1)] = fit.correlations["corr"] if "||" not in random else 0
+    within = np.outer(sds["s"], sds["s"]) * (correlation + np.triu(correlation, 1).T)
+    z = pd.get_dummies(frame["visit"]).to_numpy(float)
+    z[:, 0] = z[:, 0] if "0 +" in random else 1
+    s, site = frame["s"].to_numpy(), frame["site"].to_numpy()
+    v = z @ within @ z.T * np.equal.outer(s, s) + sds.get("site", 0) ** 2 * np.equal.outer(
+        site, site
+    )
+    left = frame["y"] - np.polyval(fit.fixed["estimate"][::-1], frame["x"])
+    deviance = np.linalg.slogdet(2 * np.pi * v)[1] + left @ np.linalg.solve(v, left)
+    close(fit.loglik, -deviance / 2, 0, 1e-4)
+    assert fit.loglik > pp.fit("y ~ x + (0 + visit || s)", frame, method="ml").loglik - 1e-6
 
 
 def test_two_rows_a_group_fix_sigma_only_where_their_spans_differ():

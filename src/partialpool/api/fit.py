@@ -131,16 +131,16 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
     def __str__(self) -> str:
         from partialpool.present.text import printout
 
-        return printout(self._overview)
+        return printout(self._overview) if self._design.has_pooled_groups else str(self.summary())
 
     def __repr__(self) -> str:
         return str(self)
 
     @long_running
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from partialpool.present.page import notebook_html
 
-        return notebook_html(self._overview)
+        return notebook_html(self._overview) if self._design.has_pooled_groups else None
 
 
 def compare(*fits: Fit) -> Frame:

@@ -105,7 +105,8 @@ class Parameters(FitCore):
         Returns
         -------
         float or None
-            The t's scale under `robust`, and None unless the outcome is Gaussian.
+            The t's scale under `robust`, and None unless the outcome is Gaussian. It is None too
+            for unstructured repeated measures, whose residual SDs are in `variances`.
 
         Examples
         --------
@@ -113,6 +114,8 @@ class Parameters(FitCore):
         >>> round(fit.sigma, 2)
         0.8
         """
+        if self._design.repeated is not None:
+            return None
         return self._estimates.sigma and self._estimates.sigma * self._design.scale
 
     @property

@@ -27,7 +27,7 @@ from partialpool.design.design import Design
 from partialpool.present import export, text
 from partialpool.present.overview import Overview, overview
 from partialpool.present.text_tables import text_table
-from partialpool.results import decisions, predict
+from partialpool.results import decisions, population, predict
 from partialpool.results.explain import explain
 from partialpool.results.groups import quantity_of
 from partialpool.results.quantity import At
@@ -129,6 +129,9 @@ def _pool(arguments: Namespace) -> None:
     with work.working("Fitting"):
         fit: Fit = MODELS[arguments.command](*first, **options)
         fitted = fit._fitted
+        if not fitted.design.has_pooled_groups and not _asks_about_groups(arguments):
+            _without_groups(arguments, fit)
+            return
         at = _place(arguments.at, fitted.design)
         quantity = quantity_of(fitted, arguments.factor, arguments.term, at)
         view = overview(fitted, quantity, arguments.level, arguments.given)
@@ -155,6 +158,26 @@ def _pool(arguments: Namespace) -> None:
     if arguments.format != "table" and not arguments.anova and view.quantity.meaning.conditions:
         _remark(text.paragraph(f"The table holds the {view.quantity.meaning.label}.", "Note: "))
     _remark(text.remarks_text(view, _remedy))
+
+
+def _asks_about_groups(arguments: Namespace) -> bool:
+    chosen = arguments.factor, arguments.term, arguments.at, arguments.explain, arguments.report
+    return any(chosen) or arguments.ranks or arguments.above is not None
+
+
+def _without_groups(arguments: Namespace, fit: Fit) -> None:
+    """Repeated measures pool nothing, so the table is that of the fixed effects, or their tests."""
+    from partialpool.inference.hypotheses import anova
+
+    table, shown = population.fixed_table(fit._fitted, level=arguments.level), str(fit)
+    if arguments.anova:
+        table = anova(fit._fitted, "satterthwaite")
+        shown += f"\n\nType III tests\n{_listed(table)}"
+    if arguments.save:
+        fit.save(arguments.save)
+    _emit(arguments, table, shown)
+    if arguments.format != "table":
+        _remark(*(text.paragraph(note, "Note: ", "  ") for note in fit.notes))
 
 
 def _place(words: list[str], design: Design) -> At:

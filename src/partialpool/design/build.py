@@ -12,6 +12,7 @@ from partialpool.design.fixed import aliased_note, fixed_basis, fixed_columns
 from partialpool.design.formula.evaluate import Values
 from partialpool.design.matrices import design_matrix, weighted_mean, within
 from partialpool.design.observations import Observations
+from partialpool.design.repeated import with_repeated_measures
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.engine.layout import arrange
 from partialpool.engine.newton import chunks
@@ -62,9 +63,8 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
     )  # fmt: skip
     rowmap = arrange([g.rows for g in grouped], [len(f.columns) for f in factors], nested)
     standard = _transformed(raw, basis.matrix)
-    return design, Sample(
-        seen, rowmap, Rows(standard[None], terms, None if weights is None else weights[None])
-    )
+    rows = Rows(standard[None], terms, None if weights is None else weights[None])
+    return with_repeated_measures(design, Sample(seen, rowmap, rows))
 
 
 def _transformed(raw: Array, matrix: Array) -> Array:

@@ -77,6 +77,7 @@ class Design:
     strata: Labels | None
     spelled: dict[str, str]
     notes: tuple[str, ...]
+    repeated: int | None = None  # the factor whose effects are the residuals; see `repeated`
     # These are filled in when the fit is saved. Format 1 has neither.
     imprint: Imprint | None = None
     profiles: tuple[Profile, ...] = ()  # one for each factor
@@ -88,6 +89,13 @@ class Design:
     @property
     def terms(self) -> list[str]:
         return [self.columns[j].name for j in self.kept]
+
+    @property
+    def held_sigma(self) -> float | None:
+        """Over the response's scale, where σ is not estimated."""
+        if self.repeated is not None:
+            return 1e-4 if len(self.factors) == 1 else 5e-3  # other factors cost digits
+        return None if self.spec.sigma is None else self.spec.sigma / self.scale
 
     @property
     def is_scalar(self) -> bool:
@@ -108,7 +116,8 @@ class Design:
 
     def factor_index(self, name: str | None) -> int:
         if name is None:
-            return self.innermost
+            others = [f for f in range(len(self.factors)) if f != self.repeated]
+            return others[0] if others and self.innermost == self.repeated else self.innermost
         for describe in (lambda f: f.name, lambda f: list(f.keys)[-1]):
             found = [i for i, factor in enumerate(self.factors) if describe(factor) == name]
             if len(found) == 1:
@@ -120,6 +129,10 @@ class Design:
         if name is not None and name not in terms:
             raise unknown(f"random term of {self.factors[factor].name}", name, terms)
         return 0 if name is None else terms.index(name)
+
+    @property
+    def has_pooled_groups(self) -> bool:
+        return len(self.factors) > 1 or self.repeated is None
 
     def keys(self, factor: int) -> dict[str, Labels]:
         """A factor's key columns, spelled as in the user's frame."""

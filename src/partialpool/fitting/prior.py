@@ -39,10 +39,16 @@ def _spare_groups(patterns: Patterns, products: Products, sd: int, information: 
     return float(patterns.chained(x, roots, slopes)[0, position] / 2)
 
 
-def prior_for(patterns: Patterns, products: Products, one_sided: list[int] | None = None) -> Prior:
-    """`one_sided` counts each factor's groups that set no upper limit on its SDs."""
+def prior_for(
+    patterns: Patterns, products: Products, one_sided: list[int] | None = None, unit: float = 1.0
+) -> Prior:
+    """`one_sided` counts each factor's groups that set no upper limit on its SDs.
+
+    `unit` is the SD of the rows' noise, over σ.
+    """
     scales, shortfalls = [], []
     for sd, (factor, information) in enumerate(_informations(patterns, products)):
+        information = information / unit**2
         ignored = one_sided[factor] if one_sided else 0
         spare = len(information) - (products.within.shape[1] - 1) - ignored
         if spare < 2 or (len(information) < 30 and products.cost < _CHEAP):

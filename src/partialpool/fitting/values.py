@@ -95,7 +95,7 @@ class Values:
 
     def _scalars(self, design: Design) -> list[Parameter]:
         values, found = {name: np.asarray(value) for name, value in self.scalars.items()}, []
-        if "sigma" in values and design.spec.sigma is None:
+        if "sigma" in values and design.held_sigma is None:
             found.append(Parameter("sigma", values["sigma"], (0, np.inf)))
         if "rho" in values:
             found.append(Parameter("rho", values["rho"], (-1, 1)))

@@ -35,6 +35,11 @@ Fold = tuple[Array, Array]  # `[estimators, rows]` squared errors, and each row'
 def cross_validate(fitted: Fitted, folds: int, seed: int) -> Table:
     """`se` is that of the difference from partial pooling, clustered by innermost group."""
     sample = fitted.require_sample("cross_validate()")
+    if fitted.design.repeated is not None:
+        raise PartialPoolError(
+            "cross_validate() compares pooled values with each group's own, and repeated measures "
+            "with one row for each term have none."
+        )
     rng = np.random.default_rng(seed)
     folds, groups = require_count("folds", folds, 2), sample.innermost
     errors, weights = np.zeros((3, groups.size)), np.zeros(groups.size)

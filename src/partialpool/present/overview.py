@@ -182,7 +182,7 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
         differ = f"Groups differ by SD {number(sd)}{scale}"
     else:
         differ = "The groups' SD is estimated at zero, which does not show that they are the same"
-    if estimates.sigma and not spec.se:
+    if estimates.sigma and not spec.se and design.repeated is None:
         differ += (
             f", and rows within a group differ by {'scale' if spec.robust else 'SD'} "
             f"{number(estimates.sigma * design.scale)}"

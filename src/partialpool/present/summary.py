@@ -96,7 +96,7 @@ def _random_effects(fitted: Fitted) -> list[str]:
 
 def _residual_sds(fitted: Fitted) -> list[tuple[str, str, float]]:
     design, estimates = fitted.design, fitted.estimates
-    if not estimates.sigma or design.spec.se:
+    if not estimates.sigma or design.spec.se or design.repeated is not None:
         return []
     sigma = estimates.sigma * design.scale
     if design.strata is None or estimates.sigma_ratios is None:

@@ -94,6 +94,8 @@ def design_effect(fitted: Fitted) -> DesignEffect:
     variances = np.array([(sds**2).sum(axis=0) @ counts for sds in shared])
     shares = variances / (variances.sum() + residual @ counts)
     icc = {factor.name: float(share) for factor, share in zip(design.factors, shares, strict=True)}
+    if design.repeated is not None:  # its variance includes the noise
+        del icc[design.factors[design.repeated].name]
     if not design.spec.family.is_linear:
         shared, residual = _on_response_scale(fitted, sample, shared, counts)
     contrast = sample.rows.terms[0][0, 0] if design.spec.absorbs else 1.0
@@ -138,6 +140,7 @@ def r_squared(fitted: Fitted) -> RSquared:
     beta = np.linalg.solve(mapping, design.coefficients(fitted.estimates.beta) / design.scale)
     fixed = beta @ sample.rows.columns[0, :-1]
     explained = (fixed - np.average(fixed, weights=counts)) ** 2 @ counts
-    shared = sum((sds**2).sum(axis=0) @ counts for sds in _shared(fitted, sample))
-    total = explained + shared + _residual_variances(fitted, sample) @ counts
+    variances = [(sds**2).sum(axis=0) @ counts for sds in _shared(fitted, sample)]
+    shared = sum(v for factor, v in enumerate(variances) if factor != design.repeated)
+    total = explained + sum(variances) + _residual_variances(fitted, sample) @ counts
     return RSquared(float(explained / total), float((explained + shared) / total))

@@ -66,6 +66,12 @@ class CurvedAverage(Quantity):
 def group_value(fitted: Fitted, factor: int, term: str | None, at: At) -> Quantity:
     """The average over all the rows. In a formula's fit, a named term is its coefficient."""
     design = fitted.design
+    if factor == design.repeated:
+        raise PartialPoolError(
+            f"The effects of {design.factors[factor].name!r} are this model's residuals, so a "
+            "group's own value cannot be told from noise. Use marginal_means(), or for pooled "
+            f"values fit (1 | {design.factors[factor].name})."
+        )
     if not (at is None or isinstance(at, Mapping) or (isinstance(at, str) and at == "mean")):
         raise PartialPoolError(f'at must be "mean" or a dict of column values, not {at!r}.')
     chosen = at if isinstance(at, Mapping) else {}

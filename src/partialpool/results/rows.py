@@ -17,7 +17,9 @@ def unexplained(fitted: Fitted, sample: Sample, effects: list[Array] | None = No
 
 
 def gaussian_residuals(fitted: Fitted, sample: Sample) -> Array:
-    residuals = unexplained(fitted, sample)
+    repeated = fitted.design.repeated
+    effects = [0 * b if factor == repeated else b for factor, b in enumerate(fitted.modes)]
+    residuals = unexplained(fitted, sample, effects)
     if fitted.design.spec.absorbs:
         residuals = sample.innermost.centre(residuals, fitted.integrator.shares(fitted, sample))[0]
     return fitted.design.scale * residuals

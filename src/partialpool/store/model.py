@@ -169,6 +169,7 @@ DESIGN = record(
     part_means=named(ARRAY),
     inner_means=("transformed", named(NUMBER)),
     response_moments=("fingerprint", ARRAY),
+    residual_factor=("repeated", optional(WHOLE)),
     imprint=optional(_IMPRINT),
     profiles=listed(_PROFILE),
 )

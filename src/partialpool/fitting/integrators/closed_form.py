@@ -76,7 +76,9 @@ class ClosedForm(Integrator):
 
     def integrated(self, fit: Fitted) -> JointPosterior:
         model, estimates = self.likelihood, fit.estimates
-        prior = prior_for(model.patterns, model.products)
+        # Where the effects are the residuals, the terms were magnified by as much as σ was cut.
+        unit = 1.0 if fit.design.repeated is None else 1 / float(estimates.scalars["sigma"])
+        prior = prior_for(model.patterns, model.products, unit=unit)
         variances: dict[bytes, float] = {}  # each node's σ², so that it is not solved again
 
         def log_density(x: Array) -> Array:
@@ -89,7 +91,7 @@ class ClosedForm(Integrator):
 
         centre, hessian = search.away_from_limit(model, estimates.x, estimates.hessian)
         x, weights = variance_nodes(
-            prior, log_likelihood, centre, hessian, fit.method.budget, model.products.finest
+            prior, log_likelihood, centre, hessian, fit.method.budget, unit * model.products.finest
         )
         if len(x) == 1 and posterior_df(model, prior) > 1e5:
             return fit.point
@@ -128,7 +130,7 @@ def likelihood_of(design: Design, products: Products) -> Likelihood:
     if design.group_weights is not None:  # each absorbed intercept takes one row's worth
         count -= len(design.group_weights)
         log_weight -= np.log(design.group_weights).sum()
-    sigma = None if spec.sigma is None else spec.sigma / design.scale
+    sigma = design.held_sigma
     return Likelihood(products, design.patterns, count, log_weight, spec.method != "ml", sigma)
 
 
