@@ -51,7 +51,7 @@ def test_repeated_measures_with_gaps_have_the_dense_likelihood(random):
     correlation = np.eye(3)
     correlation[np.triu_indices(3, 1)] = fit.correlations["corr"] if "||" not in random else 0
     within = np.outer(sds["s"], sds["s"]) * (correlation + np.triu(correlation, 1).T)
-    z = pd.get_dummies(frame["visit"]).to_numpy(float)
+    z = pd.get_dummies(frame["visit"]).to_numpy(float, copy=True)
     z[:, 0] = z[:, 0] if "0 +" in random else 1
     s, site = frame["s"].to_numpy(), frame["site"].to_numpy()
     v = z @ within @ z.T * np.equal.outer(s, s) + sds.get("site", 0) ** 2 * np.equal.outer(
