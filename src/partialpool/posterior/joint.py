@@ -75,16 +75,16 @@ class JointPosterior:
     def _kept(self) -> dict[int, Solution]:
         return {}
 
-    def _solve(self, nodes: Array | slice) -> Solution:
+    def solve(self, nodes: Array | slice) -> Solution:
         return Solution(
             self.products.select(nodes), [root[nodes] for root in self.roots], self.tilt
         )
 
-    def _solutions(self) -> Iterator[tuple[slice, Solution]]:
+    def solutions(self) -> Iterator[tuple[slice, Solution]]:
         count, cost = len(self.weights), self.products.cost
         for nodes in chunks(count, cost):
             work.report(f"node {nodes.stop} of {count}")
-            solution = self._kept.get(nodes.start) or self._solve(nodes)
+            solution = self._kept.get(nodes.start) or self.solve(nodes)
             if self._is_kept:
                 self._kept[nodes.start] = solution
             yield nodes, solution
@@ -92,32 +92,32 @@ class JointPosterior:
     @property
     def solution(self) -> Solution:
         """For a posterior with one node."""
-        return next(self._solutions())[1]
+        return next(self.solutions())[1]
 
-    def _beta_covariance(self, solution: Solution, nodes: Array | slice) -> Array:
+    def beta_covariance_of(self, solution: Solution, nodes: Array | slice) -> Array:
         if self.beta_covariance is None:
             return solution.beta_covariance * self.variance[nodes, None, None]
         return self.beta_covariance
 
-    def _live(self, query: Query) -> Query:
+    def live(self, query: Query) -> Query:
         """Without the factors that have no variance, so that they add exactly nothing."""
         return replace(query, loadings=[x for x in query.loadings if self.roots[x.factor].any()])
 
     def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
         means, variances = np.empty((2, len(self.weights), len(query)))
-        live = self._live(query)
+        live = self.live(query)
         population = np.zeros(len(query))
         borrowed = np.zeros(len(query))
-        for nodes, solution in self._solutions():
+        for nodes, solution in self.solutions():
             means[nodes], slopes = solution.predicted(live.fixed, live.loadings)
             own = solution.covariance.variance(live.loadings)
             shared = np.einsum(
-                "kpn,kpn->kn", self._beta_covariance(solution, nodes) @ slopes, slopes
+                "kpn,kpn->kn", self.beta_covariance_of(solution, nodes) @ slopes, slopes
             )
             noise = 0 if query.noise is None else query.noise
             variances[nodes] = (own + noise) * self.variance[nodes, None] + shared
             if as_groups:
-                population += self.weights[nodes] @ self._live(query.population).at(
+                population += self.weights[nodes] @ self.live(query.population).at(
                     solution.beta, solution.effects
                 )
                 borrowed += self.weights[nodes] @ self._borrowed(solution.elimination, nodes, query)
@@ -142,17 +142,20 @@ class JointPosterior:
         return stacks.quadratic(direction, inverse, direction) / (direction**2).sum(axis=1)
 
     def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        picked = evenly_drawn(self.weights, count, rng.random())
-        cost = self.products.cost
-        query = self._live(query)
+        return self.draws_at(evenly_drawn(self.weights, count, rng.random()), query, rng)
+
+    def draws_at(self, picked: Array, query: Query, rng: np.random.Generator) -> Iterator[Array]:
+        """One from each of these nodes, which ascend."""
+        count, cost = len(picked), self.products.cost
+        query = self.live(query)
         if cost < 3000:  # cheaper to solve again for each draw than to loop over the nodes
             for part in chunks(count, cost):
-                yield self._sampler(self._solve(picked[part]), picked[part], query)(1, rng)
+                yield self._sampler(self.solve(picked[part]), picked[part], query)(1, rng)
             return
         for node, total in zip(*np.unique(picked, return_counts=True), strict=True):
             nodes = np.array([node])
             draw = self._sampler(
-                self.solution if len(self.weights) == 1 else self._solve(nodes), nodes, query
+                self.solution if len(self.weights) == 1 else self.solve(nodes), nodes, query
             )
             width = len(query) if len(query) <= _FEW else sum(self.products.layout.sizes)
             for part in chunks(total, width / 5):
@@ -168,7 +171,7 @@ class JointPosterior:
         sd = query.scale * np.sqrt(self.variance[nodes, None, None])
         mean, slopes = solution.predicted(query.fixed, query.loadings)
         mean = query.offset + query.scale * mean[:, None]
-        shared = query.scale * _root(self._beta_covariance(solution, nodes)).mT @ slopes
+        shared = query.scale * _root(self.beta_covariance_of(solution, nodes)).mT @ slopes
         if is_few := len(query) <= _FEW:  # their own covariance is cheaper than every group's draw
             own = sd * _root(solution.covariance.joint(query.loadings, len(query))).mT
             shared = np.concatenate([shared, own], axis=1)
