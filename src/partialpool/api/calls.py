@@ -21,6 +21,8 @@ def fit(
     link: o.Link = None,
     method: o.Method = None,
     weights: o.Weights = None,
+    survey_weights: o.SurveyWeights = None,
+    psu: o.Psu = None,
     quadrature: o.Quadrature = None,
     success: o.Success = None,
     robust: o.Robust = False,
@@ -50,6 +52,7 @@ def fit(
         family=family, link=link, method=method, weights=weights, quadrature=quadrature,
         success=success, robust=robust, variance_by=variance_by, ar1=ar1, toward_size=toward_size,
         contrasts=contrasts,
+        survey_weights=survey_weights, psu=psu,
     )  # fmt: skip
     return fit_formula(formula, data, options)
 
@@ -70,6 +73,8 @@ def means(
     sigma: o.Sigma = None,
     method: o.Method = None,
     weights: o.Weights = None,
+    survey_weights: o.SurveyWeights = None,
+    psu: o.Psu = None,
     robust: o.Robust = False,
     variance_by: o.VarianceBy = None,
     ar1: o.Ar1 = None,
@@ -93,6 +98,7 @@ def means(
         by=by, n=n, sd=sd, toward=toward, adjust=adjust, toward_size=toward_size, mean=mean,
         tau=tau, sigma=sigma, method=method, weights=weights, robust=robust,
         variance_by=variance_by, ar1=ar1,
+        survey_weights=survey_weights, psu=psu,
     )  # fmt: skip
     return _pooled("means", "gaussian", data, y, options)
 
@@ -187,6 +193,8 @@ def proportions(
     mean: o.Mean = None,
     tau: o.Tau = None,
     weights: o.Weights = None,
+    survey_weights: o.SurveyWeights = None,
+    psu: o.Psu = None,
     quadrature: o.Quadrature = None,
 ) -> "Fit":
     """Pools proportions: successes out of trials, or rows that are 0 and 1 or two labels.
@@ -205,6 +213,7 @@ def proportions(
     options = Options(
         out_of=out_of, by=by, success=success, toward=toward, adjust=adjust,
         toward_size=toward_size, mean=mean, tau=tau, weights=weights, quadrature=quadrature,
+        survey_weights=survey_weights, psu=psu,
     )  # fmt: skip
     return _pooled("proportions", "binomial", data, successes, options)
 
@@ -222,6 +231,8 @@ def rates(
     mean: o.Mean = None,
     tau: o.Tau = None,
     weights: o.Weights = None,
+    survey_weights: o.SurveyWeights = None,
+    psu: o.Psu = None,
     quadrature: o.Quadrature = None,
     overdispersed: o.Overdispersed = False,
 ) -> "Fit":
@@ -242,6 +253,7 @@ def rates(
     options = Options(
         exposure=exposure, by=by, toward=toward, adjust=adjust, toward_size=toward_size,
         mean=mean, tau=tau, weights=weights, quadrature=quadrature, overdispersed=overdispersed,
+        survey_weights=survey_weights, psu=psu,
     )  # fmt: skip
     return _pooled("rates", "poisson", data, count, options)
 

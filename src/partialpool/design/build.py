@@ -14,7 +14,8 @@ from partialpool.design.matrices import design_matrix, weighted_mean, within
 from partialpool.design.observations import Observations
 from partialpool.design.repeated import with_repeated_measures
 from partialpool.design.spec import LOG_SIZE, Spec
-from partialpool.engine.layout import arrange
+from partialpool.design.survey import discounted
+from partialpool.engine.layout import arrange, widest_chain
 from partialpool.engine.newton import chunks
 from partialpool.engine.products import Rows
 
@@ -24,6 +25,9 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
     seen = with_levels_arranged(spec, seen)
     grouped, nested = groups_of(spec, seen)
     finest = max(grouped, key=lambda groups: groups.rows.size)
+    if spec.is_survey:
+        reported = grouped[widest_chain([g.rows.size for g in grouped], nested, top=0)[0]]
+        seen = discounted(spec, seen, reported.rows, reported.name)
     if LOG_SIZE in spec.formula.predictors:
         seen = with_log_size(spec, seen, finest)
     weights = seen.precision
@@ -55,6 +59,7 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
         memory=seen.memory,
         n_obs=seen.count,
         log_weight=seen.log_weight,
+        independent_count=seen.independent_count,
         group_means=group_means,
         group_weights=group_weights,
         strata=None if seen.strata is None else seen.strata[:0],

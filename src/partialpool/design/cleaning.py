@@ -114,9 +114,9 @@ def complete_rows(spec: Spec, loaded: Loaded) -> Cleaner:
         counts = {name: cleaner.count(rows) for name, rows in missing.items()}
         cleaner.notes.append(missing_note(cleaner.count(dropped), total, counts))
         cleaner.drop(dropped)
-    if name := spec.weights or spec.n:
+    if name := spec.weights or spec.survey_weights or spec.n:
         weights = cleaner.number(name)
-        rule = "a weight cannot be negative" if spec.weights else "a count cannot be negative"
+        rule = "a count cannot be negative" if spec.n else "a weight cannot be negative"
         cleaner.refuse(weights < 0, name, weights, rule)
         if not weights.all():
             cleaner.notes.append(

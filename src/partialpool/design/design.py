@@ -8,6 +8,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, unknown
 from partialpool.data.labels import Labels
+from partialpool.design.arms import Arms
 from partialpool.design.basis import Basis
 from partialpool.design.formula.coding import Column
 from partialpool.design.formula.evaluate import Memory, Values
@@ -30,6 +31,7 @@ class Factor:
     pattern: Pattern
     n: Array  # each group's rows, trials or exposure
     constants: dict[str, Values]  # the group-level parts
+    effective_n: Array | None = None  # what a survey's `n` is worth
 
     @property
     def size(self) -> int:
@@ -78,6 +80,8 @@ class Design:
     spelled: dict[str, str]
     notes: tuple[str, ...]
     repeated: int | None = None  # the factor whose effects are the residuals; see `repeated`
+    independent_count: float | None = None  # see `Observations`
+    arms: Arms | None = None  # in a fit of differences, those of the innermost groups
     # These are filled in when the fit is saved. Format 1 has neither.
     imprint: Imprint | None = None
     profiles: tuple[Profile, ...] = ()  # one for each factor

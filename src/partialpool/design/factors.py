@@ -61,13 +61,6 @@ def groups_of(
     for groups, tau in zip(grouped, spec.tau or [None] * len(grouped), strict=True):
         if tau is None:
             _require_replication(spec, seen, groups, is_last=groups is grouped[-1])
-    if spec.kind == "estimates" and (last := grouped[-1]).rows.size < seen.count:
-        row = last.rows.member[last.rows.counts.argmax()]
-        label = ":".join(seen.keys[key].texts[seen.keys[key].codes[row]] for key in last.keys)
-        raise PartialPoolError(
-            f"`estimates` takes one row for each group, but {last.name} {label!r} has several. "
-            "Leave out by=, or add an inner column that tells the rows apart."
-        )
     return grouped, nested
 
 
@@ -90,7 +83,8 @@ def _require_replication(spec: Spec, seen: Observations, groups: Groups, is_last
 
 
 def _sizes(spec: Spec, seen: Observations, grouping: Grouping) -> Array:
-    amounts = seen.stands_for if seen.size is None else seen.importance
+    amounts = seen.stands_for if seen.size is None or spec.between else seen.importance
+    amounts = seen.size if spec.is_survey else amounts
     if amounts is None:
         return grouping.counts
     sums = grouping.sum(amounts)
@@ -138,7 +132,11 @@ def factor_of(
         pattern = replace(pattern, known_sd=float(tau / basis.matrix[0, 0]))
     keys = {key: seen.keys[key][groups.rows.member] for key in groups.keys}
     constants = _constants(spec, seen, groups.rows, groups.name, groups is finest)
-    return Factor(groups.name, keys, columns, basis, pattern, groups.n, constants), values[None]
+    effective = None
+    if spec.is_survey and seen.weights is not None:
+        effective = groups.rows.sum(seen.weights * seen.sizes)
+    factor = Factor(groups.name, keys, columns, basis, pattern, groups.n, constants, effective)
+    return factor, values[None]
 
 
 def _random_columns(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.data.labels import Labels
+from partialpool.data.labels import Labels, combined
 from partialpool.data.request import Loaded, Role
 from partialpool.design.cleaning import Cleaner, complete_rows
 from partialpool.design.formula.evaluate import Memory, Values
@@ -26,6 +26,9 @@ class Observations:
     offset: Array | None = None
     precision: Array | None = None  # of a normal outcome
     frequency: Array | None = None  # of any other: how often the row occurred
+    sampling: Array | None = None  # a survey's weights, from which one of those two is worked out
+    clusters: Labels | None = None  # that the survey sampled
+    independent_count: float | None = None  # the rows that a normal likelihood counts, if fewer
     log_weight: float = 0.0  # Σ log w over the real rows
     loglik_shift: float = 0.0  # what stand-ins for counts leave out of the log-likelihood
     size: Array | None = None  # trials or exposure
@@ -34,6 +37,7 @@ class Observations:
     products: dict[frozenset[str], Array] = field(default_factory=dict)  # for stand-ins
     time: Array | None = None
     strata: Labels | None = None
+    arms: Labels | None = None
     transformed: dict[str, float] = field(default_factory=dict)  # means of columns inside calls
     memory: Memory = field(default_factory=dict)
     spelled: dict[str, str] = field(default_factory=dict)
@@ -52,9 +56,10 @@ class Observations:
     @property
     def importance(self) -> Array | None:
         """How much each row counts in an overall mean."""
-        if self.size is None or self.weights is None:
-            return self.weights if self.size is None else self.size
-        return self.size * self.weights
+        weights = self.weights if self.sampling is None else self.sampling
+        if self.size is None or weights is None:
+            return weights if self.size is None else self.size
+        return self.size * weights
 
     def take(self, index: Array) -> "Observations":
         """Some of the rows, in any order and any number of times."""
@@ -77,6 +82,8 @@ class Observations:
             "offset",
             "precision",
             "frequency",
+            "sampling",
+            "arms",
             "size",
             "positions",
             "stands_for",
@@ -86,9 +93,9 @@ class Observations:
         )
         count = len(index) if self.stands_for is None else round(self.stands_for[index].sum())
         strata = None if self.strata is None else self.strata[index].compacted()
-        return replace(
-            self, count=count, strata=strata, **{name: taken(getattr(self, name)) for name in names}
-        )
+        clusters = None if self.clusters is None else self.clusters[index].compacted()
+        columns = {name: taken(getattr(self, name)) for name in names}
+        return replace(self, count=count, strata=strata, clusters=clusters, **columns)
 
     def position(self, row: int) -> int:
         """A row's number in the user's data, counted from 1."""
@@ -130,6 +137,8 @@ def observe(spec: Spec, loaded: Loaded, memory: Memory | None = None) -> Observa
         precision=weights if spec.family.is_linear else None,
         frequency=None if spec.family.is_linear else weights,
         log_weight=0.0 if weights is None else float(np.log(weights).sum()),
+        sampling=_sampling(spec, cleaner),
+        clusters=Labels.of(combined([ids(name) for name in spec.psu]).codes) if spec.psu else None,
         size=size,
         positions=cleaner.positions,
         stands_for=cleaner.frequency,
@@ -146,11 +155,19 @@ def observe(spec: Spec, loaded: Loaded, memory: Memory | None = None) -> Observa
         },
         time=cleaner.number(spec.ar1).astype(float) if spec.ar1 else None,
         strata=ids(spec.variance_by) if spec.variance_by else None,
+        arms=ids(spec.between) if spec.between else None,
         memory=cleaner.memory,
         spelled=loaded.spelled,
         notes=tuple(dict.fromkeys(cleaner.notes)),
     )  # fmt: skip
     return _from_summaries(spec, cleaner, observations) if spec.n else observations
+
+
+def _sampling(spec: Spec, cleaner: Cleaner) -> Array | None:
+    if not spec.survey_weights:
+        return np.ones(cleaner.count()) if spec.psu else None
+    weights = cleaner.number(spec.survey_weights).astype(float)
+    return weights / weights.mean()
 
 
 def _from_summaries(spec: Spec, cleaner: Cleaner, summaries: Observations) -> Observations:

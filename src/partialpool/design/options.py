@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from partialpool.base.documented import Option
 from partialpool.families import FamilyName, LinkName
 
-ShortCall = Literal["means", "slopes", "estimates", "proportions", "rates"]
+ShortCall = Literal["means", "slopes", "estimates", "proportions", "rates", "differences"]
 Classical = Literal["moments", "paule-mandel", "james-stein"]
 Scheme = Literal["treatment", "sum", "helmert", "poly", "successive"]
 Estimator = Literal["reml", "ml", Classical]
@@ -127,6 +127,25 @@ VarianceBy = Annotated[str | None, _column("Gives each level of this column its 
 Ar1 = Annotated[
     str | None, _column("Lets a group's residuals correlate over time, which this column holds.")
 ]
+SurveyWeights = Annotated[
+    str | None,
+    _column("The column that holds a survey's sampling weights. Their scale does not matter."),
+]
+Psu = Annotated[
+    str | Sequence[str] | None,
+    Option(
+        "The column that names a survey's sampled clusters. If their labels start again in each "
+        "stratum, give both columns.",
+        "COLUMN",
+        is_repeated=True,
+    ),
+]
+Between = Annotated[str, _column("The column that names the two arms.")]
+Baseline = Annotated[
+    object, Option("The arm that the other is set against. By default, the first label.", "LABEL")
+]
+DifferenceScale = Literal["difference", "ratio", "odds_ratio"]
+Scale = Annotated[DifferenceScale, Option("How the arms are compared. Ratios need counts.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +158,10 @@ class Options:
     se: str | None = None
     out_of: str | None = None
     exposure: str | None = None
+    between: str | None = None
     by: str | Sequence[str] | None = None
+    baseline: object = None
+    scale: DifferenceScale | None = None
     n: str | None = None
     sd: str | None = None
     success: object = None
@@ -152,6 +174,8 @@ class Options:
     sigma: float | None = None
     method: Estimator | None = None
     weights: str | None = None
+    survey_weights: str | None = None
+    psu: str | Sequence[str] | None = None
     quadrature: int | None = None
     overdispersed: bool = False
     robust: bool = False

@@ -32,6 +32,9 @@ class Spec:
     numbered: bool = False  # each row is its own group
     # Columns with a fixed meaning.
     weights: str | None = None
+    survey_weights: str | None = None
+    psu: tuple[str, ...] = ()
+    between: str | None = None  # the arms, in a fit of their differences
     se: str | None = None
     n: str | None = None
     sd: str | None = None
@@ -80,6 +83,7 @@ class Spec:
             "toward=": bool(self.toward),
             "tau=": any(tau is not None for tau in self.tau),
             "robust=": self.is_robust,
+            "a survey's weights or clusters": self.is_survey,
         }
         names = "weights", "n", "variance_by", "ar1", "mean", "sigma", "quadrature", "success"
         used |= {f"{name}=": getattr(self, name) is not None for name in names}
@@ -89,6 +93,7 @@ class Spec:
             "success=": () if self.family.has_trials else (family,),
             "a classical method=": (*repairs, "tau="),
             "n=": ("weights=", *repairs),
+            "a survey's weights or clusters": ("weights=", "n=", *repairs),
             "mean=": ("toward=",),
             "robust=": ("variance_by=", "ar1=", "" if self.se else "sigma="),
             "variance_by=": ("sigma=",),
@@ -113,6 +118,10 @@ class Spec:
     def is_robust(self) -> bool:
         """Whether the noise or the population has heavy tails."""
         return self.robust or not self.population.is_normal
+
+    @property
+    def is_survey(self) -> bool:
+        return bool(self.survey_weights or self.psu)
 
     @property
     def is_plain(self) -> bool:
@@ -166,6 +175,7 @@ class Spec:
         found = [r for part in self.formula.response for r in part.requests(self.response_role)]
         found += self.predictor_requests()
         numbers = self.weights, self.se, self.n, self.sd, self.out_of, self.exposure, self.ar1
-        found += [(name, Role.NUMBER) for name in numbers if name is not None]
-        ids = [*([] if self.numbered else self.formula.keys), self.variance_by]
+        found += [(name, Role.NUMBER) for name in (*numbers, self.survey_weights) if name]
+        ids = [*([] if self.numbered else self.formula.keys), self.variance_by, self.between]
+        ids += self.psu
         return list(dict.fromkeys(found + [(name, Role.ID) for name in ids if name is not None]))

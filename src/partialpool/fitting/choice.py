@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from partialpool.base import memory
 from partialpool.design.design import Design, Sample
+from partialpool.fitting.design_based import design_based
 from partialpool.fitting.estimates import Method
 from partialpool.fitting.fitted import Fitted, Integrator
 from partialpool.fitting.integrators import integrators
@@ -24,6 +25,11 @@ def choose(design: Design, sample: Sample) -> tuple[Integrator, Method]:
 
 
 def fit_model(design: Design, sample: Sample) -> Fitted:
+    fitted = _by_likelihood(design, sample)
+    return design_based(fitted, sample) if design.spec.is_survey else fitted
+
+
+def _by_likelihood(design: Design, sample: Sample) -> Fitted:
     integrator, method = choose(design, sample)
     crossed = sample.rowmap.layout.crossed_size
     if method.solver == "iterative":

@@ -44,6 +44,8 @@ def scatter_within(
     rank = np.rint((information * inverse).sum(axis=(0, 1, 2)))
     stands_for = sample.observations.stands_for
     counts = groups.counts if stands_for is None else np.rint(groups.sum(stands_for))
+    if (effective := design.factors[factor].effective_n) is not None:
+        counts = effective
     squares = groups.sum((rows.weighted(left) * left)[0, 0]) - explained
     return Scatter(squares, np.maximum(counts - rank - design.spec.absorbs, 0))
 

@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from partialpool.data.labels import Labels
+from partialpool.design.arms import Arms
 from partialpool.design.basis import Basis
 from partialpool.design.design import Design, Factor
 from partialpool.design.formula.coding import Column
@@ -63,6 +64,9 @@ _MODEL = record(
     known_mean=("mean", optional(NUMBER)),
     known_sigma=("sigma", optional(NUMBER)),
     known_tau=("tau", listed(optional(NUMBER))),
+    survey_weights=optional(TEXT),
+    psu=Schema(TEXTS.write, lambda names: TEXTS.read(names or [])),
+    between=optional(TEXT),
     **dict.fromkeys(_COLUMN_NAMES, optional(TEXT)),
 )
 
@@ -123,6 +127,7 @@ _FACTOR = record(
     name=TEXT,
     keys=named(_LABELS),
     sizes=("n", ARRAY),
+    effective_sizes=("effective_n", optional(ARRAY)),
     group_level=("constants", named(_NUMBERS_OR_LABELS)),
     columns=_COLUMNS,
     basis=_BASIS,
@@ -151,6 +156,8 @@ DESIGN = record(
     Design,
     model=("spec", MODEL),
     rows=("n_obs", WHOLE),
+    independent_rows=("independent_count", optional(NUMBER)),
+    arms=optional(record(Arms, labels=TEXTS, scale=TEXT, outcome=TEXT, sizes=ARRAY, totals=ARRAY)),
     log_precision=("log_weight", NUMBER),
     notes=TEXTS,
     spellings=("spelled", named(TEXT)),

@@ -31,7 +31,7 @@ def gather(spec: Spec, data: Any) -> Gathered:
     source = source_of(data)
     spec = spec.reading(source)
     requests = spec.requests()
-    selection = source.in_engine(requests)
+    selection = None if spec.is_survey else source.in_engine(requests)
     summed = _summed(spec, selection) if selection else None
     return Gathered(spec, summed or observe(spec, source.load(requests)), source.library, source)
 
@@ -60,7 +60,8 @@ def _looks_crossed(spec: Spec, selection: Selection) -> bool:
 def _require_summable(spec: Spec) -> None:
     from partialpool.sums.scan import obstacle
 
-    if reason := obstacle(spec, may_learn=False):
+    of_survey = "a survey's weights and clusters need its rows" if spec.is_survey else None
+    if reason := of_survey or obstacle(spec, may_learn=False):
         raise PartialPoolError(f"This model cannot use a Summary: {reason}.")
 
 

@@ -125,7 +125,7 @@ def posterior_df(model: Likelihood, prior: Prior) -> float:
 
 def likelihood_of(design: Design, products: Products) -> Likelihood:
     spec = design.spec
-    count = float(design.n_obs)
+    count = float(design.independent_count or design.n_obs)
     log_weight = design.log_weight
     if design.group_weights is not None:  # each absorbed intercept takes one row's worth
         count -= len(design.group_weights)
@@ -152,7 +152,7 @@ def at_optimum(
         beta_covariance=sigma**2 * solution.beta_covariance[0],
         scalars={"sigma": sigma},
         loglik=user_loglik(design, model, float(model.deviance(at)[0])),
-        parameter_count=int(design.n_obs - model.count)
+        parameter_count=(0 if design.group_weights is None else len(design.group_weights))
         + model.fixed_count
         + minimum.x.size
         + model.is_profiled,
