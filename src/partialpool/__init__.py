@@ -8,18 +8,20 @@ from partialpool.base.version import __version__ as __version__
 if TYPE_CHECKING:
     from partialpool import plan
     from partialpool.api.calls import estimates, fit, means, proportions, rates, slopes, summarize
+    from partialpool.api.each import fit_each
     from partialpool.api.fit import Fit, compare, load
     from partialpool.base.errors import PartialPoolError
     from partialpool.data.source import read
     from partialpool.sums.summary import Summary
 
 __all__ = [
-    "Fit", "PartialPoolError", "Summary", "compare", "estimates", "fit", "load", "means", "plan",
-    "proportions", "rates", "read", "slopes", "summarize",
+    "Fit", "PartialPoolError", "Summary", "compare", "estimates", "fit", "fit_each", "load",
+    "means", "plan", "proportions", "rates", "read", "slopes", "summarize",
 ]  # fmt: skip
 
 _HOMES = {
     "PartialPoolError": "base.errors",
+    "fit_each": "api.each",
     "read": "data.source",
     "Summary": "sums.summary",
     **dict.fromkeys(["Fit", "compare", "load"], "api.fit"),

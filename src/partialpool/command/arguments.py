@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from partialpool.api import calls
+from partialpool.api.each import fit_each
 from partialpool.base.documented import Declared, options_of
 from partialpool.base.version import __version__
 from partialpool.results import options as asked
@@ -60,13 +61,16 @@ def parser() -> argparse.ArgumentParser:
         else:
             command.add_argument("files", nargs=1, metavar="FILE", help=_FILE)
             command.add_argument("column", metavar="COLUMN", help="the outcome")
-        model = command.add_argument_group("the model")
-        for keyword, declared in keywords_of(call).items():
-            default = inspect.signature(call).parameters[keyword].default
-            is_required = default is inspect.Parameter.empty
-            model.add_argument(flag(keyword), required=is_required, **_settings(declared))
+        _add_model(command, call)
         _add_results(command)
         _add_reading(command)
+
+    command = add("fit-each", "fit one model to many columns, which may be named as in 'gene*'")
+    command.add_argument("files", nargs=1, metavar="FILE", help=_FILE)
+    command.add_argument("formula", metavar="FORMULA", help="such as '~ arm + (1 | subject)'")
+    _add_model(command, fit_each)
+    _add_output(command)
+    _add_reading(command)
 
     command = add("predict", "predict new rows from a saved fit")
     command.add_argument("saved", metavar="FIT.json")
@@ -91,6 +95,14 @@ def parser() -> argparse.ArgumentParser:
 
     _add_plans(add("plan", "plan a study before any outcome exists"))
     return root
+
+
+def _add_model(command: argparse.ArgumentParser, call: Callable[..., Any]) -> None:
+    model = command.add_argument_group("the model")
+    for keyword, declared in keywords_of(call).items():
+        default = inspect.signature(call).parameters[keyword].default
+        is_required = default is inspect.Parameter.empty
+        model.add_argument(flag(keyword), required=is_required, **_settings(declared))
 
 
 def keywords_of(call: Callable[..., Any]) -> dict[str, Declared]:

@@ -1,5 +1,6 @@
 """What each command does. Results go to standard output, and all else to standard error."""
 
+import fnmatch
 import shlex
 import sys
 from argparse import Namespace
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from partialpool.api import calls
+from partialpool.api.each import table_of_each
 from partialpool.api.fit import Fit, load
 from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
@@ -24,6 +26,7 @@ from partialpool.command.arguments import MODELS, flag, keywords_of
 from partialpool.data.source import read, source_of
 from partialpool.data.table import Table
 from partialpool.design.design import Design
+from partialpool.design.options import Options
 from partialpool.present import export, text
 from partialpool.present.overview import Overview, overview
 from partialpool.present.text_tables import text_table
@@ -42,9 +45,12 @@ def run(arguments: Namespace) -> None:
     _require_outputs(
         arguments, inputs + [arguments.saved] if arguments.command == "predict" else inputs
     )
-    action = {"predict": _predict, "summarize": _summarize, "plan": _plan}.get(
-        arguments.command, _pool
-    )
+    action = {
+        "fit-each": _fit_each,
+        "predict": _predict,
+        "summarize": _summarize,
+        "plan": _plan,
+    }.get(arguments.command, _pool)
     action(arguments)
 
 
@@ -229,6 +235,21 @@ def _remedy(remedy: Remedy) -> str:
         return remedy.advice
     name, value = remedy.option
     return f"add {flag(name)}" + ("" if value is True else f" {shlex.quote(str(value))}")
+
+
+def _fit_each(arguments: Namespace) -> None:
+    source = source_of(_data(arguments))
+    columns = dict.fromkeys(source.names([n for n in arguments.responses if "*" not in n]))
+    names = []
+    for name in arguments.responses:  # one that matches nothing is refused as a column's name
+        is_pattern = "*" in name and name not in columns
+        names += (fnmatch.filter(columns, name) if is_pattern else []) or [name]
+    options = Options(
+        method=arguments.method, weights=arguments.weights, contrasts=arguments.contrasts
+    )
+    table, notes = table_of_each(arguments.formula, source, list(dict.fromkeys(names)), options)
+    _emit(arguments, table, _listed(table))
+    _remark(*(text.paragraph(note, "Note: ", "  ") for note in notes))
 
 
 def _predict(arguments: Namespace) -> None:

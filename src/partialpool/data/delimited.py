@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from partialpool.base.errors import PartialPoolError
-from partialpool.data.request import Request, find_column, folded
+from partialpool.data.request import Request, find_columns, folded
 from partialpool.data.spelling import SAMPLE_ROWS
 
 SEPARATORS = (",", ";", "\t", "|", " ")
@@ -66,7 +66,7 @@ class Delimited:
         self.usually_point = self._header.separator != ";"
 
     def blocks(self, requests: Sequence[Request]) -> Iterator[list[Any]]:
-        positions = [find_column(name, self.names) for name, _ in requests]
+        positions = find_columns([name for name, _ in requests], self.names)
         return (table.select(positions).columns for table in self._tables())
 
     def sample(self) -> list[Any]:

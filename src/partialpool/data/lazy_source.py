@@ -10,7 +10,7 @@ import narwhals as nw
 from partialpool.base import memory
 from partialpool.data.engines import Engine, Polars
 from partialpool.data.interface import Source
-from partialpool.data.request import Loaded, Request, find_column
+from partialpool.data.request import Loaded, Request, find_columns
 from partialpool.data.selection import Selection
 
 _BYTES_PER_CELL = 40  # as read, as arrays and in the design
@@ -69,7 +69,7 @@ class PlanSource(LazySource):
 
     def _select(self, requests: Sequence[Request]) -> Selection:
         names = self.names()
-        positions = [find_column(name, names) for name, _ in requests]
+        positions = find_columns([name for name, _ in requests], names)
         picked = self._engine.pick(self._native, positions)
         spelled = {name: names[i] for (name, _), i in zip(requests, positions, strict=True)}
         return replace(Selection.of(picked, self._engine, requests), spelled=spelled)

@@ -8,7 +8,7 @@ from narwhals import dependencies
 from partialpool.data.columns import Column, column_of
 from partialpool.data.conversion import converted
 from partialpool.data.interface import Source
-from partialpool.data.request import Loaded, Request, find_column
+from partialpool.data.request import Loaded, Request, find_columns
 
 
 class MemorySource(Source):
@@ -29,7 +29,8 @@ class MemorySource(Source):
 
     def load(self, requests: Sequence[Request]) -> Loaded:
         names = self.names()
-        positions = {name: find_column(name, names) for name, _ in requests}
+        wanted = [name for name, _ in requests]
+        positions = dict(zip(wanted, find_columns(wanted, names), strict=True))
         columns: dict[str, Column] = {
             name: column_of(self._table[self._keys[i]], name) for name, i in positions.items()
         }

@@ -1,5 +1,6 @@
 """What a model asks of its data, and what it gets back."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -30,6 +31,13 @@ class Loaded:
     @property
     def size(self) -> int:
         return len(next(iter(self.columns.values())))
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    """As `find_column`, in time that does not grow with the square of a wide table's width."""
+    counts = Counter(names)
+    unique = {name: position for position, name in enumerate(names) if counts[name] == 1}
+    return [unique[name] if name in unique else find_column(name, names) for name in wanted]
 
 
 def find_column(name: str, names: Sequence[str]) -> int:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from partialpool.data import workbook
 from partialpool.data.delimited import Delimited
 from partialpool.data.files import File, FileSource, require_same_columns
-from partialpool.data.request import Request, find_column
+from partialpool.data.request import Request, find_columns
 from partialpool.data.selection import Selection
 from partialpool.data.spelling import Speller
 
@@ -57,8 +57,7 @@ class TextSource(FileSource):
 
     def _select(self, requests: Sequence[Request]) -> Selection:
         names = self.names([name for name, _ in requests])
-        for name, _ in requests:
-            find_column(name, names)  # a missing column explains more than ragged rows do
+        find_columns([name for name, _ in requests], names)  # explains more than ragged rows do
         # DuckDB holds the fields, so that those of a file beyond memory spill to disk.
         fields, columns = f"fields{len(self._selections)}", [f"c{i}" for i in range(len(requests))]
         declared = ", ".join(f"{column} varchar" for column in columns)

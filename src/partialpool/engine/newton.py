@@ -164,7 +164,7 @@ def covariance_of(hessian: Array, flattest: float = 1e-6) -> Array:
     """Twice the inverse of a deviance's Hessian, leaving out directions in which it is flat."""
     curvature, axes = np.linalg.eigh(hessian)
     variances = 2 / np.where(curvature > flattest, curvature, np.inf)
-    return (axes * variances) @ axes.T
+    return (axes * variances[..., None, :]) @ axes.mT
 
 
 def in_chunks(

@@ -13,18 +13,21 @@ from partialpool.fitting.linear.classical import Between
 
 
 def satterthwaite_df(estimates: Estimates, contrasts: Array) -> Array:
-    """2v² / Var(v), for the variance v of each of the `[m, p]` standard contrasts.
-
-    It is at least 1: below that the approximation fails, and a t's limits grow without bound.
-    """
+    """2v² / Var(v), for the variance v of each of the `[m, p]` standard contrasts."""
     sensitivity = estimates.sensitivity
     if sensitivity is None:
         return np.full(len(contrasts), np.inf)
     variance = np.vecdot(contrasts @ estimates.beta_covariance, contrasts)
     slopes = np.vecdot(contrasts @ sensitivity.slopes, contrasts) / variance
-    inverse = (sensitivity.covariance @ slopes * slopes).sum(
-        axis=0
-    ) / 2 + 1 / sensitivity.residual_df
+    return satterthwaite(slopes, sensitivity.covariance, sensitivity.residual_df)
+
+
+def satterthwaite(slopes: Array, covariance: Array, residual_df: Array | float) -> Array:
+    """From the `[..., d, m]` slopes of log v in the parameters, and the parameters' covariance.
+
+    It is at least 1: below that the approximation fails, and a t's limits grow without bound.
+    """
+    inverse = (covariance @ slopes * slopes).sum(axis=-2) / 2 + 1 / residual_df
     return np.where(inverse > 1e-12, 1 / inverse.clip(1e-12, 1), np.inf)
 
 

@@ -35,6 +35,8 @@ def evaluate(
     """Fills `memory` the first time, and follows it afterwards. No value may be missing."""
     if part.is_column:
         return columns[part.name, role]
+    if part.is_categorical and role is Role.NUMBER:
+        raise PartialPoolError(f"{part.name} is a category, and numbers are needed in its place.")
     requests = part.requests()
     if part.is_categorical and isinstance(part.tree.args[0], ast.Name):  # type: ignore[attr-defined]
         return columns[requests[0]]

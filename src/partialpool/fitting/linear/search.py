@@ -26,7 +26,7 @@ from partialpool.fitting.linear.starts import (
 
 _DIFFERENCED_UP_TO = 60_000  # numbers in one Hessian by differences
 _FEW_GROUPS, _MANY_GROUPS = 15, 200  # in the smallest factor
-_LARGE = 3.5  # a parameter for which τ is 16 times σ
+LARGE = 3.5  # a parameter for which τ is 16 times σ
 _NEAR_ZERO = 0.01
 _UNEVEN = 40  # the largest group's information over the median's
 _ROUNDING = 3e-3  # the gain that rounding error can feign at very large SDs
@@ -41,15 +41,15 @@ def minimise(model: Likelihood, start: Array | None = None) -> tuple[newton.Mini
     guide, size = _Guide(model), model.patterns.size
     is_scalar = size == 1 and not (model.is_tied or model.residuals)
     starts = (
-        start[None] if start is not None else _scanned(model) if is_scalar else _first_guess(model)
+        start[None] if start is not None else _scanned(model) if is_scalar else first_guess(model)
     )
     if not starts.size:
         return _nothing_free(model, starts)
     found, tolerance = _descend(model, starts, guide)
-    if start is None and (others := _restarts(model, starts, found)).size:
+    if start is None and (others := restarts(model, starts, found)).size:
         found = found.joined(_descend(model, others, guide)[0])
     lowest = found.x[[np.fmin(found.value, np.inf).argmin()]]
-    if size > 1 and abs(lowest[0, :size]).max() > _LARGE:
+    if size > 1 and abs(lowest[0, :size]).max() > LARGE:
         found = _rebased(model, lowest)
     best = settled(found.best(), model.patterns, tolerance)
     return best, guide.evaluate(best.x)
@@ -59,7 +59,7 @@ def minimise_each(
     model: Likelihood, near: Array | None = None
 ) -> tuple[newton.Minimum, Evaluation]:
     """Every problem of a batch at once. They resemble one whose optimum is `near`."""
-    starts, size = _first_guess(model), model.patterns.size
+    starts, size = first_guess(model), model.patterns.size
     if model.cost > _DIFFERENCED_UP_TO and len(starts) == 1:
         return minimise(model.alone())
     if not starts.size:
@@ -99,7 +99,7 @@ def _nothing_free(model: Likelihood, x: Array) -> tuple[newton.Minimum, Evaluati
     return newton.Minimum(x, model.deviance(at), np.zeros((len(x), 0, 0)), np.zeros(len(x))), at
 
 
-def _first_guess(model: Likelihood) -> Array:
+def first_guess(model: Likelihood) -> Array:
     start, sigma = moment_start(model.products, model.patterns, model.count, model.sigma)
     pattern, *others = model.patterns.each
     is_correlated = len(pattern.blocks) == 1 and start.shape[1] > 1 and not others
@@ -115,7 +115,7 @@ def _scanned(model: Likelihood) -> Array:
     information = model.products.chain[0, 0, 0]
     if len(information) > _MANY_GROUPS + 10 * model.fixed_count and len(model.products.data) == 1:
         return binned_starts(model.products, model.count, model.sigma)
-    start = _first_guess(model)
+    start = first_guess(model)
     widest = 3 * max(np.sinh(start[0, 0]), information[information > 0].min() ** -0.5)
     count = min(max(int(1e5 / model.cost), 6), 40)
     steps = np.arange(1, count + 1) * min(np.arcsinh(widest / model.products.finest), 18) / count
@@ -123,7 +123,7 @@ def _scanned(model: Likelihood) -> Array:
     return valleys(grid, model.values(grid))
 
 
-def _restarts(model: Likelihood, starts: Array, found: newton.Minimum) -> Array:
+def restarts(model: Likelihood, starts: Array, found: newton.Minimum) -> Array:
     """More starts, where the likelihood may have a second peak. One SD's was already scanned."""
     patterns, size = model.patterns, model.patterns.size
     if starts.shape[1] < 2 or not size:
@@ -144,7 +144,7 @@ def _is_doubtful(model: Likelihood, found: newton.Minimum) -> bool:
     return bool(
         not found.converged.all()
         or model.count < 4 * len(information) * model.products.own.shape[1]
-        or sds.max() > _LARGE
+        or sds.max() > LARGE
         or (sds.min() < 1e-3 and model.patterns.size > 3)
         or information[-1] > _UNEVEN * information[len(information) // 2]
     )
