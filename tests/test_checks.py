@@ -129,7 +129,7 @@ def test_an_exceptional_group_neither_inflates_tau_nor_gets_crushed():
     assert plain.check().query("check == 'outlier'")["group"].tolist() == ["29"]
     assert (
         heavy.tau < plain.tau / 3
-        and heavy.groups()["estimate"][29] > 14.5 > plain.groups()["estimate"][29]
+        and heavy.groups()["estimate"][29] > 14.5 > plain.groups(given="normal")["estimate"][29]
     )
     assert heavy.robust_weights.argmin() == 29 and heavy.verify().max_difference < 0.005
 

@@ -18,6 +18,7 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice
 from partialpool.data.columns import column_of
 from partialpool.data.labels import Labels
+from partialpool.posterior.given import Given
 
 Encoding = tuple[
     Labels, Array
@@ -210,7 +211,9 @@ class PoolingEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                     fit = calls.proportions(
                         {"k": sums, "n": sizes[seen], "g": seen}, "k", "n", by="g"
                     )
-                pooled = fit.predict({"g": np.append(seen, -1)}, given="all")["estimate"].to_numpy()
+                # Under a normal population, the uncertainty in τ would barely move a mean.
+                given: Given = "all" if fit.shape().p_normal == 1 else None
+                pooled = fit.predict({"g": np.append(seen, -1)}, given=given)["estimate"].to_numpy()
                 line[:], line[seen] = pooled[-1], pooled[:-1]
             except PartialPoolError:
                 # With no noise inside categories there is nothing to pool; otherwise, nothing to

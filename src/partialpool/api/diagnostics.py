@@ -24,6 +24,8 @@ class Diagnostics(FitCore):
     ) -> "Verification":
         """The table with `given="all"` again, by direct integration of the likelihood.
 
+        Where a factor of one term has a learned shape, both routes use that shape.
+
         Parameters
         ----------
         factor : str, optional

@@ -3,10 +3,11 @@
 from typing import Annotated, Literal
 
 from partialpool.api.core import FitCore, Frame, long_running
+from partialpool.api.shape import Shape
 from partialpool.base.arrays import Array
 from partialpool.base.documented import Option, documented
 from partialpool.data.source import source_of
-from partialpool.results import decisions, groups, population, predict
+from partialpool.results import decisions, groups, population, predict, shape
 from partialpool.results import options as o
 
 
@@ -43,6 +44,37 @@ class GroupMethods(FitCore):
         """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(groups.group_table(self._fitted, quantity, level, given))
+
+    @long_running
+    @documented
+    def shape(
+        self,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        level: o.Level = 0.95,
+        at: o.At = None,
+    ) -> Shape:
+        """The shape of the population that the groups' true values come from.
+
+        Returns
+        -------
+        Shape
+            `p_normal` is the chance that it is normal, and 1 where it is taken to be.
+            `description` is a sentence. `table` is its density with a band: `value`, `density`,
+            `lower` and `upper`.
+
+        Examples
+        --------
+        >>> pp.means("examples/radon.csv", "log_radon", by="county").shape().description
+        'The groups of county give no real evidence against a normal population.'
+        """
+        fitted, quantity = self._fitted, groups.quantity_of(self._fitted, factor, term, at)
+        return Shape(
+            shape.p_normal(fitted, quantity),
+            shape.description(fitted, quantity),
+            lambda: self._frame(shape.density_table(fitted, quantity, level)),
+        )
 
     @long_running
     @documented

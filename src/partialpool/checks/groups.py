@@ -9,8 +9,10 @@ from partialpool.base.arrays import Array
 from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.shapes import directions
 from partialpool.results.population import boundary_factors, user_root
 from partialpool.results.wording import group_name, number
+from partialpool.shape.posterior import Learned
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,13 @@ def marking_advice(spec: Spec) -> str:
     return f"If some groups differ in kind, add a column that marks them {place}."
 
 
+def has_own_shape(fitted: Fitted, deviations: Deviations) -> bool:
+    """Whether the default table has learned that this term's population is not normal."""
+    nearness = abs(directions(fitted.design, deviations.factor)[:, deviations.term])
+    shape = fitted.shape((deviations.factor, int(nearness.argmax())))
+    return isinstance(shape, Learned) and shape.is_probable
+
+
 def outlying_groups(
     fitted: Fitted, deviations: Deviations, tests: int, offer: Offer
 ) -> list[Finding]:
@@ -91,15 +100,18 @@ def outlying_groups(
         factor, group = design.factors[deviations.factor], deviations.groups[i]
         name = group_name(design, deviations.factor, group)
         term = factor.terms[deviations.term]
-        harm = (
-            "It inflates τ, so the others borrow too little, and it may itself be"
-            if not factor.pattern.is_known
-            else "It may be"
-        )
+        if has_own_shape(fitted, deviations):
+            harm = "The default table has learned that such groups occur, and allows for them."
+        elif factor.pattern.is_known:
+            harm = "It may be pulled in too far."
+        else:
+            harm = (
+                "It inflates τ, so the others borrow too little, and it may itself be pulled in "
+                "too far."
+            )
         message = (
             f"The whole of {name} is {number(abs(z[i]), 2)} SDs from the other "
-            f"groups{'' if term == 'Intercept' else f' in its slope on {term}'}. {harm} pulled in "
-            "too far."
+            f"groups{'' if term == 'Intercept' else f' in its slope on {term}'}. {harm}"
         )
         findings.append(Finding("outlier", factor.label(group), z[i], message, offer()))
     return overflow(findings, len(flagged), "groups are outliers")

@@ -50,7 +50,7 @@ def _on_groups(fitted: Fitted, deviations: groups.Deviations, tests: int) -> lis
         return size
     advice = groups.marking_advice(spec)
     offer, shape = _advise(advice), []
-    if spec.se and is_finest:
+    if spec.se and is_finest and not groups.has_own_shape(fitted, deviations):
         tails = Tails(deviations.standardised)
         offer = partial(tails.remedy, spec, advice) if design.is_scalar else offer
         shape = tails.finding("estimates", offer)

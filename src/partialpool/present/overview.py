@@ -14,6 +14,7 @@ from partialpool.results import population
 from partialpool.results.groups import expected, group_table, spread_of
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
+from partialpool.results.shape import when_it_mattered
 from partialpool.results.standing import Standing, standing_of
 from partialpool.results.wording import decimals, group_name, joined, number
 
@@ -67,6 +68,7 @@ def overview(
         sentences=[
             *quantity.meaning.sentences,
             *_success(fitted),
+            *when_it_mattered(fitted, quantity, given),
             *_parents(fitted, quantity, table, overall),
             _borrowing(fitted, quantity, table),
             *_plain_mean(fitted, quantity),

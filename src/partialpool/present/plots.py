@@ -8,7 +8,7 @@ from partialpool.base.documented import documented
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.leverage import slope_terms
 from partialpool.fitting.fitted import Fitted
-from partialpool.present import group_plots, model_plots
+from partialpool.present import group_plots, model_plots, population_plot
 from partialpool.present.group_plots import View
 from partialpool.results import options as o
 from partialpool.results.groups import group_columns, quantity_of
@@ -102,6 +102,25 @@ class Plots:
         """
         with work.working("Plotting"):
             return group_plots.funnel(self._view(factor, term, at), ax)
+
+    @documented
+    def population(
+        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
+    ) -> Any:
+        """The density of the groups' true values, beside the normal one and their own values.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> fit.plot.population().figure.savefig("population.svg")
+        """
+        with work.working("Plotting"):
+            return population_plot.population(self._view(factor, term, at), ax)
 
     @documented
     def tau(

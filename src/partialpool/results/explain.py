@@ -18,6 +18,7 @@ from partialpool.results.funnel import is_plain_count
 from partialpool.results.groups import expected, group_columns, own_values, spread_of
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
+from partialpool.results.shape import when_it_mattered
 from partialpool.results.units import Units
 from partialpool.results.wording import (
     amount,
@@ -38,6 +39,17 @@ class _Case:
     fitted: Fitted
     quantity: Quantity
     level: float
+    given: Given
+
+    @cached_property
+    def shape(self) -> str:
+        """A sentence on the population, if its shape changed the table."""
+        return "".join(when_it_mattered(self.fitted, self.quantity, self.given)[:1])
+
+    @cached_property
+    def if_normal(self) -> list[float]:
+        values = self.quantity.query.at(self.fitted.estimates.beta, self.fitted.modes)
+        return self.quantity.units.natural(values).tolist()
 
     @cached_property
     def parent(self) -> tuple[int, Array] | None:
@@ -103,14 +115,19 @@ def explain(
 ) -> str:
     group = np.array([find_group(fitted.design.factors[quantity.factor], label)])
     columns = group_columns(fitted, quantity, level, given, group)
-    return next(explanations(fitted, quantity, level, group, columns))
+    return next(explanations(fitted, quantity, level, group, columns, given))
 
 
 def explanations(
-    fitted: Fitted, quantity: Quantity, level: float, groups: Array, columns: Mapping[str, Array]
+    fitted: Fitted,
+    quantity: Quantity,
+    level: float,
+    groups: Array,
+    columns: Mapping[str, Array],
+    given: Given = None,
 ) -> Iterator[str]:
     """One for each of some groups. `columns` are their columns of the table."""
-    case = _Case(fitted, quantity, level)
+    case = _Case(fitted, quantity, level, given)
     rows = zip(*(values.tolist() for values in columns.values()), strict=True)
     for group, row in zip(groups.tolist(), rows, strict=True):
         yield " ".join(_sentences(case, group, dict(zip(columns, row, strict=True)))).strip()
@@ -144,9 +161,16 @@ def _sentences(case: _Case, group: int, row: Row) -> list[str]:
         f"Its own {what} is {shown('own')}, and the pooled one is {outcome}.",
         *meaning.sentences,
         *_reasons(case, group, row),
-        *_overshoot(case, row),
-        _remedy(case, row),
+        *(_shape(case, group, row) if case.shape else [*_overshoot(case, row), _remedy(case, row)]),
     ]
+
+
+def _shape(case: _Case, group: int, row: Row) -> list[str]:
+    if_normal = case.if_normal[group]
+    if abs(if_normal - row["estimate"]) < row["se"] / 4:
+        return [case.shape]
+    shown = f"{if_normal:,.{places_for(row['se'])}f}"
+    return [case.shape, f"A normal population would have put it at about {shown}."]
 
 
 def _lender(case: _Case, group: int) -> str:

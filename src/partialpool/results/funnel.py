@@ -1,8 +1,9 @@
 """Each group's own value against what the model expects of a group of its kind and size.
 
-The limits hold the noise and the spread between groups. For counts they are exact: a count lies
-beyond one just when a count that far out, or further, has less than the stated chance. Between
-whole counts the distribution function is continued smoothly, so the limits are curves.
+The limits hold the noise and the spread between groups, in its learned shape where that is not
+normal. For counts they are exact: a count lies beyond one just when a count that far out, or
+further, has less than the stated chance. Between whole counts the distribution function is
+continued smoothly, so the limits are curves.
 """
 
 from dataclasses import dataclass
@@ -16,8 +17,10 @@ from partialpool.families.family import Family
 from partialpool.fitting.fitted import Fitted
 from partialpool.results.groups import expected, own_values, spread_of
 from partialpool.results.quantity import Quantity
+from partialpool.results.shape import learned_shapes
 from partialpool.results.units import Units
 from partialpool.results.wording import exposure_name, size_unit
+from partialpool.shape.describe import span
 
 CHANCES = (0.001, 0.025, 0.975, 0.999)  # of lying below each limit
 
@@ -60,9 +63,15 @@ def _of_normals(fitted: Fitted, quantity: Quantity) -> Funnel:
     largest = np.max(errors, where=np.isfinite(errors), initial=0)
     grid = np.linspace(0, 1.05 * largest, _POINTS)
     across = "Standard error of the group's own value"
-    if not _is_even(taus, largest):
+    if shapes := learned_shapes(fitted, quantity):
+        noisy = shapes.average
+        noisy.variances = noisy.variances + grid**2
+        noisy.means = np.broadcast_to(noisy.means, noisy.variances.shape)
+        limits = np.array([noisy.quantile(chance) for chance in CHANCES])
+    elif _is_even(taus, largest):
+        limits = _SCORES * np.hypot(taus[0], grid)
+    else:
         return _of_scores(errors, (own - centres) / np.hypot(taus, errors), grid, across, False)
-    limits = _SCORES * np.hypot(taus[0], grid)
     if _is_even(centres, largest):
         return Funnel(errors, own, centres[0], grid, centres[0] + limits, across, "{}", False)
     return Funnel(errors, own - centres, 0.0, grid, limits, across, "{}: own less expected", False)
@@ -86,27 +95,33 @@ def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
     sizes, across = _sizes(fitted, quantity, family)
     sizes = np.where((sizes > 0) & ~np.isnan(own), sizes, np.nan)
 
+    effects, shares = _EFFECTS, _SHARES
+    if shapes := learned_shapes(fitted, quantity):
+        taus, effects = np.ones(len(taus)), span(shapes, 1e-4, 300)
+        below = shapes.weights @ shapes.below((effects[1:] + effects[:-1]) / 2)
+        shares = np.diff(below, prepend=0, append=1)
+
     def rates(groups: slice) -> Array:
-        return typical.units[groups].natural(centres[groups] + _EFFECTS[:, None] * taus[groups])
+        return typical.units[groups].natural(centres[groups] + effects[:, None] * taus[groups])
 
     def grid_over(positions: Array) -> Array:
         return np.geomspace(np.nanmin(positions) / 1.1, np.nanmax(positions) * 1.1, _POINTS)
 
     if _is_even(taus, 1) and _is_even(centres, 1):
         grid = grid_over(sizes)
-        limits = _count_limits(family, rates(slice(1)), grid) / grid
+        limits = _count_limits(family, rates(slice(1)), shares, grid) / grid
         return Funnel(sizes, own, means[0], grid, limits, across, "{}", True)
     if _is_even(taus, 1) and family.adds_exposures:
         counts = sizes * means
         grid = grid_over(counts)
-        limits = _count_limits(family, rates(slice(1)) / means[0], grid) / grid
+        limits = _count_limits(family, rates(slice(1)) / means[0], shares, grid) / grid
         across = "Expected count" + ("" if family is fitted.family else " (effective)")
         return Funnel(counts, own / means, 1.0, grid, limits, across, "{}: own over expected", True)
     scores = np.empty(len(own))
-    for part in chunks(len(own), len(_EFFECTS)):
+    for part in chunks(len(own), len(effects)):
         counts, chances = own[part] * sizes[part], rates(part)
-        at_most = _SHARES @ family.cdf(counts, chances, sizes[part])
-        under = _SHARES @ family.cdf(
+        at_most = shares @ family.cdf(counts, chances, sizes[part])
+        under = shares @ family.cdf(
             np.maximum(counts - family.step, -1 + 1e-9), chances, sizes[part]
         )
         scores[part] = ndtri(np.clip(0.5, under, at_most).clip(1e-12, 1 - 1e-12))
@@ -142,7 +157,7 @@ def is_plain_count(fitted: Fitted, factor: int) -> bool:
     )
 
 
-def _count_limits(family: Family, rates: Array, sizes: Array) -> Array:
+def _count_limits(family: Family, rates: Array, shares: Array, sizes: Array) -> Array:
     """`[chances, sizes]` counts, by bisection. `rates` is `[effects, 1]`."""
     least, most = rates[0] * sizes, rates[-1] * sizes
     step = family.step
@@ -154,7 +169,7 @@ def _count_limits(family: Family, rates: Array, sizes: Array) -> Array:
     low, high = (np.tile(np.log(end + margin), (len(chances), 1)) for end in (low, high))
     for _ in range(14):
         middle = (low + high) / 2
-        below = _SHARES @ family.cdf(np.exp(middle)[:, None] - margin, rates, sizes)
+        below = shares @ family.cdf(np.exp(middle)[:, None] - margin, rates, sizes)
         low, high = np.where(below < chances, [middle, high], [low, middle])
     # A count k is too high when P(Y ≤ k − 1) exceeds the chance.
     counts = np.exp(high) - margin + step * (chances > 0.5)

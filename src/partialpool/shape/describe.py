@@ -1,6 +1,7 @@
 """A population's shape as a density with its band, and in words."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,25 +10,35 @@ from partialpool.posterior.mixture import NormalMixture, normal_rule
 from partialpool.posterior.query import Posterior
 from partialpool.shape.effect import Effect
 from partialpool.shape.mixtures import Shapes
+from partialpool.shape.posterior import ShapedPosterior
 
 _ONE_SD = 0.8413447460685429
 _FAR = 3.0  # SDs of the bulk
 _BEYOND_FAR = 0.00135  # a normal population's share on each side
 _DIP = 0.6  # two peaks are distinct if the density between them falls to this share of the lower
 _KIND = 0.15  # the least share that makes a kind of group, and not a few exceptions
-_LEAN = 0.35  # the log of the ratio of the upper half's spread to the lower half's
+_LEAN = 0.25  # the log of the ratio of the upper half's spread to the lower half's
 _NUMBERS = {2: "two", 3: "three", 4: "four", 5: "five", 6: "six"}
 
 
-def normal_shapes(normal: Posterior, effect: Effect) -> Shapes:
-    """The normal population's τ at each node, crossed with the doubt about its centre."""
-    new = normal.marginal(effect.query(np.array([-1]))).mixture
-    points, shares = normal_rule(9)
-    sds = np.sqrt(np.maximum(new.variances, 1e-12 * effect.sd**2)).repeat(len(points), axis=0)
+def stated_shapes(posterior: Posterior, effect: Effect, components: int) -> Shapes:
+    """The model's own population at each node, crossed with the doubt about its centre.
+
+    It has so many `components` about one centre, as a Student t does.
+    """
+    new = posterior.marginal(effect.query(np.array([-1]))).mixture
+    masses, variances = (a.reshape(components, -1).T for a in (new.weights, new.variances))
+    sds = np.sqrt(np.maximum(variances, 1e-12 * effect.sd**2))
+    weights = masses.sum(axis=1)
+    nodes = Shapes(weights, masses / weights[:, None], 0 * sds, sds, np.ones(len(sds))).thinned(200)
+    points, shares = normal_rule(15)
     doubt = effect.sd / np.sqrt(max(effect.reliability.sum(), 1e-12))
-    means = np.tile(doubt * points, len(new.means))[:, None]
-    weights = np.outer(new.weights[:, 0], shares).ravel()
-    return Shapes(weights, np.ones_like(sds), means, sds, np.ones(len(sds)))
+    crossed = nodes[np.arange(len(nodes.weights)).repeat(len(points))]
+    return replace(
+        crossed,
+        weights=np.outer(nodes.weights, shares).ravel(),
+        means=crossed.means + np.tile(doubt * points, len(nodes.weights))[:, None],
+    )
 
 
 def density_band(parts: list[tuple[float, Shapes]], points: Array, level: float) -> Array:
@@ -44,20 +55,19 @@ def density_band(parts: list[tuple[float, Shapes]], points: Array, level: float)
 def span(shapes: Shapes, tail: float, count: int = 200) -> Array:
     """Points that cover all but `tail` at each end, and are closest where there is most mass."""
     average = shapes.average
-    even = np.linspace(_quantile(average, tail), _quantile(average, 1 - tail), 4 * count)
-    below = shapes.weights @ shapes.below(even)
-    for _ in range(2):  # a narrow peak may lie between two of the first points
-        effort = below + 2 * (even - even[0]) / np.ptp(even)
-        even = np.interp(np.linspace(effort[0], effort[-1], count), effort, even)
-        below = shapes.weights @ shapes.below(even)
-    return even
+    low, high = _quantile(average, tail), _quantile(average, 1 - tail)
+    fine = np.union1d(np.linspace(low, high, count), shapes.grid[::4].clip(low, high))
+    detail = np.interp(fine, shapes.grid, np.linspace(0, 1, len(shapes.grid)))
+    effort = shapes.weights @ shapes.below(fine) + detail + (fine - low) / (high - low)
+    return np.interp(np.linspace(effort[0], effort[-1], count), effort, fine)
 
 
-def in_words(shapes: Shapes, effect: Effect, groups: str, show: Callable[[float], str]) -> str:
+def in_words(shaped: ShapedPosterior, groups: str, show: Callable[[float], str]) -> str:
     """A clause that says only what most of the shapes agree on.
 
     `groups` names them, and `show` writes an effect as the value that it stands for.
     """
+    shapes, effect = shaped.learned.shapes, shaped.effect
     kinds = _kinds(shapes)
     if len(kinds) > 1:
         places = [f"{_share(share)} near {show(peak)}" for share, peak in kinds]
@@ -68,17 +78,21 @@ def in_words(shapes: Shapes, effect: Effect, groups: str, show: Callable[[float]
     # Nothing is far that a typical group's error would cover.
     precision = effect.evidence.precision
     reach = max(_FAR * (high - low) / 2, np.median(precision[precision > 0]) ** -0.5)
-    beyond = abs(shapes.below(middle + np.array([-reach, reach])) - [0, 1])
-    sure, typical = np.quantile(
-        beyond, [0.15, 0.5], 0, weights=shapes.weights, method="inverted_cdf"
-    )
-    lean = np.log((high - middle) / (middle - low))
-    if abs(lean) > _LEAN and typical.max() < _KIND:
-        side = "above" if lean > 0 else "below"
+    if side := _skew(shapes):
         return f"the {groups} are skewed, with a long tail {side} the typical {show(middle)}"
-    is_far = sure > max(1.5 * _BEYOND_FAR, sure.max() / 5)
+    # The chance that each group, or each of a sample, lies far below and far above.
+    some = shaped.effects(shapes.thinned(16), np.arange(0, effect.size, 1 + effect.size // 20_000))
+    count = some.means.shape[1]
+    beyond = np.array(
+        [
+            some.cdf(np.full(count, middle - reach))[0],
+            1 - some.cdf(np.full(count, middle + reach))[0],
+        ]
+    )
+    shares = beyond.mean(axis=1)
+    is_far = (beyond.max(axis=1) > 0.9) & (shares > max(2 * _BEYOND_FAR, shares.max() / 4))
     if is_far.any():
-        share, side = typical @ is_far, "above" if is_far[1] else "below"
+        share, side = shares @ is_far, "above" if is_far[1] else "below"
         few = "one or two" if share * effect.size < 2.5 else _share(share)
         where = "from them, on both sides" if is_far.all() else f"{side} them"
         return f"most {groups} are alike, and {few} stand far {where}"
@@ -89,6 +103,17 @@ def in_words(shapes: Shapes, effect: Effect, groups: str, show: Callable[[float]
     if _quantile(average, 0.99) - _quantile(average, 0.01) < 2.15 * (high - low):
         return f"the {groups} are spread more evenly than a normal population, with short tails"
     return f"the {groups} depart a little from a normal population"
+
+
+def _skew(shapes: Shapes) -> str | None:
+    """The side on which the middle two thirds of the groups clearly spread further."""
+    each = NormalMixture(shapes.shares.T, shapes.means.T, shapes.sds.T**2)
+    low, middle, high = (each.quantile(p) for p in (1 - _ONE_SD, 0.5, _ONE_SD))
+    leans = np.log((high - middle) / (middle - low))
+    for side, lean in (("above", leans), ("below", -leans)):
+        if shapes.weights @ (lean > _LEAN) > 0.9:
+            return side
+    return None
 
 
 def _kinds(shapes: Shapes) -> list[tuple[float, float]]:

@@ -23,7 +23,8 @@ from partialpool.engine.covariance import Loading
 from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.query import Query
 from partialpool.shape.evidence import NormalEvidence
-from partialpool.shape.tables import LogLikelihood
+from partialpool.shape.mixtures import Shapes
+from partialpool.shape.tables import LogLikelihood, TabulatedEvidence, tabulate
 
 # Each group's log-likelihood when its `[q, G]` effects move from their modes, with the rest held.
 MovedLikelihood = Callable[[Array], Array]
@@ -103,6 +104,22 @@ class Effect:
         (mean, variance), resolved = self.moments(), self.reliability
         own = np.divide(mean, resolved, out=np.zeros(self.size), where=resolved > 0)
         return NormalEvidence(own, resolved / variance)
+
+    def slope(self, line: Array) -> float:
+        """How far another combination of a group's effects moves with u, in the population."""
+        root = self._spread_out.roots[self.factor][0]
+        own = self.direction @ root
+        return float(line @ root @ own / (own @ own))
+
+    def carried(self, shapes: Shapes, line: Array) -> Shapes:
+        """The population of that other combination, where u has these shapes."""
+        root, slope = self._spread_out.roots[self.factor][0], self.slope(line)
+        left = (((line - slope * self.direction) @ root) ** 2).sum() * self.point.variance[0]
+        sds = np.sqrt((slope * shapes.sds) ** 2 + left)
+        return replace(shapes, means=slope * shapes.means, sds=sds)
+
+    def tabulated(self, log_likelihood: LogLikelihood, start: Array) -> TabulatedEvidence:
+        return tabulate(log_likelihood, start, np.sqrt(self.moments()[1]), wide=1 + 3 * self.sd)
 
     def log_likelihood(self, moved: MovedLikelihood) -> LogLikelihood:
         """The normal evidence, plus all that the rows' true likelihood has beyond a quadratic.

@@ -19,7 +19,7 @@ from partialpool.shape.learn import PRIOR_CHANCES, learn
 from partialpool.shape.mixtures import Shapes
 from partialpool.shape.rows import Scatter, are_skewed, student_likelihood
 from partialpool.shape.screen import FEWEST_GROUPS, WhyNormal, screen
-from partialpool.shape.tables import TabulatedEvidence, tabulate
+from partialpool.shape.tables import TabulatedEvidence
 
 _PIECE = 4000
 _KEPT_UP_TO = 50_000  # groups
@@ -33,6 +33,10 @@ class Learned:
     shapes: Shapes
     tables: TabulatedEvidence | None  # None where each group's likelihood is normal
 
+    @property
+    def is_probable(self) -> bool:
+        return self.p_normal < 0.5
+
 
 def learn_shape(
     effect: Effect, moved: MovedLikelihood | None, scatter: Callable[[], Scatter] | None
@@ -41,15 +45,13 @@ def learn_shape(
     log_likelihood = effect.log_likelihood(moved) if moved else None
     if reason := screen(effect, log_likelihood):
         return reason
-    start, variance = effect.moments()
+    start = effect.moments()[0]
     within = scatter() if scatter else None
     if within:
         if are_skewed(effect, within):
             return WhyNormal.SKEWED_ROWS
         log_likelihood, start = student_likelihood(effect, within), effect.evidence.own
-    tables = None
-    if log_likelihood:
-        tables = tabulate(log_likelihood, start, np.sqrt(variance), wide=1 + 3 * effect.sd)
+    tables = effect.tabulated(log_likelihood, start) if log_likelihood else None
     # τ² plus its standard error, since a shape can hide behind an estimate near zero.
     spread = effect.sd * np.sqrt(1 + np.sqrt(2) / np.linalg.norm(effect.reliability))
     noise_df = max(within.df.sum(), FEWEST_GROUPS) if within else np.inf
@@ -70,11 +72,9 @@ class _Regression:
     intercept: Array
     left: Array  # the variance that u leaves
 
-    def carry(self, u: NormalMixture, which: Array | slice = slice(None)) -> NormalMixture:
-        means = self.intercept + self.slope * u.means[:, which]
-        return NormalMixture(
-            u.weights[:, which], means, self.left + self.slope**2 * u.variances[:, which]
-        )
+    def carry(self, u: NormalMixture) -> NormalMixture:
+        means = self.intercept + self.slope * u.means
+        return NormalMixture(u.weights, means, self.left + self.slope**2 * u.variances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,7 @@ class ShapedPosterior:
     def piece(self) -> int:
         return min(_PIECE, self.normal().piece) if self.learned.p_normal else _PIECE
 
-    def _effects(self, shapes: Shapes, groups: Array) -> NormalMixture:
+    def effects(self, shapes: Shapes, groups: Array) -> NormalMixture:
         evidence = self.learned.tables or self.effect.evidence
         parts = [
             evidence.posteriors(shapes, groups[part])
@@ -109,7 +109,7 @@ class ShapedPosterior:
     @cached_property
     def _everyone(self) -> NormalMixture:
         """Every group's effect, and then a new group's."""
-        return self._effects(self.learned.shapes, np.append(np.arange(self.effect.size), -1))
+        return self.effects(self.learned.shapes, np.append(np.arange(self.effect.size), -1))
 
     def _regression(self, query: Query) -> _Regression:
         effect = self.effect
@@ -130,10 +130,14 @@ class ShapedPosterior:
     def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
         chance, regression = self.learned.p_normal, self._regression(query)
         if self.effect.size <= _KEPT_UP_TO:
-            mixture = regression.carry(self._everyone, regression.groups)
+            whole, groups = self._everyone, regression.groups
+            effects = NormalMixture(
+                *(a[:, groups] for a in (whole.weights, whole.means, whole.variances))
+            )
         else:
-            mixture = regression.carry(self._effects(self.learned.shapes, regression.groups))
-        shaped = Marginal(mixture, *(self._pulls(query) if as_groups else ()))
+            effects = self.effects(self.learned.shapes, regression.groups)
+        mixture = regression.carry(effects)
+        shaped = Marginal(mixture, *(self._pulls(query, effects) if as_groups else ()))
         if not chance:
             return shaped
         normal = self.normal().marginal(query, as_groups)
@@ -143,15 +147,29 @@ class ShapedPosterior:
         pulls = np.array([[x.population, x.borrowed] for x in (normal, shaped)])
         return Marginal(blend, *(chance * pulls[0] + (1 - chance) * pulls[1]))
 
-    def _pulls(self, query: Query) -> tuple[Array, Array]:
-        """`population`, and `borrowed`: each component's own share, by its posterior chance."""
-        effect, shapes = self.effect, self.learned.shapes.thinned(16)
+    def _pulls(self, query: Query, effects: NormalMixture) -> tuple[Array, Array]:
+        """`population` and `borrowed`.
+
+        A group borrows the share of the distance from its own value to the population's that it
+        moves. Within a standard error of the population that ratio is unstable, and gives way to
+        the weight on the prior in each of its components. Under one normal the two are equal.
+        """
+        effect, groups = self.effect, query.loadings[0].groups
+        own, precision = effect.evidence.own[groups], effect.evidence.precision[groups]
+        shapes = self.learned.shapes.thinned(16)
+        shares, _, variances = effect.evidence.components(shapes, groups)
+        weight = (shares * variances / shapes.sds[..., None] ** 2).sum(axis=(0, 1))
+        moved = abs((own - effects.average(effects.means)) * own) * precision
+        borrowed = np.minimum((moved + weight) / (own * own * precision + 1), 1)
+        # The table's share is given the rest of the model, which changes the odds alike for both.
         normal = effect.reference.marginal(query, as_groups=True)
         assert normal.population is not None and normal.borrowed is not None
-        shares, _, _ = effect.evidence.components(shapes, query.loadings[0].groups)
-        ratios = (shapes.sds[..., None] / effect.sd) ** 2
-        borrowed = normal.borrowed / (normal.borrowed + (1 - normal.borrowed) * ratios)
-        return normal.population, (shares * borrowed).sum(axis=(0, 1))
+        shares_of_normal = np.clip(
+            [normal.borrowed, 1 - effect.reliability[groups]], 1e-12, 1 - 1e-12
+        )
+        given_rest, integrated = shares_of_normal / (1 - shares_of_normal)
+        scaled = borrowed * given_rest / integrated
+        return normal.population, scaled / (scaled + 1 - borrowed)
 
     def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
         """The reference's joint draws, each bent to its marginal under one of the shapes."""
@@ -168,9 +186,7 @@ class ShapedPosterior:
         distinct, which = np.unique(own.groups, return_inverse=True)
         signs = np.copysign(1, regression.slope)
         for node in np.flatnonzero(totals):
-            bend = _Bend(
-                regression.carry(self._effects(shapes[node : node + 1], regression.groups))
-            )
+            bend = _Bend(regression.carry(self.effects(shapes[node : node + 1], regression.groups)))
             for block in self.effect.reference.draws(query, totals[node], rng):
                 scores = (block - regression.mean) / np.maximum(regression.sd, 1e-300)
                 fresh = rng.standard_normal((len(block), len(distinct))).take(which, axis=1)
