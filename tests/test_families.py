@@ -18,15 +18,28 @@ from partialpool.populations import PopulationName, population_named
 PAIRS = [(name, link.name) for name in get_args(FamilyName) for link in family_named(name).links]
 GROUPS = Grouping(np.arange(60) // 10, 6)
 every_family = pytest.mark.parametrize("name, link", PAIRS)
+SETTINGS = {
+    "labels": ["bad", "poor", "fair", "good", "fine"],
+    "numbers": [1, 2, 2.5, 4, 5],
+    "chosen": [3, 0, 5, 9, 2],
+    "terms": ["Intercept", "w"],
+    "basis": np.array([[1, -1.5], [0, 1]]),
+}
+
+
+def takes_sizes(family):
+    return family.has_trials or np.isinf(family.bounds[1])
 
 
 def example(name, link):
     """A family with some values for its parameters, and rows drawn from it."""
     rng, family = np.random.default_rng(1), family_named(name, link)
+    family = family.with_settings(SETTINGS).for_rows(np.vstack([np.ones(60), np.arange(60) % 4]))
     family = family.at(np.full((1, len(family.parameters)), 0.6))
     family = family.with_values({key: value.item() for key, value in family.values.items()})
     eta = rng.normal(0, 0.8, 60)
     size = rng.integers(1, 9, 60) * 1.0 if family.has_trials else rng.uniform(0.5, 3, 60)
+    size = size if takes_sizes(family) else np.ones(60)
     return family, eta, 1.0 * family.sample(family.mean(eta), size, rng), size
 
 
@@ -44,10 +57,34 @@ def test_each_derivative_is_the_difference_of_the_last(name, link):
 
 
 @every_family
-def test_a_link_inverts_and_its_slope_is_its_difference(name, link):
-    link, eta = family_named(name, link).link, np.linspace(-3, 2, 11)
-    close(link.predictor(link.mean(eta)), eta)
-    assert np.allclose(link.slope(eta), (link.mean(eta + 1e-5) - link.mean(eta - 1e-5)) / 2e-5)
+def test_the_mean_inverts_and_its_slope_is_its_difference(name, link):
+    family, eta = example(name, link)[0], np.linspace(-3, 2, 60)
+    close(family.predictor(family.mean(eta)), eta)
+    change = family.mean(eta + 1e-5) - family.mean(eta - 1e-5)
+    assert np.allclose(family.slope(eta), change / 2e-5)
+
+
+@every_family
+def test_the_gradient_in_its_own_parameters_is_their_difference(name, link):
+    family, eta, y, size = example(name, link)
+    rng = np.random.default_rng(3)
+    family = family.at(rng.uniform(-0.8, 0.8, (2, len(family.parameters))))
+    tally = family.tallied(y, size, None, np.ones(60)).tally.times(np.arange(60) % 3)
+    rows, weights = Predicted(tally, np.array([eta, -eta])), dict(enumerate(rng.random((3, 2, 60))))
+    wanted = family.differenced(lambda moved: moved.weighted(rows, weights))
+    assert np.allclose(family.along_own(rows, weights), wanted, 1e-6, 1e-6)
+
+
+@every_family
+def test_quantiles_invert_the_distribution_function(name, link):
+    family, eta, _, size = example(name, link)
+    if not family.is_linear:
+        means, shares = family.mean(np.array([eta, eta + 1])), np.array([0.3, 0.7])
+        chances = np.array([0.025, 0.5, 0.975])
+        for chance, y in zip(chances, family.quantiles(chances, shares, means, size), strict=True):
+            assert (shares @ family.cdf(y, means, size) >= chance).all()
+            just_under = y if family.is_discrete else y * (1 - 2e-5)
+            assert (shares @ family.below(just_under, means, size) <= chance).all()
 
 
 @every_family
@@ -61,27 +98,32 @@ def test_the_likelihood_is_that_of_the_distribution_function(name, link):
         return family.cdf(value, family.mean(eta + offset), size)
 
     if family.is_discrete:
-        density = cdf(y) - np.where(y > 0, cdf(np.maximum(y - 1, 0)), 0)
+        density = cdf(y) - family.below(y, family.mean(eta + offset), size)
     else:
-        density = (cdf(y * (1 + 1e-6)) - cdf(y * (1 - 1e-6))) / (2e-6 * y)
+        step = 1e-5 * np.where(y == 0, 1, np.minimum(abs(y), family.bounds[1] - y))
+        density = (cdf(y + step) - cdf(y - step * (y != 0))) / (2 * step)
+        density = np.where(y == 0, cdf(y), density)
     assert np.allclose(got + family.constant(totals), np.log(density) @ frequency, 1e-7)
 
 
 @every_family
 def test_draws_have_the_stated_mean_variance_and_distribution(name, link):
-    family = example(name, link)[0]
-    mean, size = np.full(100_000, family.mean(np.array(0.3))), np.full(100_000, 4.0)
+    family = example(name, link)[0].for_rows(None)
+    mean = np.full(100_000, family.mean(np.array(0.3)))
+    size = np.full(100_000, 4.0 if takes_sizes(family) else 1.0)
     draws = family.sample(mean, size, np.random.default_rng(2))
-    assert np.isclose(draws.mean(), 4 * mean[0], atol=4 * draws.std() / 316)
+    assert np.isclose(draws.mean(), size[0] * mean[0], atol=4 * draws.std() / 316)
     assert np.isclose(draws.var(), family.variance(mean, size)[0], rtol=0.04)
     cut = np.quantile(draws, 0.3, method="lower")
-    assert np.isclose((draws <= cut).mean(), family.cdf(cut, mean, size)[0], atol=0.006)
+    assert np.isclose((draws <= cut).mean(), family.cdf(cut, mean[0], size[0]), atol=0.006)
 
 
 @every_family
 def test_the_deviance_changes_as_the_likelihood_does(name, link):
     family, eta, y, size = example(name, link)
     tally, shift, _ = family.tallied(y, size, None, np.ones(60))
+    if family.deviance(y, family.mean(eta), size) is None:
+        pytest.skip("It has no deviance.")
     first, second = (
         family.deviance(y, family.mean(at), size) + 2 * family.loglik(Predicted(tally, at + shift))
         for at in (eta, eta + 0.5)

@@ -17,6 +17,12 @@ FamilyName = Literal[
     "poisson",
     "negative_binomial",
     "gamma",
+    "tweedie",
+    "beta",
+    "beta_binomial",
+    "ordinal",
+    "zero_inflated_poisson",
+    "zero_inflated_negative_binomial",
 ]
 LinkName = Literal["identity", "log", "logit", "probit", "cloglog"]
 

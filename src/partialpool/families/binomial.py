@@ -16,6 +16,7 @@ class Binomial(Family):
     name, label, quantity = "binomial", "binomial", "proportion"
     links = LOGIT, PROBIT, CLOGLOG
     is_discrete = has_trials = True
+    overdispersed = "beta_binomial"
 
     link: ChanceLink
 

@@ -3,12 +3,15 @@
 log p(y) = −k·(nη + y·exp(−η)) + kn·log(ky) − log Γ(kn) − log y
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.families.exponential import OneExponential
-from partialpool.families.family import FamilyParameter, Outcome, OutcomeReader, Tallied
-from partialpool.families.tally import Tally
+from partialpool.families.family import Collapsed, Outcome, OutcomeReader, Tallied
+from partialpool.families.parameters import FamilyParameter
+from partialpool.families.tally import Grouped, Predicted, Tally
 
 
 class Gamma(OneExponential):
@@ -25,7 +28,7 @@ class Gamma(OneExponential):
 
     def read(self, response: OutcomeReader) -> Outcome:
         outcome = response.amounts()
-        response.refuse(outcome.y == 0, outcome.y, "a gamma outcome must be above 0")
+        response.refuse(outcome.y == 0, outcome.y, 'a gamma outcome must be above 0. "tweedie" allows zeros')
         return outcome
 
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
@@ -38,6 +41,14 @@ class Gamma(OneExponential):
 
     def coefficients(self, tally: Tally) -> tuple[Array, Array]:
         return -self.shape * tally.size, self.shape * tally.y
+
+    def along_own(self, rows: Predicted, weights: Mapping[int, Array | float]) -> Array:
+        """All that depends on η is proportional to the shape."""
+        return self.weighted(rows, weights)[:, None]
+
+    def collapsed(self, rows: Grouped) -> Collapsed:
+        one = super().collapsed(rows)
+        return one._replace(rest_along_own=one.rest.sum(axis=-1, keepdims=True))
 
     def constant(self, totals: Array) -> Array:
         from scipy.special import gammaln

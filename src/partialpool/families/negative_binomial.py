@@ -1,34 +1,25 @@
 """Counts with mean μ and variance μ + μ²/θ.
 
-In the likelihood the size counts rows, and any exposure is part of η. θ's free coordinate is
-asinh(1/√θ), so the Poisson limit is an ordinary point.
+In the likelihood the size counts rows, and any exposure is part of η.
 """
 
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.families.family import Family, FamilyParameter, Outcome, OutcomeReader, Tallied
+from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOG
+from partialpool.families.parameters import overdispersion
 from partialpool.families.poisson import Poisson
 from partialpool.families.special import log_factorial, log_rising
 from partialpool.families.tally import Predicted, Tally
-
-_STIFFEST = 1e6  # a θ beyond which the counts are Poisson
-
-
-def _theta(free: Array) -> Array:
-    return 1 / (np.sinh(free) ** 2 + 1 / _STIFFEST)
-
-
-def _free(theta: Array) -> Array:
-    return np.arcsinh(np.sqrt(np.maximum(1 / theta - 1 / _STIFFEST, 0)))
 
 
 class NegativeBinomial(Family):
     name, label, quantity = "negative_binomial", "negative binomial", "rate"
     links = (LOG,)
     is_discrete = True
-    parameters = (FamilyParameter("dispersion", "θ", _theta, _free, smooth_power=-1),)
+    parameters = (overdispersion("θ"),)
+    zero_inflated = "zero_inflated_negative_binomial"
 
     @property
     def theta(self) -> Array | float:

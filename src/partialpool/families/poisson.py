@@ -13,6 +13,7 @@ class Poisson(OneExponential):
     name, label, quantity = "poisson", "Poisson", "rate"
     is_discrete = adds_exposures = True
     overdispersed = "negative_binomial"
+    zero_inflated = "zero_inflated_poisson"
     sign = 1
 
     def read(self, response: OutcomeReader) -> Outcome:

@@ -5,6 +5,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 
 _STIRLING_FROM = 40.0  # where three terms are right to 4e-15
+_SHIFT = 9  # after which the polygamma's series is right to 1e-12
 
 
 def log_factorial(counts: Array) -> Array:
@@ -28,3 +29,24 @@ def log_rising(y: Array, theta: Array | float) -> Array:
     series = (y + large - 0.5) * np.log1p(y / large) - y + remainder(y + large) - remainder(large)
     direct = gammaln(y + theta) - gammaln(theta) - y * np.log(theta)
     return np.where(theta > _STIRLING_FROM, series, direct)
+
+
+def polygamma(order: int, x: Array) -> Array:
+    """Of order 0 to 2, by recurrence and the asymptotic series: SciPy's takes a zeta function."""
+    from scipy.special import digamma
+
+    if order == 0:
+        return digamma(x)
+    near = sum((1 / (x + k)) ** 2 for k in range(_SHIFT)) if order == 1 else _cubes(x)
+    r = 1 / (x + _SHIFT)
+    s = r * r
+    if order == 1:
+        series = 1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * 5 / 66)))
+        return near + r + s / 2 + r * s * series
+    series = 1 / 2 - s * (1 / 6 - s * (1 / 6 - s * (3 / 10 - s * 5 / 6)))
+    return -2 * near - s * (1 + r + s * series)
+
+
+def _cubes(x: Array) -> Array:
+    inverses = (1 / (x + k) for k in range(_SHIFT))
+    return np.asarray(sum(r * r * r for r in inverses))

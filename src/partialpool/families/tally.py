@@ -61,6 +61,12 @@ class Predicted:
     def exp(self) -> Array:
         return capped_exp(self.eta)
 
+    def one_by_one(self) -> "Predicted":
+        """The same rows, each a total of its own."""
+        rows = Predicted(self.tally, self.eta)
+        rows.exp = self.exp
+        return rows
+
     def total(self, values: Array) -> Array:
         return values
 
