@@ -6,10 +6,10 @@ log p(y) = a·log y + b·log(1 − y) − log Γ(a) − log Γ(b) + log Γ(φ) �
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.families.beta_shapes import Shapes
 from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOGIT
 from partialpool.families.parameters import FamilyParameter
-from partialpool.families.beta_shapes import Shapes
 from partialpool.families.special import polygamma
 from partialpool.families.tally import Predicted, Tally
 

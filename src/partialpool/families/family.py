@@ -47,6 +47,16 @@ class OutcomeReader(Protocol):
         """Names the first bad row and its value."""
 
 
+class Levels(NamedTuple):
+    """Ordered answers."""
+
+    labels: Sequence[str]
+    as_given: Array  # numbers if the answers are numbers, and otherwise the labels
+    used: Array  # those that somebody chose
+    total: float  # of all answers
+    cuts: Array  # [..., used − 1], on the scale of η
+
+
 class Tallied(NamedTuple):
     tally: Tally  # for each row, at a frequency of one
     offset: Array | float  # what is left to add to η
@@ -93,6 +103,11 @@ class Family(ABC):
     @property
     def parameters(self) -> tuple[FamilyParameter, ...]:
         return ()
+
+    @property
+    def shown(self) -> slice:
+        """The coefficients that users read."""
+        return slice(1 if self.has_levels else 0, None)
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         return replace(self, **{name: settings[name] for name in self.settings if name in settings})
@@ -233,9 +248,9 @@ class Family(ABC):
         """The `[..., terms]` coefficients of the logit of an extra zero."""
         return np.zeros(0)
 
-    def level_chances(self, eta: Array) -> Array:
-        """The `[levels, ...]` chances of the answers."""
-        return np.zeros((0, *eta.shape))
+    @property
+    def levels(self) -> Levels | None:
+        return None
 
     def predictor(self, mean: Array) -> Array:
         return self.link.predictor(mean)

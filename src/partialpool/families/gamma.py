@@ -28,7 +28,9 @@ class Gamma(OneExponential):
 
     def read(self, response: OutcomeReader) -> Outcome:
         outcome = response.amounts()
-        response.refuse(outcome.y == 0, outcome.y, 'a gamma outcome must be above 0. "tweedie" allows zeros')
+        response.refuse(
+            outcome.y == 0, outcome.y, 'a gamma outcome must be above 0. "tweedie" allows zeros'
+        )
         return outcome
 
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:

@@ -15,7 +15,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.families.bands import Band, band_of
-from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
+from partialpool.families.family import Family, Levels, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOGIT, PROBIT, ChanceLink
 from partialpool.families.parameters import FamilyParameter, Reported
 from partialpool.families.tally import Predicted, Tally
@@ -151,12 +151,13 @@ class Ordinal(Family):
             step = (mean - self.mean(eta)) / self.slope(eta)
         return np.where(np.isinf(odds), odds, eta + np.where(abs(step) < 1e-3, step, 0))
 
-    def level_chances(self, eta: Array) -> Array:
-        """Cuts may be a `[K, cuts]` batch, for a `[..., K]` η."""
-        chances = np.zeros((len(self.labels), *eta.shape))
-        at_most = [self.link.mean(edge - eta) for edge in self._edges.T]
-        chances[self._used] = np.diff(at_most, axis=0)
-        return chances
+    @property
+    def levels(self) -> Levels:
+        numbers = np.array(self.numbers)
+        numbers = numbers if (numbers % 1).any() else numbers.astype(np.int64)
+        are_numbers = [f"{number:g}" for number in numbers] == list(self.labels)
+        as_given = numbers if are_numbers else np.array(self.labels, object)
+        return Levels(self.labels, as_given, self._used, sum(self.chosen), self.cuts)
 
     def variance(self, mean: Array, size: Array) -> Array:
         heights = (self._scores - self._scores[0]) ** 2
@@ -179,7 +180,8 @@ class Ordinal(Family):
         return self._scores[(at_most < chances[:, None, None]).sum(axis=1)]
 
     def sample(self, mean: Array, size: Array, rng: np.random.Generator) -> Array:
-        latent = self.predictor(mean) + self.link.predictor(rng.uniform(1e-17, 1, mean.shape))
+        chances = np.maximum(rng.random(mean.shape), 1e-17)
+        latent = self.predictor(mean) + self.link.predictor(chances)
         return self._scores[np.searchsorted(self.cuts, latent)]
 
     def latent_variance(self, typical: float) -> float:

@@ -1,5 +1,5 @@
-"""Amounts that may be 0: a Poisson number of gamma claims. From an exposure n the mean is nμ and the
-variance nφμᵖ, with 1 < p < 2. With α = (2 − p)/(p − 1), the shape of one claim,
+"""Amounts that may be 0: a Poisson number of gamma claims. From an exposure n the mean is nμ and
+the variance nφμᵖ, with 1 < p < 2. With α = (2 − p)/(p − 1), the shape of one claim,
 
     log p(y) = −y·μ^(1−p) / (φ(p − 1)) − n·μ^(2−p) / (φ(2 − p)) + log W(z) − log y
     W(z) = Σ zʲ / (j! Γ(jα)),     z = n·y^α / (φ^(1+α) (p − 1)^α (2 − p))

@@ -1,7 +1,7 @@
 """Counts with extra zeros, whose chance π has the logit ζ = wᵀγ. The mean is (1 − π)·exp(η).
 
-With ℓ the counts' own log-likelihood, a zero has log(π + (1 − π)·exp ℓ). Its derivatives in η follow
-from r = logistic(ℓ − ζ), the chance that it came from the counts. They are not log-concave.
+With ℓ the counts' own log-likelihood, a zero has log(π + (1 − π)·exp ℓ). Its derivatives in η
+follow from r = logistic(ℓ − ζ), the chance that it came from the counts. They are not log-concave.
 
 The first of the columns w is 1, and the rest are centred and orthonormal. So γ₀ is the logit for
 the average row, which stands in wherever the family is not given the rows' own columns.
@@ -32,6 +32,10 @@ def _logit(free: Array) -> Array:
 
 def _free(logit: Array) -> Array:
     return np.arcsinh(np.sqrt(np.maximum(np.exp(logit) - _LEAST_ODDS, 0)))
+
+
+def _same(values: Array) -> Array:
+    return values
 
 
 class _Zeros:
@@ -91,9 +95,9 @@ class ZeroInflated(Family):
 
     @cached_property
     def _coefficients(self) -> tuple[FamilyParameter, ...]:
-        coding = (_logit, _free) if len(self.terms) == 1 else (np.asarray, np.asarray)
+        natural, free = (_logit, _free) if len(self.terms) == 1 else (_same, _same)
         names = (f"extra zeros {j}" for j in range(len(self.terms)))
-        return tuple(FamilyParameter(name, "", *coding, _UNBOUNDED) for name in names)
+        return tuple(FamilyParameter(name, "", natural, free, _UNBOUNDED) for name in names)
 
     @property
     def parameters(self) -> tuple[FamilyParameter, ...]:
@@ -149,7 +153,9 @@ class ZeroInflated(Family):
         totals = self.counts.tallied(y, rows, None, frequency).totals
         detail = np.vstack([y == 0, self._standard(len(y))])
         exposure = np.log(np.where(size > 0, size, 1))
-        return Tallied(Tally(y, rows, detail), exposure + (0.0 if offset is None else offset), totals)
+        return Tallied(
+            Tally(y, rows, detail), exposure + (0.0 if offset is None else offset), totals
+        )
 
     def derivatives(self, rows: Predicted, orders: range) -> list[Array]:
         zeros = _Zeros(self, rows, orders[-1])

@@ -1,7 +1,7 @@
 """A fitted model, and the integrator to which it leaves all that depends on the method."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NoReturn, Self
 
@@ -39,6 +39,13 @@ class Fitted:
     sample: Sample | None
     posteriors: dict[Given, Posterior] = field(default_factory=dict)  # those found so far
     shapes: dict[Subject, Learned | WhyNormal] = field(default_factory=dict)  # likewise
+
+    def __post_init__(self) -> None:
+        """A mean may rest on the family's own parameters, so the design's family gets them too."""
+        spec = self.design.spec
+        if spec.family.parameters:
+            design = replace(self.design, spec=replace(spec, family=self.family))
+            object.__setattr__(self, "design", design)
 
     def posterior(self, given: Given, about: Query | None = None) -> Posterior:
         """By default it averages over one population's shape: that of the groups in the table

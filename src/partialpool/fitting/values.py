@@ -71,7 +71,7 @@ class Values:
     def named(self, design: Design) -> list[Parameter]:
         """Those that are not known: SDs and correlations, the scalars, and the coefficients."""
         own = self.in_user_units(design)
-        coefficients = zip(design.terms, own.beta.T, strict=True)
+        coefficients = list(zip(design.terms, own.beta.T, strict=True))[design.spec.family.shown]
         return [
             *(p for f in range(len(self.roots)) for p in own._of_factor(design, f)),
             *own._scalars(design),
@@ -99,7 +99,5 @@ class Values:
             found.append(Parameter("sigma", values["sigma"], (0, np.inf)))
         if "rho" in values:
             found.append(Parameter("rho", values["rho"], (-1, 1)))
-        return found + [
-            Parameter(own.name, values[own.name], own.bounds, own.smooth_power)
-            for own in design.spec.family.parameters
-        ]
+        own = design.spec.family.with_values(values).reported(self.beta)
+        return found + [Parameter(*line) for line in own]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -64,16 +65,19 @@ class Units:
     to_link: Callable[[Array], Array] | None = None
     is_unbounded: bool = False
     bend: Bend | None = None
+    ends: tuple[float, float] = (0.0, 1.0)  # of a bounded value
+    doubt: Array | None = None  # each value's SD on the log scale that the posterior leaves out
 
     @classmethod
     def of(cls, design: Design, is_level: bool = True) -> "Units":
         if design.spec.family.is_linear or not is_level:
             return cls()
-        link = design.spec.family.link
-        return cls(link.mean, link.predictor, link.is_multiplicative)
+        family = design.spec.family
+        return cls(family.mean, family.predictor, family.link.is_multiplicative, ends=family.bounds)
 
     def __getitem__(self, groups: Array | slice) -> "Units":
-        return replace(self, bend=self.bend[groups]) if self.bend else self
+        doubt = None if self.doubt is None else self.doubt[groups]
+        return replace(self, bend=self.bend[groups] if self.bend else None, doubt=doubt)
 
     @property
     def is_bounded(self) -> bool:
@@ -99,11 +103,19 @@ class Units:
     def link_of_average(self, values: Array, shares: Array) -> Array:
         """The link of the natural average of `[..., a, b, n]` values, over a and b."""
         average = (shares * self.natural(values)).sum(axis=(-3, -2))
-        return self.link(average.clip(1e-300, self.bounds[1] - _SURE))
+        return self.link(self.inside(average))
+
+    def inside(self, values: Array) -> Array:
+        """Kept off the bounds, where the link is infinite."""
+        low, high = self.bounds
+        margin = _SURE * max(abs(low), abs(high)) if self.is_bounded else 0.0
+        return values.clip(low + (margin if low else 1e-300), high - margin)
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return (0, np.inf if self.is_unbounded else 1) if self.to_link else (-np.inf, np.inf)
+        if not self.to_link:
+            return -np.inf, np.inf
+        return (0, np.inf) if self.is_unbounded else self.ends
 
     def slope(self, values: Array) -> Array:
         """Of the natural value in the link's, which converts a standard error."""
@@ -138,6 +150,14 @@ class Units:
             )
             estimate = np.where(is_wild, middle, estimate)
             se = np.where(is_wild, (high - low) / 2, se)
+        if self.doubt is not None:  # distances from the median add in squares (Zou and Donner)
+            middle = np.maximum(self.natural(mixture.quantile(0.5)), 1e-300)
+            reach = NormalDist().inv_cdf(1 - tail) * self.doubt
+            lower, upper = (
+                middle * np.exp(side * np.hypot(np.log(np.maximum(end / middle, 1e-300)), reach))
+                for side, end in ((-1, lower), (1, upper))
+            )
+            se = np.hypot(se, estimate * self.doubt)
         return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 

@@ -15,6 +15,7 @@ from partialpool.fitting.generalised.merged import MergedRows
 _LONGEST_STEP = 1.5  # in η: short enough that Newton's method cannot cycle on a logistic
 _PATIENCE = 8  # steps, after which a search that is still at a `_STEEP` η starts again from 0
 _STEEP = 20.0
+FLATTEST = 0.02  # a posterior's least curvature over its prior's, where it is not log-concave
 _BLOCK = 25_000  # rows whose working arrays stay in cache
 _MODERATE = 150.0  # an η₀ whose exponential can be taken apart from the effect's
 
@@ -48,8 +49,10 @@ class Block:
         is_shifted = self.z is None and abs(base.eta).max() <= _MODERATE
         if is_shifted and (one := family.collapsed(base)):
             block = replace(self, runs=self.runs.totals)
-            base = Grouped(block.runs, one.eta)
-            return Conditioned(block, family, base, rest=one.rest, to_rows=one.to_rows)
+            return Conditioned(
+                block, family, Grouped(block.runs, one.eta),
+                rest=one.rest, to_rows=one.to_rows, rest_along_own=one.rest_along_own,
+            )  # fmt: skip
         return Conditioned(self, family, base, is_shifted)
 
 
@@ -63,6 +66,7 @@ class Conditioned:
     is_shifted: bool = False
     rest: Array | float = 0.0  # each group's log-likelihood that those rows leave out
     to_rows: Callable[[Array], Array] = np.asarray
+    rest_along_own: Array | float = 0.0  # its gradient in the family's own parameters
 
     def at(self, effects: Array) -> Predicted:
         if self.is_shifted:
@@ -88,6 +92,9 @@ class Conditioned:
         for iteration in range(300):
             score, weight = self.family.slopes(self.at(effects))
             curvature = block.sum(weight, 2) + precision + 1e-300
+            if not self.family.is_log_concave:
+                curvature = np.maximum(curvature, FLATTEST * precision + 1e-300)
+                usual = usual * (0.7 if iteration >= _PATIENCE else 1)  # or steps could cycle
             step = (block.sum(score, 1) - precision * effects) / curvature
             if (step * step * np.maximum(curvature, 1e-2)).max() < tolerance**2:
                 break

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.fitting.generalised.blocks import Conditioned, blocks_of
+from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, blocks_of
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.posterior.curves import Curves
 
@@ -67,7 +67,7 @@ def _curves(given: Conditioned, sd: Array, start: Array, points: int, depth: flo
         return given.loglik(effects) - (effects / sd) ** 2 / 2
 
     peak = log_density(mode)
-    scale = (block.sum(weight, 2) + sd**-2) ** -0.5
+    scale = np.maximum(block.sum(weight, 2) + sd**-2, FLATTEST * sd**-2) ** -0.5
     is_wide = scale * block.reach > 1
     width, ends = 2.5 * scale / np.maximum(scale * block.reach, 1), []
     for side in (-1, 1):
@@ -76,6 +76,11 @@ def _curves(given: Conditioned, sd: Array, start: Array, points: int, depth: flo
         fall = np.clip(peak - log_density(mode + side * far), 1e-9, depth)
         near = 0 * far
         far = np.minimum(far * depth / fall, np.sqrt(2 * depth) * sd)
+        if not given.family.is_log_concave:  # then a chord may fall short
+            is_short = peak - log_density(mode + side * far) < 0.8 * depth
+            near = np.where(is_short, far, near)
+            far = np.where(is_short, np.maximum(far, np.sqrt(2 * depth) * sd - side * mode), far)
+            is_wide = is_wide | is_short
         for _ in range(6 * is_wide.any()):
             middle = width * np.sinh((np.arcsinh(near / width) + np.arcsinh(far / width)) / 2)
             is_beyond = is_wide & (peak - log_density(mode + side * middle) > depth)

@@ -71,9 +71,16 @@ class MergedRows:
     def constant(self, family: Family) -> Array | float:
         return family.constant(self.totals) + self.shift
 
+    def steadied(self, weight: Array) -> Array:
+        """Weights of 0 or more that keep the total of each innermost group, unless that is slight."""
+        groups, positive = self.rowmap.factors[self.rowmap.layout.chain[0]], np.maximum(weight, 0)
+        kept = groups.sum(weight) / np.maximum(groups.sum(positive), 1e-300)
+        return positive * groups.spread(np.maximum(kept, 0.05))
+
     def working(self, family: Family, rows: Predicted) -> Products:
         """The Gaussian model that has the same score and curvature."""
         score, weight = family.slopes(rows)
+        weight = weight if family.is_log_concave else self.steadied(weight)
         weight = np.maximum(weight, 1e-12 * self.tally.size)
         columns = np.empty((len(weight), len(self.fixed) + 1, len(self)))
         columns[:, :-1] = self.fixed

@@ -26,7 +26,10 @@ class Approximation(Protocol):
     def start_from(self, effects: list[Array]) -> None: ...
 
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
-        """The log-likelihood, and its gradients in the covariances' coordinates and in β."""
+        """The log-likelihood, and its gradients in the coordinates before β, and in β.
+
+        If the first stops after the covariances', the family's own are found by differences.
+        """
 
     def effects_at(self, x: Array) -> list[Array]:
         """Each factor's `[1, q, G]` modes."""
@@ -51,10 +54,10 @@ class Deviance:
 
     def _evaluate(self, x: Array) -> tuple[Array, Array]:
         evaluate = self.approximation.evaluate
-        steps = _STEP * np.eye(x.shape[1])[self.merged.coordinates.of_family]
+        value, known, along_beta = evaluate(x)
+        steps = _STEP * np.eye(x.shape[1])[known.shape[1] : self.merged.coordinates.beta_start]
         along_family = [(evaluate(x + s)[0] - evaluate(x - s)[0]) / (2 * _STEP) for s in steps]
-        value, along_covariances, along_beta = evaluate(x)
-        return value, np.column_stack([along_covariances, *along_family, along_beta])
+        return value, np.column_stack([known, *along_family, along_beta])
 
     def working(self, x: Array) -> Solution:
         """The Gaussian model with the same score and curvature at the last modes."""
@@ -69,12 +72,28 @@ class Deviance:
         if self._information is None or abs(x - self._information[1]).max() > 0.15:
             patterns, solution = self.merged.patterns, self.working(x)
             size, beta = patterns.size, self.merged.coordinates.beta_start
-            hessian = np.eye(x.shape[1]) * len(self.merged)  # a rough figure for the family's own
+            hessian = np.zeros((x.shape[1], x.shape[1]))
+            hessian[size:beta, size:beta] = self._own_information(x)
             directions = patterns.directions(x, patterns.roots(x))
             hessian[:size, :size] = solution.average_information(directions, restricted=False)
             hessian[beta:, beta:] = 2 * solution.gram[0, :-1, :-1]
             self._information = hessian[None], x.copy()
         return value, gradient, self._information[0]
+
+    def _own_information(self, x: Array) -> Array:
+        """Of the deviance in the family's own parameters, were η known, and made positive."""
+        merged, free = self.merged, x[0, self.merged.coordinates.of_family]
+        if not len(free):
+            return np.zeros((0, 0))
+        rows = merged.at(self.approximation.last_predictor(x))
+        points = free + _STEP * np.eye(len(free) + 1, len(free), -1)
+        families = (merged.coordinates.unbound.at(point[None]) for point in points)
+        slopes = np.vstack(
+            [f.along_own(rows, {0: 1.0}) + f.constant_along_own(merged.totals) for f in families]
+        )
+        change = (slopes[1:] - slopes[0]) / _STEP
+        curvatures, axes = np.linalg.eigh(change + change.T)
+        return (axes * abs(curvatures)) @ axes.T
 
     def approach(self, x: Array, tolerance: float) -> Array:
         """Cheap steps toward the optimum, where exact ones would cost more."""
@@ -82,8 +101,7 @@ class Deviance:
         if not x.size or (x.size + 1) * approximation.cost < _DIFFERENCED_UP_TO:
             return x
         # An error that all the modes share adds up in the gradient, and stalls the last steps.
-        if not self.merged.coordinates.unbound.parameters:
-            approximation.tolerance = min(1e-3, tolerance / 3)
+        approximation.tolerance = min(1e-3, tolerance / 3)
         found = newton.minimise(
             self._scored, x, tolerance=tolerance, secant=True, limit=40, radius=0.7, as_start=True
         )

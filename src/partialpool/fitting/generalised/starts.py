@@ -18,7 +18,7 @@ def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
     require_events(design, merged)
     seen, patterns = sample.observations, merged.patterns
     beta = plain_regression(design, sample, merged)
-    family = design.spec.family
+    family = _roughly(design, sample)
     if family.parameters:
         mean = family.mean(np.append(beta, -1) @ sample.rows.columns[0])
         family = family.with_values(family.starting_values(seen.response, mean, seen.sizes))
@@ -42,7 +42,7 @@ def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Arra
     if not len(fixed):
         return np.zeros(0)
     family = _roughly(design, sample)
-    overall = family.link.predictor(np.array(y.sum() / size.sum()))
+    overall = family.predictor(np.array(y.sum() / size.sum()))
     overall = overall - np.average(merged.offset, weights=size)
     beta = np.linalg.solve(fixed * size @ fixed.T, fixed @ size * overall)
     eta = beta @ fixed + merged.offset
@@ -52,6 +52,8 @@ def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Arra
 
     for _ in range(200):
         score, weight = family.slopes(merged.at(eta))
+        if not family.is_log_concave:
+            weight = abs(weight)
         gradient = fixed @ score
         step = np.linalg.lstsq(fixed * weight @ fixed.T, gradient, rcond=1e-15)[0]
         change = step @ fixed
@@ -61,7 +63,8 @@ def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Arra
         if gradient @ step < 1e-7:  # the predictor keeps moving, and the likelihood has stopped
             break
         length = min(1.0, 10 / largest)
-        if largest > 1:  # over a shorter step the weights change too little for it to overshoot
+        # Over a short step, true weights change too little for it to overshoot.
+        if largest > 1 or not family.is_log_concave:
             value = loglik(eta)
             while loglik(eta + length * change) < value and length > 1e-9:
                 length /= 2

@@ -6,6 +6,7 @@ Its gradient is exact. W moves with the mode, which gives each row the term t = 
 One more solve, a = H⁻¹ΛᵀZᵀt, carries that through the mode's own movement.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -147,6 +148,22 @@ class AboutMode:
             length = length / (1 + is_worse)
         return trial, length
 
+    def _eliminated(self, family: Family, weight: Array, roots: list[Array]) -> Elimination:
+        """H. Away from the mode, negative weights may have to give way to keep it positive."""
+        merged = self.merged
+
+        def at(weight: Array) -> Elimination:
+            weighted = [z * weight[:, None] for z in merged.terms]
+            return Elimination(term_products(merged.rowmap, merged.terms, weighted), roots)
+
+        if family.is_log_concave:
+            return at(weight)
+        with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore", divide="ignore"):
+            exact = at(weight)
+            if np.isfinite(exact.logdet).all():
+                return exact
+        return at(merged.steadied(weight))
+
     def _find_mode(self, x: Array) -> tuple[_Mode, Elimination, Array, Array, Array]:
         """The mode, H there, the rows' scores and weights, and the step in η that is left."""
         merged = self.merged
@@ -155,8 +172,7 @@ class AboutMode:
         mode = self._start(family, merged.base(x), roots)
         for _ in range(_MOST_STEPS):
             score, weight = family.slopes(mode.rows)
-            weighted = [z * weight[:, None] for z in merged.terms]
-            elimination = Elimination(term_products(merged.rowmap, merged.terms, weighted), roots)
+            elimination = self._eliminated(family, weight, roots)
             pulls = elimination.spherical(term_sums(merged.rowmap, merged.terms, score))
             step = elimination.solve([g - u for g, u in zip(pulls, mode.spherical, strict=True)])
             change = self._spread(elimination.roots, step)
@@ -177,7 +193,7 @@ class AboutMode:
         )
 
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
-        """The log-likelihood, and its gradients in the covariance parameters and in β."""
+        """The log-likelihood, and its gradients in the coordinates before β, and in β."""
         merged, family = self.merged, self.merged.coordinates.family(x)
         mode, elimination, score, weight, change = self._find_mode(x)
         covariance = Covariance(elimination)
@@ -187,9 +203,8 @@ class AboutMode:
         through_weights = -0.5 * spread * bend
         sums = term_sums(merged.rowmap, merged.terms, through_weights)
         adjoint = elimination.solve(elimination.spherical(sums))
-        by_row = (
-            score + through_weights - weight * (self._spread(elimination.roots, adjoint) + change)
-        )
+        by_score = self._spread(elimination.roots, adjoint) + change
+        by_row = score + through_weights - weight * by_score
         slopes = []
         for factor, (u, a) in enumerate(zip(mode.spherical, adjoint, strict=True)):
             mixed = stacks.outer(u, u / 2 + a)
@@ -198,6 +213,9 @@ class AboutMode:
             slopes.append(inverse.mT @ (mixed + mixed.mT - unused) @ inverse / 2)
         value = mode.value - elimination.logdet / 2 + np.vecdot(through_weights, change)
         gradient = self.patterns.chained(x, self.patterns.roots(x), slopes)
+        if family.parameters:
+            along_own = family.along_own(mode.rows, {0: 1.0, 1: by_score, 2: spread / 2})
+            gradient = np.hstack([gradient, along_own + family.constant_along_own(merged.totals)])
         return value + merged.constant(family), gradient, by_row @ merged.fixed.T
 
     def joint_mode(self, x: Array, tilt: Array) -> tuple[Solution, Array]:

@@ -18,7 +18,7 @@ from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.families.family import VALUE_AND_SCORE
 from partialpool.fitting.fitted import Fitted
-from partialpool.fitting.generalised.blocks import Conditioned, blocks_of
+from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, blocks_of
 from partialpool.fitting.generalised.curves import ExactGroups
 from partialpool.fitting.generalised.integrator import REACH, Generalised
 from partialpool.fitting.generalised.merged import MergedRows
@@ -113,7 +113,7 @@ class AdaptiveRule:
         return ladder[-1]
 
     def evaluate(self, x: Array, points: int | None = None) -> tuple[Array, Array, Array]:
-        """The log-likelihood, and its gradients in the covariance parameters and in β."""
+        """The log-likelihood, and its gradients in the coordinates before β, and in β."""
         coordinates, patterns = self.merged.coordinates, self.merged.patterns
         family, root = coordinates.family(x), patterns.roots(x)[0][:, 0]
         root = np.where(abs(root) < 1e-9, 1e-9, root)
@@ -123,13 +123,14 @@ class AdaptiveRule:
         ]
         effects, *sums = zip(*parts, strict=True)
         self._effects = np.hstack(effects)
-        value, along_root, along_beta = map(sum, sums)
+        value, along_root, along_own, along_beta = map(sum, sums)
         gradient = np.reshape(along_root, (-1, 1))[:, : patterns.size] * patterns.entry_slopes(x)
+        gradient = np.hstack([gradient, along_own + family.constant_along_own(self.merged.totals)])
         return np.asarray(value + self.merged.constant(family)), gradient, np.asarray(along_beta)
 
     def _block(
         self, given: Conditioned, root: Array, points: int
-    ) -> tuple[Array, Array, Array, Array]:
+    ) -> tuple[Array, Array, Array, Array, Array]:
         block, family = given.block, given.family
         start = self._effects[: 1 if len(self._effects) != len(root) else None, block.groups].clip(
             -8 * abs(root), 8 * abs(root)
@@ -138,18 +139,20 @@ class AdaptiveRule:
         mode = effects / root
         information = block.sum(weight, 2)
         pull = block.sum(score, 1)
-        curvature = 1 + root**2 * information
+        curvature = np.maximum(1 + root**2 * information, FLATTEST)
         scale = curvature**-0.5
         at_mode = given.at(effects)
         peak = family.loglik(at_mode) - mode**2 / 2
 
         mass = by_row = by_root = by_mode = by_scale = np.zeros(())
+        visited = []
         for point, share in zip(*normal_rule(points), strict=True):
             u, own_score, own_pull = mode + scale * point, score, pull
             if abs(point) > 1e-12:
                 loglik, own_score = family.derivatives(given.at(root * u), VALUE_AND_SCORE)
                 share = share * np.exp(loglik - u**2 / 2 - peak + point**2 / 2)
                 own_pull = block.sum(own_score, 1)
+            visited.append((root * u, share))
             slope = share * (root * own_pull - u)
             mass, by_root = mass + share, by_root + share * own_pull * u
             by_mode, by_scale = by_mode + slope, by_scale + slope * point
@@ -167,8 +170,16 @@ class AdaptiveRule:
         left = (root * pull - mode) / curvature
         adjoint = adjoint + left * (points == 1)
         z = 1.0 if block.z is None else block.z
-        moved = block.grouping.spread(by_curvature * root**2) * bend * z
-        moved -= block.grouping.spread(adjoint * root) * weight
+        by_weight = block.grouping.spread(by_curvature * root**2) * z
+        by_score = block.grouping.spread(adjoint * root)
+        moved = by_weight * bend - by_score * weight
+        along_own = np.zeros((len(root), 0))
+        if family.parameters:
+            at_peak: dict[int, Array | float] = {0: 1.0 * (points == 1), 1: by_score * z, 2: -by_weight * z}
+            along_own = given.rest_along_own + family.along_own(at_mode, at_peak)
+            for moved_to, share in visited if points > 1 else ():
+                shares = {0: block.grouping.spread(share / mass)}
+                along_own += family.along_own(given.at(moved_to), shares)
         along_root = (
             by_root / mass
             + by_curvature * root * (2 * information + root * skew * mode)
@@ -179,6 +190,7 @@ class AdaptiveRule:
             effects,
             (value + given.rest).sum(axis=1),
             along_root.sum(axis=1),
+            along_own,
             given.along_beta(by_row + moved * z),
         )
 

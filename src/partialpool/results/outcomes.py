@@ -1,0 +1,82 @@
+"""Tables of a family's own parameters: the thresholds, and the extra zeros' coefficients."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.data.table import Table
+from partialpool.families.family import Family
+from partialpool.fitting.fitted import Fitted
+from partialpool.results.population import t_columns
+
+_NUDGE = 1e-6
+_FLATTEST = 1e-9  # a curvature of the deviance
+_NO_ZEROS = 1e-6  # a chance
+
+
+def own_and_beta(fitted: Fitted) -> tuple[Array, Array]:
+    """The family's free coordinates and then β, and their covariance."""
+    estimates = fitted.estimates
+    last = slice(len(estimates.x) - len(estimates.beta) - len(fitted.family.parameters), None)
+    curvatures, axes = np.linalg.eigh(estimates.hessian)
+    covariance = (axes * (2 / np.maximum(abs(curvatures), _FLATTEST))) @ axes.T
+    return estimates.x[last], covariance[last, last]
+
+
+def slopes_of(fitted: Fitted, function: Callable[[Family, Array], Array]) -> tuple[Array, Array]:
+    """A function's n values at the estimates, and its `[n, size]` slopes in `own_and_beta`.
+
+    It takes a batch: the family, and the user's coefficients.
+    """
+    centre, count = own_and_beta(fitted)[0], len(fitted.family.parameters)
+    steps = _NUDGE * np.eye(len(centre))
+    points = np.vstack([centre, centre + steps, centre - steps])
+    found = function(
+        fitted.family.at(points[:, :count]), fitted.design.coefficients(points[:, count:])
+    )
+    above, below = np.split(found[1:], 2)
+    return found[0], (above - below).T / (2 * _NUDGE)
+
+
+def _with_errors(
+    fitted: Fitted, function: Callable[[Family, Array], Array]
+) -> tuple[Array, Array]:
+    values, slopes = slopes_of(fitted, function)
+    return values, np.sqrt(np.vecdot(slopes @ own_and_beta(fitted)[1], slopes))
+
+
+def threshold_table(fitted: Fitted) -> Table | None:
+    if not fitted.family.has_levels:
+        return None
+
+    def thresholds(family: Family, coefficients: Array) -> Array:
+        return np.column_stack([line.values for line in family.reported(coefficients)])
+
+    estimate, se = _with_errors(fitted, thresholds)
+    lines = fitted.family.reported(fitted.estimates.beta)
+    between = np.array([line.name.partition(":")[2] for line in lines], object)
+    return Table({"between": between, "estimate": estimate, "se": se})
+
+
+def has_no_extra_zeros(fitted: Fitted) -> bool:
+    """Whether a constant chance of them is estimated at its limit."""
+    return not fitted.design.zero_columns and bool(1 - fitted.family.counted_share < _NO_ZEROS)
+
+
+def zero_table(fitted: Fitted) -> Table | None:
+    if not fitted.family.has_extra_zeros:
+        return None
+    estimate, se = _with_errors(fitted, lambda family, _: family.zero_coefficients)
+    if has_no_extra_zeros(fitted):
+        estimate, se = np.array([-np.inf]), np.array([np.nan])
+    terms = [column.name for column in fitted.design.zero_columns] or ["Intercept"]
+    columns = t_columns(estimate, se, np.full(len(terms), np.inf))
+    return Table({"term": np.array(terms, object), **columns})
+
+
+def own_value(fitted: Fitted, name: str) -> float | None:
+    """A precision that is estimated at its limit is infinite."""
+    value = fitted.estimates.scalar(name)
+    limit = next((own.none_beyond for own in fitted.family.parameters if own.name == name), np.inf)
+    return np.inf if value is not None and value >= limit else value
