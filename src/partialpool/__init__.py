@@ -7,7 +7,17 @@ from partialpool.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from partialpool import plan
-    from partialpool.api.calls import estimates, fit, means, proportions, rates, slopes, summarize
+    from partialpool.api.calls import (
+        amounts,
+        estimates,
+        fit,
+        means,
+        proportions,
+        rates,
+        ratings,
+        slopes,
+        summarize,
+    )
     from partialpool.api.each import fit_each
     from partialpool.api.fit import Fit, compare, load
     from partialpool.base.errors import PartialPoolError
@@ -15,8 +25,8 @@ if TYPE_CHECKING:
     from partialpool.sums.summary import Summary
 
 __all__ = [
-    "Fit", "PartialPoolError", "Summary", "compare", "estimates", "fit", "fit_each", "load",
-    "means", "plan", "proportions", "rates", "read", "slopes", "summarize",
+    "Fit", "PartialPoolError", "Summary", "amounts", "compare", "estimates", "fit", "fit_each",
+    "load", "means", "plan", "proportions", "rates", "ratings", "read", "slopes", "summarize",
 ]  # fmt: skip
 
 _HOMES = {

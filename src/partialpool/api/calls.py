@@ -25,6 +25,8 @@ def fit(
     psu: o.Psu = None,
     quadrature: o.Quadrature = None,
     success: o.Success = None,
+    levels: o.Levels = None,
+    zero_inflated: o.ZeroInflated = False,
     robust: o.Robust = False,
     variance_by: o.VarianceBy = None,
     ar1: o.Ar1 = None,
@@ -51,7 +53,7 @@ def fit(
     options = Options(
         family=family, link=link, method=method, weights=weights, quadrature=quadrature,
         success=success, robust=robust, variance_by=variance_by, ar1=ar1, toward_size=toward_size,
-        contrasts=contrasts,
+        contrasts=contrasts, levels=levels, zero_inflated=zero_inflated,
         survey_weights=survey_weights, psu=psu,
     )  # fmt: skip
     return fit_formula(formula, data, options)
@@ -196,13 +198,14 @@ def proportions(
     survey_weights: o.SurveyWeights = None,
     psu: o.Psu = None,
     quadrature: o.Quadrature = None,
+    overdispersed: o.Overdispersed = False,
 ) -> "Fit":
     """Pools proportions: successes out of trials, or rows that are 0 and 1 or two labels.
 
     Returns
     -------
     Fit
-        The fitted model. Its `groups()` is the table of pooled proportions.
+        The fitted model, binomial or else beta-binomial. Its `groups()` is the pooled proportions.
 
     Examples
     --------
@@ -213,7 +216,7 @@ def proportions(
     options = Options(
         out_of=out_of, by=by, success=success, toward=toward, adjust=adjust,
         toward_size=toward_size, mean=mean, tau=tau, weights=weights, quadrature=quadrature,
-        survey_weights=survey_weights, psu=psu,
+        survey_weights=survey_weights, psu=psu, overdispersed=overdispersed,
     )  # fmt: skip
     return _pooled("proportions", "binomial", data, successes, options)
 
@@ -235,6 +238,7 @@ def rates(
     psu: o.Psu = None,
     quadrature: o.Quadrature = None,
     overdispersed: o.Overdispersed = False,
+    zero_inflated: o.ZeroInflated = False,
 ) -> "Fit":
     """Pools rates of events for each unit of exposure.
 
@@ -253,9 +257,86 @@ def rates(
     options = Options(
         exposure=exposure, by=by, toward=toward, adjust=adjust, toward_size=toward_size,
         mean=mean, tau=tau, weights=weights, quadrature=quadrature, overdispersed=overdispersed,
-        survey_weights=survey_weights, psu=psu,
+        survey_weights=survey_weights, psu=psu, zero_inflated=zero_inflated,
     )  # fmt: skip
     return _pooled("rates", "poisson", data, count, options)
+
+
+@documented
+def ratings(
+    data: o.Data,
+    y: o.Response,
+    by: o.By,
+    *,
+    levels: o.Levels = None,
+    toward: o.Toward = None,
+    adjust: o.Adjust = None,
+    toward_size: o.TowardSize = False,
+    tau: o.Tau = None,
+    weights: o.Weights = None,
+    survey_weights: o.SurveyWeights = None,
+    psu: o.Psu = None,
+    quadrature: o.Quadrature = None,
+) -> "Fit":
+    """Pools ordered answers, such as stars, grades or a Likert scale.
+
+    Returns
+    -------
+    Fit
+        The fitted ordinal model. Its `groups()` is the table of expected ratings, on the answers'
+        own numbers or on 1, 2, ... for labels. Its `shares()` has each answer's share.
+
+    Examples
+    --------
+    >>> fit = pp.ratings("examples/wine.csv", "rating", by="judge")
+    >>> fit.groups()[["judge", "n", "own", "estimate"]].head(2).round(1)
+      judge  n  own  estimate
+    0    j1  8  3.8       3.4
+    1    j2  8  2.6       2.8
+    """
+    options = Options(
+        by=by, levels=levels, toward=toward, adjust=adjust, toward_size=toward_size, tau=tau,
+        weights=weights, survey_weights=survey_weights, psu=psu, quadrature=quadrature,
+    )  # fmt: skip
+    return _pooled("ratings", "ordinal", data, y, options)
+
+
+@documented
+def amounts(
+    data: o.Data,
+    y: o.Response,
+    by: o.By,
+    *,
+    exposure: o.Exposure = None,
+    toward: o.Toward = None,
+    adjust: o.Adjust = None,
+    toward_size: o.TowardSize = False,
+    mean: o.Mean = None,
+    tau: o.Tau = None,
+    weights: o.Weights = None,
+    survey_weights: o.SurveyWeights = None,
+    psu: o.Psu = None,
+    quadrature: o.Quadrature = None,
+) -> "Fit":
+    """Pools skewed amounts that cannot be negative, such as claims, revenue or waits.
+
+    Returns
+    -------
+    Fit
+        The fitted model: gamma, or Tweedie if there are zeros. Its `groups()` is the table of means
+        for one row, or for one unit of exposure.
+
+    Examples
+    --------
+    >>> claims = {"region": list("aaabbbccc"), "cost": [0, 120, 30, 0, 0, 45, 800, 0, 310]}
+    >>> pp.amounts(claims, "cost", by="region").groups()["own"].round().tolist()
+    [50.0, 15.0, 370.0]
+    """
+    options = Options(
+        by=by, exposure=exposure, toward=toward, adjust=adjust, toward_size=toward_size, mean=mean,
+        tau=tau, weights=weights, survey_weights=survey_weights, psu=psu, quadrature=quadrature,
+    )  # fmt: skip
+    return _pooled("amounts", "tweedie", data, y, options)
 
 
 @documented

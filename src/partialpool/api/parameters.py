@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
 from partialpool.fitting.estimates import Method
-from partialpool.results import population, rows
+from partialpool.results import outcomes, population, rows
 from partialpool.results.population import Heterogeneity
 
 if TYPE_CHECKING:
@@ -175,12 +175,13 @@ class Parameters(FitCore):
 
     @property
     def dispersion(self) -> float | None:
-        """The family's own scale: the negative binomial's θ, or the gamma's shape.
+        """The family's own scale: the negative binomial's θ, the gamma's shape, the precision of a
+        beta or a beta-binomial, or the Tweedie's φ.
 
         Returns
         -------
         float or None
-            None if the family has none.
+            Infinite where no overdispersion was found, and None if the family has no scale.
 
         Examples
         --------
@@ -188,7 +189,61 @@ class Parameters(FitCore):
         >>> round(pp.fit(model, "examples/sleepstudy.csv", "gamma").dispersion)
         153
         """
-        return self._estimates.scalar("dispersion")
+        return outcomes.own_value(self._fitted, "dispersion")
+
+    @property
+    def power(self) -> float | None:
+        """The Tweedie's p, in its variance φμᵖ.
+
+        Returns
+        -------
+        float or None
+            From 1.01 to 1.99, and None for any other family.
+
+        Examples
+        --------
+        >>> round(pp.amounts("examples/arabidopsis.csv", "fruits", by="popu").power, 1)
+        1.6
+        """
+        return outcomes.own_value(self._fitted, "power")
+
+    @property
+    def thresholds(self) -> "Frame | None":
+        """An ordinal model's θ, in P(y ≤ k) = F(θₖ − η). They take the intercept's place.
+
+        Returns
+        -------
+        DataFrame or None
+            `between`, `estimate` and `se`, and None for any other family.
+
+        Examples
+        --------
+        >>> fit = pp.fit("rating ~ temp + (1 | judge)", "examples/wine.csv", "ordinal")
+        >>> fit.thresholds["between"].tolist()
+        ['1|2', '2|3', '3|4', '4|5']
+        """
+        table = outcomes.threshold_table(self._fitted)
+        return None if table is None else self._frame(table)
+
+    @property
+    def zero_inflation(self) -> "Frame | None":
+        """The coefficients of the logit of the chance of an extra zero.
+
+        Returns
+        -------
+        DataFrame or None
+            With the columns of `fixed`, and None without `zero_inflated`. A constant chance that is
+            estimated at 0 has an intercept of minus infinity.
+
+        Examples
+        --------
+        >>> fit = pp.rates("examples/arabidopsis.csv", "fruits", by="popu", zero_inflated=True)
+        >>> fit.zero_inflation[["term", "estimate"]].round(1)
+                term  estimate
+        0  Intercept      -1.4
+        """
+        table = outcomes.zero_table(self._fitted)
+        return None if table is None else self._frame(table)
 
     @property
     def method(self) -> Method:
@@ -222,7 +277,7 @@ class Parameters(FitCore):
         >>> fit.vcov.round(1).tolist()
         [[46.6, -1.5], [-1.5, 2.4]]
         """
-        mapping = self._design.coefficient_map
+        mapping = self._design.coefficient_map[self._fitted.family.shown]
         return mapping @ self._estimates.beta_covariance @ mapping.T
 
     @property
@@ -268,7 +323,8 @@ class Parameters(FitCore):
         Returns
         -------
         ndarray
-            In the rows' order. Unless the outcome is Gaussian, they are deviance residuals.
+            In the rows' order. Unless the outcome is Gaussian they are deviance residuals, or
+            quantile residuals for ordinal, beta, beta-binomial and zero-inflated models.
 
         Examples
         --------

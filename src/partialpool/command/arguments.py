@@ -32,6 +32,8 @@ MODELS: dict[str, Callable[..., Any]] = {
         calls.estimates,
         calls.proportions,
         calls.rates,
+        calls.ratings,
+        calls.amounts,
         calls.fit,
     )
 }
@@ -115,6 +117,8 @@ def _settings(declared: Declared) -> dict[str, Any]:
     if declared.kind is bool:
         return {"help": option.meaning, **_FLAG}
     settings = {"help": declared.description, "type": option.parse, "metavar": option.placeholder}
+    if declared.kind == bool | str:  # a flag that may be given a value
+        return settings | {"nargs": "?", "const": True, "default": False}
     return settings | ({"action": "extend", "nargs": "+"} if option.is_repeated else {})
 
 

@@ -78,7 +78,7 @@ def _from_pandas(series: Any, name: str) -> Column:
         return Column(_NUMPY_KINDS[dtype.kind], np.asarray(series))
     if dtype == "category":
         labels = Labels(series.array.codes.astype(np.intp), np.asarray(dtype.categories))
-        return Column(Kind.CATEGORY, labels, dtype)
+        return Column(Kind.CATEGORY, replace(labels, is_ordered=bool(dtype.ordered)), dtype)
     import pyarrow as pa
 
     if str(dtype).startswith("Sparse"):
@@ -135,6 +135,7 @@ def _from_arrow(array: Any, name: str, dtype: Any = None) -> Column:
         labels = replace(levels, codes=codes)
         if array.type.ordered:
             labels = _in_order(codes, levels.levels, levels.codes[levels.codes >= 0])
+            labels = replace(labels, is_ordered=True)
         return Column(kind, labels, dtype)
     if kind is Kind.TEXT:
         return Column(kind, _arrow_labels(array), None if "binary" in str(array.type) else dtype)

@@ -24,6 +24,7 @@ class Labels:
     codes: Array  # −1 where missing
     levels: Array
     dtype: Any = None  # the frame's own type
+    is_ordered: bool = False  # the column states that its levels rise
 
     @classmethod
     def of(cls, values: Array) -> "Labels":
@@ -47,12 +48,12 @@ class Labels:
         return len(self.codes)
 
     def __getitem__(self, index: Array | slice) -> "Labels":
-        return Labels(self.codes[index], self.levels, self.dtype)
+        return replace(self, codes=self.codes[index])
 
     def compacted(self) -> "Labels":
         """Without the levels that no row has. There must be no missing values."""
         grouping, present = Grouping.of_keys(self.codes, len(self.levels))
-        return Labels(grouping.codes, self.levels[present], self.dtype)
+        return replace(self, codes=grouping.codes, levels=self.levels[present])
 
     @property
     def grouping(self) -> Grouping:

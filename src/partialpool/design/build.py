@@ -13,6 +13,7 @@ from partialpool.design.formula.evaluate import Values
 from partialpool.design.matrices import design_matrix, weighted_mean, within
 from partialpool.design.observations import Observations
 from partialpool.design.repeated import with_repeated_measures
+from partialpool.design.settling import settled
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.design.survey import discounted
 from partialpool.engine.layout import arrange, widest_chain
@@ -23,6 +24,7 @@ from partialpool.engine.products import Rows
 def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
     anchor = None if spec.mean is None else float(spec.family.link.predictor(np.array(spec.mean)))
     seen = with_levels_arranged(spec, seen)
+    spec, seen, zero_columns = settled(spec, seen)
     grouped, nested = groups_of(spec, seen)
     finest = max(grouped, key=lambda groups: groups.rows.size)
     if spec.is_survey:
@@ -64,6 +66,7 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
         group_weights=group_weights,
         strata=None if seen.strata is None else seen.strata[:0],
         spelled=seen.spelled,
+        zero_columns=zero_columns,
         notes=(*seen.notes, *aliased_note(spec, columns, kept, anchor)),
     )  # fmt: skip
     rowmap = arrange([g.rows for g in grouped], [len(f.columns) for f in factors], nested)

@@ -82,6 +82,7 @@ class Design:
     repeated: int | None = None  # the factor whose effects are the residuals; see `repeated`
     independent_count: float | None = None  # see `Observations`
     arms: Arms | None = None  # in a fit of differences, those of the innermost groups
+    zero_columns: tuple[Column, ...] = ()  # of the extra zeros' logit, unless it is constant
     # These are filled in when the fit is saved. Format 1 has neither.
     imprint: Imprint | None = None
     profiles: tuple[Profile, ...] = ()  # one for each factor

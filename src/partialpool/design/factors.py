@@ -70,6 +70,14 @@ def _require_replication(spec: Spec, seen: Observations, groups: Groups, is_last
             f"{groups.name!r} has a single group, so nothing shows how groups differ. Pooling "
             "needs two or more, or known values of mean= and tau=."
         )
+    has_own_scale = spec.family.has_levels or not (spec.family.is_discrete or spec.family.is_linear)
+    counts = groups.rows.counts if seen.frequency is None else groups.rows.sum(seen.frequency)
+    if has_own_scale and counts.max() <= 1 and groups.rows.counts.max() == 1:
+        raise PartialPoolError(
+            f"Every group of {groups.name!r} has one row, so noise cannot be told from real "
+            "differences. Give the rows behind each group's value, or use `estimates` with "
+            "standard errors."
+        )
     if (
         spec.family.is_linear
         and spec.sigma is None

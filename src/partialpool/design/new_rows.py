@@ -19,6 +19,7 @@ class NewRows:
     query: Query  # for the complete rows
     complete: Array  # which rows have every predictor
     groups: list[Array]  # for each factor and every row; −1 where the group is new
+    covariates: Array | None = None  # the complete rows' columns of the extra zeros' logit
 
 
 def prediction_requests(design: Design) -> list[tuple[str, Role]]:
@@ -51,6 +52,6 @@ def new_rows(design: Design, predictors: Loaded, keys: dict[str, Labels], size: 
         raw -= means[:, found[finest]]
         terms = [raw[1:2]] * len(terms)
     random = list(zip(range(len(terms)), found, terms, strict=True))
-    return NewRows(
-        make_query(design, raw, random, 0.0 if offset is None else offset), complete, groups
-    )
+    query = make_query(design, raw, random, 0.0 if offset is None else offset)
+    zeros = matrix(design.zero_columns) if design.zero_columns else None
+    return NewRows(query, complete, groups, zeros)

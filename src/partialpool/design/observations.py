@@ -1,5 +1,6 @@
 """A model's rows, with its formula evaluated on them."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -35,6 +36,8 @@ class Observations:
     positions: Array | None = None  # of these rows in the data; None where all were kept
     stands_for: Array | None = None  # the real rows behind each stand-in
     products: dict[frozenset[str], Array] = field(default_factory=dict)  # for stand-ins
+    settings: Mapping[str, Any] = field(default_factory=dict)  # what the family takes from them
+    covariates: Array | None = None  # [terms, rows] of the extra zeros' logit
     time: Array | None = None
     strata: Labels | None = None
     arms: Labels | None = None
@@ -88,6 +91,7 @@ class Observations:
             "positions",
             "stands_for",
             "products",
+            "covariates",
             "time",
             "inner",
         )
@@ -126,7 +130,7 @@ def observe(spec: Spec, loaded: Loaded, memory: Memory | None = None) -> Observa
         cleaner.refuse(se <= 0, spec.se, se, "a standard error must be positive")
         weights = (1.0 if weights is None else weights) / np.square(se, dtype=float)
     reader = Response(spec, cleaner, weights, offset)
-    response, size = spec.family.read(reader)
+    response, size, settings = spec.family.read(reader)
     weights, offset = reader.weights, reader.offset
     if size is not None and weights is not None:
         require_frequencies(cleaner, str(spec.weights), weights)
@@ -140,6 +144,7 @@ def observe(spec: Spec, loaded: Loaded, memory: Memory | None = None) -> Observa
         sampling=_sampling(spec, cleaner),
         clusters=Labels.of(combined([ids(name) for name in spec.psu]).codes) if spec.psu else None,
         size=size,
+        settings=settings,
         positions=cleaner.positions,
         stands_for=cleaner.frequency,
         transformed={

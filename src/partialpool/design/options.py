@@ -10,7 +10,9 @@ from typing import Annotated, Literal
 from partialpool.base.documented import Option
 from partialpool.families import FamilyName, LinkName
 
-ShortCall = Literal["means", "slopes", "estimates", "proportions", "rates", "differences"]
+ShortCall = Literal[
+    "means", "slopes", "estimates", "proportions", "rates", "ratings", "amounts", "differences"
+]
 Classical = Literal["moments", "paule-mandel", "james-stein"]
 Scheme = Literal["treatment", "sum", "helmert", "poly", "successive"]
 Estimator = Literal["reml", "ml", Classical]
@@ -66,6 +68,22 @@ Success = Annotated[
 ]
 Overdispersed = Annotated[
     bool, Option("Lets counts vary more within a group than chance alone would make them.")
+]
+ZeroInflated = Annotated[
+    bool | str,
+    Option(
+        "Allows extra zeros among Poisson or negative binomial counts. Terms such as '~ a + b' let "
+        "their chance vary.",
+        "TERMS",
+    ),
+]
+Levels = Annotated[
+    Sequence[object] | None,
+    Option(
+        "Ordered answers, from lowest to highest. Numbers and an ordered categorical need none.",
+        "LABEL",
+        is_repeated=True,
+    ),
 ]
 Family = Annotated[FamilyName, Option("The distribution of the outcome.")]
 Link = Annotated[
@@ -178,6 +196,8 @@ class Options:
     psu: str | Sequence[str] | None = None
     quadrature: int | None = None
     overdispersed: bool = False
+    zero_inflated: bool | str = False
+    levels: Sequence[object] | None = None
     robust: bool = False
     variance_by: str | None = None
     ar1: str | None = None

@@ -1,6 +1,7 @@
 """Outcomes as users give them: numbers, successes and labels, with trials and exposures."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from partialpool.data.labels import Labels
 from partialpool.data.request import Role
 from partialpool.design.cleaning import Cleaner
 from partialpool.design.formula.evaluate import Values
+from partialpool.design.ratings import read_ratings
 from partialpool.design.spec import Spec
 from partialpool.families.family import Outcome
 
@@ -50,6 +52,17 @@ class Response:
 
     def refuse(self, bad: Array, values: Array, rule: str) -> None:
         self.cleaner.refuse(bad, self.spec.response_name, values, rule)
+
+    def reject(self, cause: str) -> NoReturn:
+        raise PartialPoolError(f"{self.spec.response_name!r} {cause}.")
+
+    def ratings(self) -> Outcome:
+        spec, cleaner = self.spec, self.cleaner
+        values = cleaner.evaluate(spec.formula.response[0], spec.response_role)
+        counts = np.ones(len(values))
+        for frequency in (self.weights, cleaner.frequency):
+            counts = counts if frequency is None else counts * frequency
+        return read_ratings(cleaner, spec.response_name, values, spec.levels, counts)
 
     def numbers(self) -> Outcome:
         values = np.asarray(

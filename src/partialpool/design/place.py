@@ -67,7 +67,8 @@ class Place:
     def columns(self) -> list[Column]:
         """The fixed and random columns that the question rests on."""
         random = [column for f in self.lineage for column in self.design.factors[f].columns]
-        return self.involved([*self.design.columns, *random])
+        zeros = () if self.changed else self.design.zero_columns
+        return self.involved([*self.design.columns, *random, *zeros])
 
     @cached_property
     def row_products(self) -> list[Product]:

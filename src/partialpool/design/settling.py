@@ -10,6 +10,7 @@ from partialpool.design.formula.coding import Column, code_terms, count_columns
 from partialpool.design.matrices import design_matrix
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
+from partialpool.families import family_named
 
 MOST_ZERO_COLUMNS = 100
 
@@ -18,6 +19,8 @@ def settled(spec: Spec, seen: Observations) -> tuple[Spec, Observations, tuple[C
     """The last is the columns of the extra zeros' logit, if it has more than an intercept."""
     if seen.settings:
         spec = replace(spec, family=spec.family.with_settings(seen.settings))
+    if spec.kind == "amounts" and spec.family.without_zeros and seen.response[seen.sizes > 0].all():
+        spec = replace(spec, family=family_named(spec.family.without_zeros))
     if not spec.formula.zeros:
         return spec, seen, ()
     terms = ((), *spec.formula.zeros)

@@ -47,6 +47,7 @@ class Spec:
     sigma: float | None = None
     tau: tuple[float | None, ...] = ()  # by factor
     success: str | None = None
+    levels: tuple[str, ...] | None = None  # of ordered answers
     quadrature: int | None = None
     robust: bool = False  # the noise has heavy tails
 
@@ -87,10 +88,13 @@ class Spec:
         }
         names = "weights", "n", "variance_by", "ar1", "mean", "sigma", "quadrature", "success"
         used |= {f"{name}=": getattr(self, name) is not None for name in names}
+        used |= {"levels=": bool(self.levels), "zero_inflated=": self.family.has_extra_zeros}
         repairs = "robust=", "variance_by=", "ar1="
         for option, others in {
             family: ("quadrature=",) if self.family.is_linear else (*repairs, "sigma="),
             "success=": () if self.family.has_trials else (family,),
+            "levels=": () if self.family.has_levels else (family,),
+            "zero_inflated=": ("mean=",),
             "a classical method=": (*repairs, "tau="),
             "n=": ("weights=", *repairs),
             "a survey's weights or clusters": ("weights=", "n=", *repairs),
@@ -139,6 +143,8 @@ class Spec:
 
     @property
     def response_role(self) -> Role:
+        if self.family.has_levels:
+            return Role.ID if self.levels and self.formula.response[0].is_column else Role.EITHER
         is_one_trial = self.family.has_trials and len(self.formula.response) == 1
         return Role.EITHER if is_one_trial and not self.out_of else Role.NUMBER
 

@@ -10,6 +10,7 @@ from partialpool.data.labels import text_of
 from partialpool.design.formula.expression import Part
 from partialpool.design.formula.parse import Bar, Formula, Term, parse_formula, parse_terms
 from partialpool.design.options import Options, ShortCall
+from partialpool.design.ratings import stated_levels
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.families import FamilyName, family_named
 from partialpool.families.family import Family
@@ -65,6 +66,18 @@ def _by_level(tau: float | Sequence[float | None] | None, levels: int) -> tuple[
     return tuple(tau)
 
 
+def _with_extra_zeros(family: Family, formula: Formula, terms: object) -> tuple[Family, Formula]:
+    if not (terms is True or isinstance(terms, str)):
+        raise PartialPoolError(f"zero_inflated must be True or terms such as '~ a', not {terms!r}.")
+    if not (family.zero_inflated or family.has_extra_zeros):
+        raise PartialPoolError(
+            f"zero_inflated= is for Poisson and negative binomial counts, not for the "
+            f'{family.label} family. For amounts with zeros, use `amounts` or family="tweedie".'
+        )
+    zeros = _terms(terms, "zero_inflated=") if isinstance(terms, str) else ()
+    return family_named(family.zero_inflated or family.name), replace(formula, zeros=zeros)
+
+
 def _spec(
     call: ShortCall | Literal["fit"],
     formula: Formula,
@@ -72,6 +85,10 @@ def _spec(
     family: Family,
     options: Options,
 ) -> Spec:
+    if options.zero_inflated is not False and options.zero_inflated is not None:
+        family, formula = _with_extra_zeros(family, formula, options.zero_inflated)
+    if family.has_levels:  # the thresholds hold an intercept, whether or not it is written
+        formula = replace(formula, fixed=tuple(dict.fromkeys([(), *formula.fixed])))
     return Spec(
         kind=call,
         formula=formula,
@@ -80,6 +97,7 @@ def _spec(
         population=population_named("normal"),
         method=str(options.method or ("reml" if family.is_linear else "ml")).lower(),
         contrasts=copy(options.contrasts),
+        levels=stated_levels(options.levels),
         weights=options.weights,
         survey_weights=options.survey_weights,
         psu=(options.psu,) if isinstance(options.psu, str) else tuple(options.psu or ()),

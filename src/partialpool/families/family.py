@@ -90,11 +90,11 @@ class Family(ABC):
     adds_exposures: ClassVar[bool] = False  # rows that differ only in exposure add up to one
     overdispersed: ClassVar[str | None] = None  # the family that adds variance to this one
     zero_inflated: ClassVar[str | None] = None  # and the one that adds zeros
+    without_zeros: ClassVar[str | None] = None  # and its limit where there are none
     has_extra_zeros: ClassVar[bool] = False
     has_levels: ClassVar[bool] = False  # and thresholds, which users read in the intercept's place
     is_log_concave: ClassVar[bool] = True  # in η, so that no row's weight is negative
     fits_totals: ClassVar[bool] = True  # the likelihood of like rows peaks at their plain mean
-    extremes: ClassVar[tuple[str, str] | None] = None  # the ends, unless they are events or none
 
     link: Link
     values: Mapping[str, Array | float] = field(default_factory=dict)

@@ -28,9 +28,8 @@ class Gamma(OneExponential):
 
     def read(self, response: OutcomeReader) -> Outcome:
         outcome = response.amounts()
-        response.refuse(
-            outcome.y == 0, outcome.y, 'a gamma outcome must be above 0. "tweedie" allows zeros'
-        )
+        rule = 'a gamma outcome must be above 0. For amounts with zeros, use family="tweedie"'
+        response.refuse(outcome.y == 0, outcome.y, rule)
         return outcome
 
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:

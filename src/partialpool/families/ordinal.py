@@ -31,7 +31,6 @@ class Ordinal(Family):
     settings = "labels", "numbers", "chosen"
     is_discrete = has_levels = True
     fits_totals = False
-    extremes = "the lowest answer", "the highest answer"
 
     link: ChanceLink
     labels: Sequence[str] = ("1", "2")  # every level, in order

@@ -39,7 +39,7 @@ class Tweedie(Family):
         FamilyParameter("dispersion", "dispersion φ", np.exp, np.log),
         FamilyParameter("power", "power p", _power, _free, (1.5 - _REACH, 1.5 + _REACH)),
     )
-    extremes = "zeros", "nothing but zeros"
+    without_zeros = "gamma"
 
     @property
     def dispersion(self) -> Array | float:

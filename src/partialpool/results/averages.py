@@ -20,6 +20,7 @@ from partialpool.design.profile import Profile
 from partialpool.engine.newton import chunks
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.query import Query
+from partialpool.results.extra_zeros import Counted, zero_columns_at
 from partialpool.results.profiles import row_coefficients
 from partialpool.results.units import Bend, Units
 
@@ -71,6 +72,14 @@ class _Rows:
             tangent[:, part] = self.profile.values @ (pull / pull.sum(axis=0))
         return tangent
 
+    def middles(self, centres: Array) -> Array:
+        return centres.mean(keepdims=True) if self.is_shared else centres
+
+    def bend(self, units: Units, centres: Array) -> Bend:
+        middles = self.middles(centres)
+        count = np.clip(_BUDGET // (len(middles) * len(self.profile.weights)), _COARSE, _FINE)
+        return Bend(middles, self.shifts(units, middles, Bend.knots(count)))
+
     def shifts(self, units: Units, middles: Array, knots: Array) -> Array:
         """s, at `[knots, curves]` distances from the middles."""
         shifts = np.empty((len(knots), len(middles)))
@@ -98,26 +107,48 @@ class RowAverage:
     def about(self, effects: list[Array], is_uncertain: bool) -> tuple[Query, Units]:
         """ℓ and its units, exact at these effects."""
         fitted, place, profile = self.fitted, self.place, self.profile
-        units, weights = Units.of(fitted.design), profile.weights
-        shared, lines, varying = row_coefficients(fitted, place, profile.products, effects)
-        shared = shared - profile.absorbed
-        mean = profile.values @ weights
-        centres = shared @ mean + mean[lines] @ varying
-        slopes = self._slope_covariance() if is_uncertain and self.has_slopes else None
-        rows = _Rows(profile, profile.values - mean[:, None], shared, lines, varying, slopes)
-
+        units, (rows, centres) = Units.of(fitted.design), self._rows(effects, is_uncertain)
         tangent = rows.tangent(units, centres)
         query = place.query(lambda product: tangent[profile.products.index(product)])
         found = query.at(fitted.estimates.beta, effects)
         query = replace(query, offset=query.offset + centres - found)
 
-        middles = centres.mean(keepdims=True) if rows.is_shared else centres
-        if units.is_multiplicative:  # s is a constant
-            shifts = rows.shifts(units, middles, np.zeros(1))
-            return replace(query, offset=query.offset + shifts[0]), units
-        count = np.clip(_BUDGET // (len(middles) * len(weights)), _COARSE, _FINE)
-        bend = Bend(middles, rows.shifts(units, middles, Bend.knots(count)))
-        return query, replace(units, bend=bend)
+        if not units.is_multiplicative:
+            return query, replace(units, bend=rows.bend(units, centres))
+        shifts = rows.shifts(units, rows.middles(centres), np.zeros(1))  # s is a constant
+        query = replace(query, offset=query.offset + shifts[0])
+        if fitted.family.has_extra_zeros:
+            return self._counted(rows).included(fitted, query, units)
+        return query, units
+
+    def bends(self, others: list[Units]) -> list[Bend]:
+        """s for other curves of η than the mean, with the same ℓ."""
+        rows, centres = self._rows(self.fitted.modes, is_uncertain=True)
+        return [rows.bend(units, centres) for units in others]
+
+    def _rows(self, effects: list[Array], is_uncertain: bool) -> tuple[_Rows, Array]:
+        """And each group's mean η."""
+        profile = self.profile
+        shared, lines, varying = row_coefficients(
+            self.fitted, self.place, profile.products, effects
+        )
+        shared = shared - profile.absorbed
+        mean = profile.values @ profile.weights
+        slopes = self._slope_covariance() if is_uncertain and self.has_slopes else None
+        rows = _Rows(profile, profile.values - mean[:, None], shared, lines, varying, slopes)
+        return rows, shared @ mean + mean[lines] @ varying
+
+    def _counted(self, rows: _Rows) -> Counted:
+        """Each of the profile's rows has its own extra zeros, and counts by its expected count."""
+        profile, parts = self.profile, []
+        for part in chunks(self.place.size, 4 * len(profile.weights)):
+            steps, weights = rows.steps(part)
+            pull = (weights * np.exp(steps - steps.max(axis=(0, 1)))).sum(axis=0)
+            columns = zero_columns_at(
+                self.place, lambda p: profile.values[profile.products.index(p), :, None], part
+            )
+            parts.append(Counted.over(self.fitted, columns, pull / pull.sum(axis=0)))
+        return Counted.joined(parts)
 
     def _slope_covariance(self) -> tuple[Array, Array]:
         """The profile's line for each of the factor's own terms, and their covariances."""

@@ -50,12 +50,14 @@ class Counted:
         return replace(query, offset=offset), replace(units, doubt=doubt)
 
 
-def zero_columns_at(place: Place, row_value: RowValue) -> Array:
+def zero_columns_at(place: Place, row_value: RowValue, groups: slice = slice(None)) -> Array:
     """`[terms, rows, groups]`, where `row_value` gives one number or a `[rows, 1]` column."""
-    lines = [np.ones((1, place.size))]
+    ones = np.ones((1, place.size))
+    lines = [ones[:, groups]]
     for column in place.design.zero_columns[1:]:
         product = place.row_product(column)
-        lines.append(lines[0] * place.group_value(column) * (row_value(product) if product else 1))
+        held = (ones * place.group_value(column))[:, groups]
+        lines.append(held * row_value(product) if product else held)
     return np.array(np.broadcast_arrays(*lines))
 
 

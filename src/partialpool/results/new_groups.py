@@ -5,7 +5,7 @@ rare events, τ's long tail can drag that median, or a proportion's mean, far fr
 The estimate is then the one at the estimated variances. The interval always keeps the whole tail.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ def summary(
 ) -> dict[str, Array]:
     """`mixture` is the posterior of the query."""
     units, is_new = asked.units, asked.is_new
+    units = replace(units, doubt=None) if given == "all" else units
     has_tail = not knows_variances(given) and fitted.design.patterns.size > 0
     if not (has_tail and units.to_natural and is_new.any()):
         return units.summary(mixture, level)
@@ -40,7 +41,7 @@ def summary(
     held = fitted.posterior("variances").marginal(asked.query[is_new]).mixture
     steady = units[is_new].summary(held, level, units.is_unbounded)["estimate"]
     estimate = found["estimate"].copy()
-    both = np.clip([estimate[is_new], steady], 1e-300, units.bounds[1] - 1e-15)
+    both = units.inside(np.array([estimate[is_new], steady]))
     is_dragged = np.ptp(Units.of(fitted.design).link(both), axis=0) > _DRAGGED
     inside = steady.clip(found["lower"][is_new], found["upper"][is_new])
     estimate[is_new] = np.where(is_dragged, inside, estimate[is_new])

@@ -39,9 +39,7 @@ def slopes_of(fitted: Fitted, function: Callable[[Family, Array], Array]) -> tup
     return found[0], (above - below).T / (2 * _NUDGE)
 
 
-def _with_errors(
-    fitted: Fitted, function: Callable[[Family, Array], Array]
-) -> tuple[Array, Array]:
+def _with_errors(fitted: Fitted, function: Callable[[Family, Array], Array]) -> tuple[Array, Array]:
     values, slopes = slopes_of(fitted, function)
     return values, np.sqrt(np.vecdot(slopes @ own_and_beta(fitted)[1], slopes))
 

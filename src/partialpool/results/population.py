@@ -56,7 +56,8 @@ def fixed_table(
     se = np.sqrt(np.vecdot(mapping @ covariance, mapping))
     df = satterthwaite_df(estimates, mapping) if df is None else df
     columns = t_columns(design.coefficients(estimates.beta), se, df, level)
-    return Table({"term": np.array(design.terms, object), **columns})
+    columns = {"term": np.array(design.terms, object), **columns}
+    return Table({name: values[fitted.family.shown] for name, values in columns.items()})
 
 
 def user_root(fitted: Fitted, factor: int) -> Array:

@@ -16,10 +16,12 @@ from partialpool.design.cleaning import Cleaner
 from partialpool.design.new_rows import NewRows, new_rows, prediction_requests
 from partialpool.design.outcomes import whole_counts
 from partialpool.design.spec import Spec
+from partialpool.families.family import Family
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query, pieces
 from partialpool.posterior.thinning import thinned
+from partialpool.results.extra_zeros import of_new_rows
 from partialpool.results.new_groups import Asked, summary
 from partialpool.results.units import Units, require_finite, stacked
 
@@ -49,7 +51,7 @@ def predict(
     rows = new_rows(design, only, ids, loaded.size)
     seen = np.all([groups >= 0 for groups in rows.groups], axis=0)
 
-    query, sizes = rows.query, None
+    (query, units), sizes = of_new_rows(fitted, rows), None
     if not effects:  # a shape belongs to the groups' effects, so none is learned
         loadings = [replace(loading, terms=0 * loading.terms) for loading in query.loadings]
         query, given = replace(query, loadings=loadings), given or "normal"
@@ -58,18 +60,22 @@ def predict(
         query = _with_intercepts(fitted, replace(query, noise=noise), rows, effects)
     elif is_observation:
         sizes = _sizes(fitted, loaded, rows)
-    posterior, units, parts = fitted.posterior(given), Units.of(design), []
-    query, which = _distinct(query) if sizes is None else (query, slice(None))
+    posterior, parts = fitted.posterior(given), []
+    is_plain = sizes is None and units.doubt is None
+    query, which = _distinct(query) if is_plain else (query, slice(None))
     is_new = _first_of(~seen[rows.complete], which, len(query))
     posterior = thinned(
         posterior, query, (1 - require_number("level", level, above=0, below=1)) / 2
     )
     for part in pieces(posterior, len(query)):
         mixture = posterior.marginal(query[part]).mixture
-        found = summary(fitted, Asked(query[part], units, is_new[part]), mixture, level, given)
-        parts.append(
-            found if sizes is None else _new_counts(fitted, mixture, found, sizes[part], level)
-        )
+        asked = Asked(query[part], units[part], is_new[part])
+        found = summary(fitted, asked, mixture, level, given)
+        if sizes is not None:
+            covariates = None if rows.covariates is None else rows.covariates[:, part]
+            family = fitted.family.for_rows(covariates)
+            found = _new_outcomes(family, units, mixture, found, sizes[part], level)
+        parts.append(found)
     columns = {name: np.full(loaded.size, np.nan) for name in ("estimate", "se", "lower", "upper")}
     for name, values in require_finite(stacked(parts), "a new row").items() if parts else ():
         columns[name][rows.complete] = values[which]
@@ -199,39 +205,29 @@ def _with_intercepts(fitted: Fitted, query: Query, rows: NewRows, effects: bool)
     return replace(query, noise=own if query.noise is None else own + query.noise)
 
 
-def _new_counts(
-    fitted: Fitted, mixture: Mixture, mean: dict[str, Array], sizes: Array, level: float
+def _new_outcomes(
+    family: Family,
+    units: Units,
+    mixture: Mixture,
+    mean: dict[str, Array],
+    sizes: Array,
+    level: float,
 ) -> dict[str, Array]:
-    """A new count over its size. Its distribution is averaged over quantiles of the predictor."""
+    """A new outcome over its size. Its distribution is averaged over quantiles of the predictor."""
     from scipy.special import ndtr
 
-    family = fitted.family
     scores = np.linspace(-3.6, 3.6, 13)
     knots = np.array([mixture.quantile(float(ndtr(z))) for z in scores])
-    fine = np.linspace(0, len(scores) - 1, 193)
-    rates = family.mean(
-        np.array([np.interp(fine, np.arange(len(scores)), unit) for unit in np.eye(len(scores))]).T
-        @ knots
-    )
-    shares = np.exp(-(np.linspace(-3.6, 3.6, len(fine)) ** 2) / 2)
+    # Between two neighbouring means, an outcome's distribution must not move by a whole SD.
+    ends = units.natural(knots[[3, -4]])
+    noise = np.sqrt(np.maximum(family.variance(ends, sizes), 1e-300)).min(axis=0)
+    count = int(np.clip(12 * ((ends[1] - ends[0]) * sizes / noise).max(), 25, 193))
+    fine = np.linspace(-3.6, 3.6, count)
+    between = np.array([np.interp(fine, scores, unit) for unit in np.eye(len(scores))]).T
+    means, shares = units.natural(between @ knots), np.exp(-(fine**2) / 2)
     shares /= shares.sum()
 
-    def quantile(probability: float) -> Array:
-        step = family.step
-        top = rates[-1] * sizes + 30 * np.sqrt(family.variance(rates[-1], sizes)) + 10 * step
-        low, high = np.full(len(sizes), -step), sizes if family.has_trials else top.clip(max=1e15)
-        high = np.ceil(high) if step else high
-        while (high - low > (step or 1e-7 * high + 1e-100)).any():
-            middle = np.ceil((low + high) / 2) if step else (low + high) / 2
-            is_enough = shares @ family.cdf(middle, rates, sizes) >= probability
-            low = np.where(is_enough, low, middle)
-            high = np.where(is_enough, middle, high)
-        return high / sizes
-
-    noise = shares @ family.variance(rates, sizes) / sizes**2
     tail = (1 - level) / 2
-    return mean | {
-        "se": np.sqrt(mean["se"] ** 2 + noise),
-        "lower": quantile(tail),
-        "upper": quantile(1 - tail),
-    }
+    lower, upper = family.quantiles(np.array([tail, 1 - tail]), shares, means, sizes) / sizes
+    variance = mean["se"] ** 2 + shares @ family.variance(means, sizes) / sizes**2
+    return mean | {"se": np.sqrt(variance), "lower": lower, "upper": upper}

@@ -132,6 +132,13 @@ def _reduced(
         covariance += (rows[:, part] * weights[part]) @ rows[:, part].T
     square = np.outer(shared, shared)
     square[np.ix_(lines, lines)] += varying @ varying.T / place.size
+    if fitted.design.zero_columns:  # the extra zeros' logit is one more direction
+        logit = np.zeros((len(rows), place.size))
+        for column, value in zip(
+            fitted.design.zero_columns, fitted.family.zero_coefficients, strict=True
+        ):
+            logit[products.index(place.row_product(column))] += value * place.group_value(column)
+        square += logit @ logit.T / place.size
 
     sds = np.sqrt(covariance.diagonal())
     sds[sds <= 1e-13 * abs(mean)] = np.inf

@@ -5,7 +5,7 @@ carry it to the reported scale, and the words that say what it is.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design
-from partialpool.design.place import Place
+from partialpool.design.place import Place, RowValue
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.query import Query
 from partialpool.results.averages import RowAverage
+from partialpool.results.extra_zeros import at_one_row
 from partialpool.results.meaning import Meaning, Rest, meaning_of
 from partialpool.results.profiles import profile_for
 from partialpool.results.units import Units
@@ -84,17 +85,21 @@ def group_value(fitted: Fitted, factor: int, term: str | None, at: At) -> Quanti
         meaning = meaning_of(place, index, chosen, rest)
         return Quantity(factor, index, query, units, not place.changed, meaning)
 
+    def at_row(row_value: RowValue, rest: Rest) -> Quantity:
+        query, with_zeros = at_one_row(fitted, place, row_value, units)
+        return replace(described(query, rest), units=with_zeros)
+
     if at == "mean":
-        return described(place.query(place.at_mean), Rest.MEAN)
+        return at_row(place.at_mean, Rest.MEAN)
     if term is not None and design.spec.kind == "fit":
-        return described(place.query(place.at_zero), Rest.ZERO)
+        return at_row(place.at_zero, Rest.ZERO)
     has_offset = units.counts_offset(design) and not place.changed
     is_curved = bool(units.to_natural) and (has_offset or bool(place.row_products))
     if place.knows_means and not (is_curved or has_offset):
-        return described(place.query(place.at_mean), Rest.AVERAGED)
+        return at_row(place.at_mean, Rest.AVERAGED)
     profile = profile_for(fitted, place)
     if profile is None:
-        return described(place.query(place.at_mean), Rest.MEAN_FOR_WANT_OF_ROWS)
+        return at_row(place.at_mean, Rest.MEAN_FOR_WANT_OF_ROWS)
     if not is_curved:
         means = profile.means
         query = place.query(lambda p: means[profile.products.index(p)], means[-1] * has_offset)

@@ -30,17 +30,37 @@ def fitted_values(fitted: Fitted, sample: Sample) -> Array:
     seen = sample.observations
     if fitted.design.spec.family.is_linear:
         return seen.response - gaussian_residuals(fitted, sample)
-    family = fitted.family
+    family = fitted.family.for_rows(seen.covariates)
     mean = family.mean(-unexplained(fitted, sample))
     return mean if family.has_trials else mean * seen.sizes
 
 
 def residuals(fitted: Fitted, sample: Sample) -> Array:
-    """As in lme4: plain ones for Gaussian models, and deviance residuals for counts."""
+    """As in lme4: plain ones for Gaussian models, and otherwise deviance residuals.
+
+    A family that has no customary deviance has quantile residuals.
+    """
     if fitted.design.spec.family.is_linear:
         return gaussian_residuals(fitted, sample)
     seen, family = sample.observations, fitted.family
     mean = family.mean(-unexplained(fitted, sample))
-    deviance = family.deviance(seen.response, mean, seen.sizes).clip(0)
+    deviance = family.deviance(seen.response, mean, seen.sizes)
+    if deviance is None:
+        return quantile_residuals(fitted, sample)
     frequency = 1.0 if seen.frequency is None else seen.frequency
-    return np.sign(seen.response - mean * seen.sizes) * np.sqrt(frequency * deviance)
+    return np.sign(seen.response - mean * seen.sizes) * np.sqrt(frequency * deviance.clip(0))
+
+
+def quantile_residuals(fitted: Fitted, sample: Sample) -> Array:
+    """Standard normal under a right model, however discrete the outcome (Dunn and Smyth).
+
+    Where an outcome has a lump of chance, a point within it is drawn with a fixed seed.
+    """
+    from scipy.special import ndtri
+
+    seen = sample.observations
+    family = fitted.family.for_rows(seen.covariates)
+    row = seen.response, family.mean(-unexplained(fitted, sample)), np.maximum(seen.sizes, 1e-300)
+    below, at_most = family.below(*row), family.cdf(*row)
+    chances = below + np.random.default_rng(0).random(len(below)) * (at_most - below)
+    return ndtri(chances.clip(1e-15, 1 - 1e-15))

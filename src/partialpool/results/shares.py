@@ -73,7 +73,9 @@ def _above_each_cut(fitted: Fitted, quantity: Quantity, levels: Levels) -> list[
     """The units that carry the quantity's query to each chance."""
     link = fitted.family.link
 
-    def moved(function: Callable[[Array], Array], before: float, after: float) -> Callable[[Array], Array]:
+    def moved(
+        function: Callable[[Array], Array], before: float, after: float
+    ) -> Callable[[Array], Array]:
         return lambda values: function(values + before) + after
 
     found = [Units(moved(link.mean, -cut, 0), moved(link.predictor, 0, cut)) for cut in levels.cuts]
@@ -84,7 +86,7 @@ def _above_each_cut(fitted: Fitted, quantity: Quantity, levels: Levels) -> list[
 
 
 def _points(fitted: Fitted, count: int) -> tuple[Array, Array]:
-    """Evenly spread normal scores for a group's own value, and `[count, cuts]` moves of the cuts."""
+    """Even normal scores for a group's own value, and `[count, cuts]` moves of the cuts."""
     family, (centre, covariance) = fitted.family, own_and_beta(fitted)
     gaps = len(family.parameters)
     normal = rules.normal_points(count, gaps + 1)

@@ -105,7 +105,9 @@ def _model(spec: Old) -> Json:
             "fixed": list(map(parts, formula.fixed)),
             "random": bars,
             "offsets": parts(formula.offsets),
+            "extra_zeros": [],
         },
+        "family_settings": {},
         "quadrature": spec.quadrature and int(spec.quadrature),
         "population": "student" if is_student else "normal",
         "heavy_noise": bool(spec.robust) and not is_student,
@@ -171,6 +173,7 @@ def _coding(design: Old) -> Json:
         "strata": _labels(design.strata),
         "part_means": _each(_array, design.part_means),
         "profiles": [],
+        "zero_columns": [],
     }
 
 

@@ -43,6 +43,7 @@ _FORMULA = record(
     fixed=_TERMS,
     random=("bars", listed(record(Bar, terms=_TERMS, groups=("keys", TEXTS), correlated=FLAG))),
     offsets=listed(_PART),
+    extra_zeros=("zeros", _TERMS),
 )
 _COLUMN_NAMES = "weights", "se", "n", "sd", "out_of", "exposure", "variance_by", "ar1"
 _MODEL = record(
@@ -53,6 +54,8 @@ _MODEL = record(
     terms=("formula", _FORMULA),
     family=TEXT,
     link=TEXT,
+    family_settings=named(SETTING),
+    levels=optional(TEXTS),
     population=TEXT,
     heavy_noise=("robust", FLAG),
     estimator=("method", TEXT),
@@ -94,14 +97,20 @@ def formula_text(formula: Formula) -> str:
 
 def _write_model(spec: Spec) -> Json:
     names = {"family": spec.family.name, "link": spec.family.link.name}
+    settings = {name: getattr(spec.family, name) for name in spec.family.settings}
     names |= {"population": spec.population.name, "text": formula_text(spec.formula)}
-    return _MODEL.write({field.name: getattr(spec, field.name) for field in fields(spec)} | names)
+    return _MODEL.write(
+        {field.name: getattr(spec, field.name) for field in fields(spec)}
+        | names
+        | {"family_settings": settings}
+    )
 
 
 def _read_model(found: Json) -> Spec:
     given: dict[str, Any] = _MODEL.read(found)
     del given["text"]  # it is for people: the terms say the same
     family = family_named(given.pop("family"), given.pop("link"))
+    family = family.with_settings(given.pop("family_settings"))
     spec = Spec(family=family, population=population_named(given.pop("population")), **given)
     spec.requests()  # refuses a formula that is outside the allow-list
     return spec
@@ -176,6 +185,7 @@ DESIGN = record(
     part_means=named(ARRAY),
     inner_means=("transformed", named(NUMBER)),
     response_moments=("fingerprint", ARRAY),
+    zero_columns=_COLUMNS,
     residual_factor=("repeated", optional(WHOLE)),
     imprint=optional(_IMPRINT),
     profiles=listed(_PROFILE),

@@ -35,10 +35,11 @@ class Formula:
     fixed: tuple[Term, ...]
     bars: tuple[Bar, ...]
     offsets: tuple[Part, ...] = ()
+    zeros: tuple[Term, ...] = ()  # of the extra zeros' logit, beside its intercept
 
     @cached_property
     def predictors(self) -> list[Part]:
-        terms = [*self.fixed, *(term for bar in self.bars for term in bar.terms)]
+        terms = [*self.fixed, *(term for bar in self.bars for term in bar.terms), *self.zeros]
         return list(dict.fromkeys(part for term in terms for part in term))
 
     @cached_property
@@ -57,8 +58,8 @@ class Formula:
             return tuple(replace(part, has_pi=True) for part in some)
 
         bars = tuple(replace(bar, terms=tuple(map(parts, bar.terms))) for bar in self.bars)
-        fixed = tuple(map(parts, self.fixed))
-        return Formula(parts(self.response), fixed, bars, parts(self.offsets))
+        fixed, zeros = tuple(map(parts, self.fixed)), tuple(map(parts, self.zeros))
+        return Formula(parts(self.response), fixed, bars, parts(self.offsets), zeros)
 
 
 @contextmanager

@@ -115,7 +115,8 @@ class Generalised(Integrator):
 
     def independent_rows(self, fit: Fitted, sample: Sample) -> Rows:
         """The working rows of Fisher scoring, whose weighted residuals are Pearson's."""
-        seen, rows, family = sample.observations, sample.rows, fit.family
+        seen, rows = sample.observations, sample.rows
+        family = fit.family.for_rows(seen.covariates)
         random = row_effects(sample.rowmap, rows.terms, [b[None] for b in fit.modes])[0]
         explained = fit.estimates.beta @ rows.columns[0, :-1] + random
         eta, size = explained - rows.columns[0, -1], seen.sizes

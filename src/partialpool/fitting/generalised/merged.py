@@ -72,7 +72,7 @@ class MergedRows:
         return family.constant(self.totals) + self.shift
 
     def steadied(self, weight: Array) -> Array:
-        """Weights of 0 or more that keep the total of each innermost group, unless that is slight."""
+        """Weights of 0 or more that keep each innermost group's total, unless that is slight."""
         groups, positive = self.rowmap.factors[self.rowmap.layout.chain[0]], np.maximum(weight, 0)
         kept = groups.sum(weight) / np.maximum(groups.sum(positive), 1e-300)
         return positive * groups.spread(np.maximum(kept, 0.05))
@@ -98,7 +98,9 @@ class MergedRows:
 def merged_rows(design: Design, sample: Sample) -> MergedRows:
     seen, rows, family = sample.observations, sample.rows, design.spec.family
     frequency = np.ones(len(seen.response)) if seen.frequency is None else seen.frequency
-    tally, offset, totals = family.tallied(seen.response, seen.sizes, seen.offset, frequency)
+    tally, offset, totals = family.for_rows(seen.covariates).tallied(
+        seen.response, seen.sizes, seen.offset, frequency
+    )
     if seen.frequency is not None:
         tally = tally.times(frequency)
     # A known mean is a further offset.

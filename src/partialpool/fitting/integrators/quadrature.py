@@ -175,7 +175,11 @@ class AdaptiveRule:
         moved = by_weight * bend - by_score * weight
         along_own = np.zeros((len(root), 0))
         if family.parameters:
-            at_peak: dict[int, Array | float] = {0: 1.0 * (points == 1), 1: by_score * z, 2: -by_weight * z}
+            at_peak: dict[int, Array | float] = {
+                0: 1.0 * (points == 1),
+                1: by_score * z,
+                2: -by_weight * z,
+            }
             along_own = given.rest_along_own + family.along_own(at_mode, at_peak)
             for moved_to, share in visited if points > 1 else ():
                 shares = {0: block.grouping.spread(share / mass)}
