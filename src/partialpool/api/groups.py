@@ -7,7 +7,7 @@ from partialpool.api.shape import Shape
 from partialpool.base.arrays import Array
 from partialpool.base.documented import Option, documented
 from partialpool.data.source import source_of
-from partialpool.results import decisions, groups, population, predict, shape
+from partialpool.results import decisions, groups, population, predict, shape, shares
 from partialpool.results import options as o
 
 
@@ -44,6 +44,32 @@ class GroupMethods(FitCore):
         """
         quantity = groups.quantity_of(self._fitted, factor, term, at)
         return self._frame(groups.group_table(self._fitted, quantity, level, given))
+
+    @long_running
+    @documented
+    def shares(
+        self,
+        factor: o.Factor = None,
+        *,
+        level: o.Level = 0.95,
+        given: o.Given = None,
+        at: o.At = None,
+    ) -> Frame:
+        """Each group's pooled share of each answer, in a fit of ratings.
+
+        Returns
+        -------
+        DataFrame
+            The key, `level`, `estimate`, `lower` and `upper`. A group's estimates add up to 1.
+
+        Examples
+        --------
+        >>> fit = pp.ratings("examples/wine.csv", "rating", by="judge")
+        >>> fit.shares()["estimate"].head(5).round(1).tolist()
+        [0.0, 0.2, 0.4, 0.2, 0.2]
+        """
+        quantity = groups.quantity_of(self._fitted, factor, None, at)
+        return self._frame(shares.share_table(self._fitted, quantity, level, given))
 
     @long_running
     @documented
