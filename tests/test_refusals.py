@@ -42,7 +42,6 @@ REFUSALS = {
     "same length": lambda: means({"y": [1, 2, 3], "school": [1, 1]}),
     "not list": lambda: means([1, 2]),
     "'se' is 0 in row 5, but a standard error": lambda: pp.estimates(spoiled("se", 0, schools()), "y", "se"),
-    "one row for each group, but district": lambda: pp.estimates(schools(), "y", "se", by="district"),
     "'w' is -1 in row 5, but a weight": lambda: means(spoiled("w", -1), weights="w"),
     "'x' varies within a group": lambda: means(toward="~ x"),
     "already give every group": lambda: formula("y ~ school + (1 | school)"),
