@@ -60,3 +60,15 @@ def test_the_command_takes_a_pattern(tmp_path, capsys):
     main(["fit-each", str(path), "~ x + (1 | school)", "--responses", "gene*", "--format", "csv"])
     found = pd.read_csv(io.StringIO(capsys.readouterr().out))
     close(found["se"], pp.fit_each("~ x + (1 | school)", genes(), NAMES)["se"], 1e-5)
+
+
+def test_a_wide_file_is_read_by_the_rules_of_a_narrow_one(tmp_path):
+    wide = pd.DataFrame({f"y{k}": rows()["y"].abs() * k for k in range(1, 40)}).round(2)
+    frame = rows()[["school"]].join(wide)
+    typed = frame.assign(y7=frame["y7"].map("${:.2f}".format), y8=frame["y8"].astype(object))
+    typed.loc[3, "y8"], frame.loc[3, "y8"] = "NA", np.nan
+    typed.to_csv(tmp_path / "wide.csv", index=False)
+    found, want = (
+        pp.fit_each("~ (1 | school)", d, list(wide)) for d in (tmp_path / "wide.csv", frame)
+    )
+    close(found["estimate"], want["estimate"])

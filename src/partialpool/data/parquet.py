@@ -14,7 +14,7 @@ from partialpool.data.files import FileSource, different_types, require_same_col
 from partialpool.data.kinds import TICKS_PER_DAY, Kind, kind_of, time_note
 from partialpool.data.labels import Labels, joined
 from partialpool.data.memory_source import states_order
-from partialpool.data.request import Request, Role, find_column, folded
+from partialpool.data.request import Request, Role, column_finder, folded
 from partialpool.data.selection import Selection
 from partialpool.data.spelling import literal
 
@@ -31,15 +31,16 @@ class Alike:
         listed = ", ".join(literal(glob.escape(path)) for path in paths)
         self.relation = connection.sql(f"from read_parquet([{listed}], can_have_nan=true{option})")
         self.names = schema.names + self.relation.columns[len(schema) :]
+        self.position = column_finder(self.names)
 
     def stored(self, name: str) -> Any:
         """The column's Arrow type. A folder's column counts as text."""
-        position = find_column(name, self.names)
-        return self.schema.types[position] if position < len(self.schema) else pa.string()
+        position = self.position(name)
+        return self.schema[position].type if position < len(self.schema) else pa.string()
 
     def is_category(self, name: str) -> bool:
         """Whether pandas wrote it as one. If it holds numbers, nothing else says so."""
-        own = self.names[find_column(name, self.names)]
+        own = self.names[self.position(name)]
         described = (self.schema.pandas_metadata or {}).get("columns", ())
         return any(
             c.get("name") == own and c.get("pandas_type") == "categorical" for c in described
@@ -47,7 +48,7 @@ class Alike:
 
     def levels(self, name: str) -> Iterator[Labels]:
         """Each file's categories, if the column states their order."""
-        position = find_column(name, self.names)
+        position = self.position(name)
         if position >= len(self.schema) or not states_order(self.schema, self.schema[position]):
             return
         for path in self.paths:
@@ -89,7 +90,7 @@ class ParquetSource(FileSource):
         def picked(part: Alike) -> Any:
             columns = []
             for i, request in enumerate(requests):
-                sql = f"#{find_column(request[0], part.names) + 1}"
+                sql = f"#{part.position(request[0]) + 1}"
                 if request in durations:
                     sql += f" / {TICKS_PER_DAY[stored[request].unit]}"
                 columns.append(f"{sql} as v{i}")

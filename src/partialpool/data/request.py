@@ -1,7 +1,7 @@
 """What a model asks of its data, and what it gets back."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -33,11 +33,15 @@ class Loaded:
         return len(next(iter(self.columns.values())))
 
 
-def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
-    """As `find_column`, in time that does not grow with the square of a wide table's width."""
+def column_finder(names: Sequence[str]) -> Callable[[str], int]:
+    """`find_column` for many columns of a wide table, without a search for each."""
     counts = Counter(names)
     unique = {name: position for position, name in enumerate(names) if counts[name] == 1}
-    return [unique[name] if name in unique else find_column(name, names) for name in wanted]
+    return lambda name: unique[name] if name in unique else find_column(name, names)
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    return list(map(column_finder(names), wanted))
 
 
 def find_column(name: str, names: Sequence[str]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -67,7 +68,11 @@ class Selection:
         )
 
     def name_of(self, request: Request) -> str:
-        return f"v{list(self.kinds).index(request)}"
+        return self._names[request]
+
+    @cached_property
+    def _names(self) -> dict[Request, str]:
+        return {request: f"v{i}" for i, request in enumerate(self.kinds)}
 
     def collect(self, frame: Any) -> Any:
         """Runs a query on this frame. Gives a Polars frame or an Arrow table."""

@@ -17,6 +17,7 @@ SAMPLE_ROWS = 10_000  # that may show a file's decimal mark
 _EXACT_DIGITS = 15
 _WHOLE_WITH_POINT = r"^(-?\d+)\.0+$"
 MISSING = r"(?i)|na|#?n/a|nan|null|<na>|\\n|[.–—-]"
+_WIDE = 30  # columns
 _TOTAL = r"(?i)(grand |sub)?totals?:?"
 # Three letters in a row as words have them, which random codes seldom do in two spellings.
 _WORD = r"(^|\PL)(\pL\p{Ll}{2,}|\p{Lu}{3,})($|\PL)"
@@ -69,6 +70,11 @@ class Conventions:
     labels: str | None = None
 
 
+def _odd(column: str) -> str:
+    is_odd = f"try_cast({column} as double) is null or contains({column}, '_')"
+    return f"case when {is_odd} then {_present(column)} end"
+
+
 def _ask(relation: Any, *aggregates: str) -> tuple[Any, ...]:
     return tuple(relation.aggregate(", ".join(aggregates)).fetchall()[0])
 
@@ -93,6 +99,7 @@ class Speller:
         self._sample = sample
         self._connection = connection
         self._relation = relation
+        self._is_wide = len(relation.columns) > _WIDE
         self._given = given
         self._usually_point = usually_point and given.decimal != ","
 
@@ -107,13 +114,23 @@ class Speller:
             return self._labels(self._tally(column), f"nullif({trimmed(column)}, '')", name)
         if role is Role.TEXT:
             return self._labels(self._tally(column), _present(column), name)
-        plain = f"try_cast({column} as double)"
-        odd = f"case when {plain} is null or contains({column}, '_') then {_present(column)} end"
-        if self._usually_point and role is not Role.CATEGORY:
-            rows = self._relation.limit(100), self._relation
-            if not any(_ask(some, f"count({odd})")[0] for some in rows):
-                return Typed(plain)
+        if self._usually_point and role is not Role.CATEGORY and self._is_plain(column):
+            return Typed(f"try_cast({column} as double)")
         return self._unusual(column, name, role)
+
+    def _is_plain(self, column: str) -> bool:
+        """Whether every field is missing, or a number as a program would write it."""
+        if self._is_wide:
+            return column not in self._odd_columns
+        rows = self._relation.limit(100), self._relation
+        return not any(_ask(some, f"count({_odd(column)})")[0] for some in rows)
+
+    @cached_property
+    def _odd_columns(self) -> set[str]:
+        """In one query, since planning any query on a wide table takes long."""
+        fields = "(unpivot wide on columns(*) into name source value field)"
+        query = f"select distinct source from {fields} where {_odd('field')} is not null"
+        return {name for (name,) in self._relation.query("wide", query).fetchall()}
 
     def _labels(self, tally: Any, text: str, name: str) -> Typed:
         """Labels stay as written. Words that differ only as typing errors do are not guessed at."""
