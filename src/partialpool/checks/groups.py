@@ -64,7 +64,7 @@ def has_own_shape(fitted: Fitted, deviations: Deviations) -> bool:
     """Whether the default table has learned that this term's population is not normal."""
     nearness = abs(directions(fitted.design, deviations.factor)[:, deviations.term])
     shape = fitted.shape((deviations.factor, int(nearness.argmax())))
-    return isinstance(shape, Learned) and shape.is_probable
+    return isinstance(shape, Learned)
 
 
 def outlying_groups(

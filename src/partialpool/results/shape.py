@@ -51,9 +51,9 @@ def p_normal(fitted: Fitted, quantity: Quantity) -> float:
 
 
 def learned_shapes(fitted: Fitted, quantity: Quantity) -> Shapes | None:
-    """The quantity's deviations on the link scale, if the population is probably not normal."""
+    """The quantity's deviations on the link scale, if the population is not normal."""
     shaped = fitted.shaped(fitted.subject(quantity.query))
-    if not shaped or not shaped.learned.is_probable:
+    if not shaped:
         return None
     return shaped.effect.carried(shaped.learned.shapes, _line(quantity))
 
@@ -102,8 +102,6 @@ def description(fitted: Fitted, quantity: Quantity) -> str:
     shape = fitted.shape(subject)
     if isinstance(shape, WhyNormal):
         return _NORMAL[shape].format(groups)
-    if not shape.is_probable:
-        return f"The {groups} give slight evidence against a normal population."
     shaped, (centre, units) = fitted.shaped(subject), _typical(fitted, quantity)
     assert shaped is not None
     slope, sd = shaped.effect.slope(_line(quantity)), shaped.effect.sd

@@ -20,7 +20,7 @@ from partialpool.posterior.query import evenly_drawn
 from partialpool.shape.evidence import Bins
 from partialpool.shape.mixtures import Shapes
 
-PRIOR_CHANCES = (0.80, 0.08, 0.05, 0.04, 0.02, 0.01)  # of one component, two, ...
+_PRIOR_CHANCES = (0.80, 0.08, 0.05, 0.04, 0.02, 0.01)  # of one component, two, ...
 _NEGLIGIBLE = 1e-3
 _MOST_NODES = 128
 _BUDGET = 300_000  # groups times nodes
@@ -128,7 +128,7 @@ def _highest(target: Target, starts: Array) -> _Peak:
     # Along a flat ridge the priors still confine the parameters.
     curvature = np.maximum(curvature, 0.2)
     volume = np.log(2 * np.pi / curvature).sum() / 2 + lgamma(size + 1)
-    evidence = volume - found.value[0] / 2 + log(PRIOR_CHANCES[size - 1])
+    evidence = volume - found.value[0] / 2 + log(_PRIOR_CHANCES[size - 1])
     return _Peak(x[order], axes / curvature @ axes.T, float(evidence))
 
 
@@ -164,7 +164,7 @@ def learn(bins: Bins, spread: float, noise_df: float) -> tuple[float, Shapes]:
     skew = bins.counts @ (bins.own / np.sqrt(spread**2 + bins.variance)) ** 3
     target = Target(bins, copysign(spread, skew))
     peaks = [_highest(target, np.zeros((1, 3)))]
-    while len(peaks) < len(PRIOR_CHANCES):
+    while len(peaks) < len(_PRIOR_CHANCES):
         peaks.append(_highest(target, _starts(target, peaks[-1].x)))
         if len(peaks) > 2 and peaks[-1].log_evidence < peaks[-2].log_evidence - 0.5:
             break

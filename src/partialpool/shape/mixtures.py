@@ -89,7 +89,8 @@ class Shapes:
         low, high = (means - 7 * sds).min(), (means + 7 * sds).max()
         means, sds = means[examples, None], sds[examples, None]
         rough = np.unique((means + sds * np.sinh(np.linspace(-12, 12, 97))).clip(low, high))
-        detail = np.arcsinh((rough - means) / sds).mean(axis=0)
+        masses = self.kinds @ self._used[0]
+        detail = (masses + masses.mean() / 4) @ np.arcsinh((rough - means) / sds)
         return np.interp(np.linspace(detail[0], detail[-1], _MASTER), detail, rough)
 
     @cached_property

@@ -15,7 +15,7 @@ from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import Mixture, NormalMixture, Transform
 from partialpool.posterior.query import Marginal, Posterior, Query, evenly_drawn
 from partialpool.shape.effect import Effect, MovedLikelihood
-from partialpool.shape.learn import PRIOR_CHANCES, learn
+from partialpool.shape.learn import learn
 from partialpool.shape.mixtures import Shapes
 from partialpool.shape.rows import Scatter, are_skewed, student_likelihood
 from partialpool.shape.screen import FEWEST_GROUPS, WhyNormal, screen
@@ -32,10 +32,6 @@ class Learned:
     p_normal: float
     shapes: Shapes
     tables: TabulatedEvidence | None  # None where each group's likelihood is normal
-
-    @property
-    def is_probable(self) -> bool:
-        return self.p_normal < 0.5
 
 
 def learn_shape(
@@ -56,9 +52,7 @@ def learn_shape(
     spread = effect.sd * np.sqrt(1 + np.sqrt(2) / np.linalg.norm(effect.reliability))
     noise_df = max(within.df.sum(), FEWEST_GROUPS) if within else np.inf
     p_normal, shapes = learn((tables or effect.evidence).binned(), spread, noise_df)
-    return (
-        Learned(p_normal, shapes, tables) if p_normal < PRIOR_CHANCES[0] else WhyNormal.NO_EVIDENCE
-    )
+    return Learned(p_normal, shapes, tables) if p_normal < 0.5 else WhyNormal.NO_EVIDENCE
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ LogLikelihood = Callable[[Array], Array]  # each group's, at one value of its ef
 
 _KNOTS = 25
 _BEND = 2.0  # the cubics are in asinh(value / this), which tames the steep side of a count
-_FINER = 3  # straight pieces to each cubic one
+_FINER = 5  # straight pieces to each cubic one
 _DEPTH = 18.0  # how far the log-likelihood falls within the knots
 _REACH = 6.0  # in SDs of the wide prior, where it does not fall
 _STEPS = 96
