@@ -62,7 +62,8 @@ class Response:
         counts = np.ones(len(values))
         for frequency in (self.weights, cleaner.frequency):
             counts = counts if frequency is None else counts * frequency
-        return read_ratings(cleaner, spec.response_name, values, spec.levels, counts)
+        levels = spec.levels or spec.formula.response[0].category.order or None
+        return read_ratings(cleaner, spec.response_name, values, levels, counts)
 
     def numbers(self) -> Outcome:
         values = np.asarray(
@@ -101,7 +102,7 @@ class Response:
             values = values.values.astype(float) if spec.success is None else values
         if isinstance(values, Labels) or spec.success is not None:
             labels = values.compacted() if isinstance(values, Labels) else Labels.of(values)
-            values = _two_labels(spec, cleaner, labels)
+            values = _two_labels(spec, cleaner, part.category.arranged(labels, name))
         trials = np.ones(len(values))
         if self.weights is not None and not (rest or spec.out_of) and (values % 1).any():
             # As in R: a proportion, with its trials as the weight.
