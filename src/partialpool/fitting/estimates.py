@@ -16,14 +16,16 @@ class Method:
     Attributes
     ----------
     integrator
-        How the groups' effects were integrated out, such as "closed_form" or "quadrature".
+        How the groups' effects were integrated out: "closed_form" for a normal outcome, for
+        example, and for others "quadrature", "product_quadrature", "propagation" or "laplace".
     solver
         "exact", or "iterative" for very many crossed effects.
     budget
         The nodes that the posterior can afford over the variances. It takes more where accuracy
         needs them.
     points
-        The quadrature's points, where 1 is Laplace's method; None for a normal outcome.
+        The quadrature's most points for one effect, where 1 is Laplace's method. It is None
+        without quadrature.
     """
 
     integrator: str

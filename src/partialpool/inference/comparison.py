@@ -11,6 +11,7 @@ from partialpool.data.table import Table
 from partialpool.design.design import Design
 from partialpool.design.spec import Spec
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.integrators.propagation import logliks_alike
 from partialpool.inference.nesting import (
     Candidate,
     added_variances,
@@ -40,11 +41,8 @@ def compare(fits: list[Fitted]) -> Table:
         and same_fixed_part(candidates[0], other)
         for other in candidates[1:]
     )
-    points = 1 if any(fit.method.points == 1 for fit in fits) else None
-    logliks = [
-        fit.estimates.loglik if is_restricted else fit.integrator.ml_loglik(fit, points)
-        for fit in (candidate.fitted for candidate in candidates)
-    ]
+    ordered = [candidate.fitted for candidate in candidates]
+    logliks = [fit.estimates.loglik for fit in ordered] if is_restricted else logliks_alike(ordered)
     if is_restricted:  # a restricted likelihood depends on the columns' units: use the first's
         shifts = [_log_volume(first) - _log_volume(other.design) for other in candidates]
         logliks = [loglik + shift for loglik, shift in zip(logliks, shifts, strict=True)]

@@ -13,6 +13,7 @@ from partialpool.engine.layout import arrange, nesting
 from partialpool.engine.products import Rows, cross_products
 from partialpool.fitting.choice import fit_model
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.generalised.rules import MOST_HERMITE
 from partialpool.fitting.integrators.closed_form import likelihood_of
 from partialpool.fitting.linear.likelihood import Evaluation, Likelihood
 from partialpool.fitting.linear.whitening import Whitening
@@ -96,8 +97,9 @@ def refit_rows(fitted: Fitted, sample: Sample, kept: Array) -> Values:
 
 def single_refit(fitted: Fitted, sample: Sample, design: Design | None = None) -> Values:
     design = design or fitted.design
-    if fitted.method.points:
-        design = replace(design, spec=replace(design.spec, quadrature=fitted.method.points))
+    points = fitted.method.points
+    if points == 1 or (points and design.is_scalar and points <= MOST_HERMITE):
+        design = replace(design, spec=replace(design.spec, quadrature=points))
     try:
         return fit_model(design, sample).estimates.as_batch()
     except (PartialPoolError, np.linalg.LinAlgError):

@@ -12,6 +12,7 @@ from partialpool.design.formula.coding import column_values
 from partialpool.engine.newton import covariance_of
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.leverage import residuals_of
+from partialpool.posterior.anchored import AnchoredPosterior
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.rules import normal_points
@@ -59,6 +60,8 @@ def _sd_nodes(fitted: Fitted, factor: int) -> tuple[Array, Array]:
         x = estimates.x[:size] + normal_points(64, size) @ spread.T
         sigma = estimates.sigma or 1.0
         return sigma * fitted.design.patterns.roots(x, sigma)[factor], np.full(64, 1 / 64)
+    if isinstance(posterior, AnchoredPosterior):
+        posterior = posterior.normal
     if isinstance(posterior, JointPosterior):
         return posterior.roots[factor] * np.sqrt(posterior.variance)[
             :, None, None

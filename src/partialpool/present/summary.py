@@ -48,6 +48,8 @@ def _heading(fitted: Fitted) -> list[str]:
     method = _METHODS[spec.method] + (", with Student-t tails" if spec.is_robust else "")
     if points:
         method += " (Laplace)" if points == 1 else f" ({points}-point quadrature)"
+    elif not spec.family.is_linear:
+        method += " (expectation propagation)"
     return [f"{model}, fitted by {method}", printable(spec.call())]
 
 

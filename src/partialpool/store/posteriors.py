@@ -3,6 +3,7 @@
 A posterior is of one of these kinds:
 
     joint    jointly normal at each node, from the groups' sums
+    bent     the same, with each group's skew put back
     totals   one scalar effect, from each group's one tallied row
     curves   one scalar effect, from each group's density, tabulated at each node
 """
@@ -18,6 +19,7 @@ from partialpool.engine.products import Products
 from partialpool.families.tally import Tally
 from partialpool.fitting.generalised.curves import ExactGroups, TabulatedGroups
 from partialpool.fitting.generalised.merged import Coordinates, MergedRows
+from partialpool.posterior.anchored import AnchoredPosterior, Anchors, Bends
 from partialpool.posterior.curves import Curves
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior
@@ -49,6 +51,15 @@ _JOINT = record(
     variance=ARRAY,
     tilt=optional(ARRAY),
     coefficient_covariance=("beta_covariance", optional(ARRAY)),
+)
+_BENDS = listed(
+    record(
+        Bends,
+        anchors=record(Anchors, fixed=ARRAY, factors=listed(WHOLE), groups=ARRAYS, terms=ARRAYS),
+        table=ARRAY,
+        entries=ARRAY,
+    ),
+    list,
 )
 _NODES = record(dict, weights=ARRAY, roots=ARRAYS, family=named(ARRAY), coefficients=ARRAY)
 _TOTALS = record(
@@ -93,6 +104,9 @@ def read_layout(found: Json, design: Design) -> Layout:
 
 def write_posterior(posterior: Posterior, design: Design, shared: Products | None) -> Json:
     """Sums that are the `shared` ones are not written again."""
+    if isinstance(posterior, AnchoredPosterior):
+        normal = write_posterior(posterior.normal, design, shared)
+        return normal | {"kind": "bent", "bends": _BENDS.write(posterior.bends)}
     if isinstance(posterior, JointPosterior):
         sums = None if posterior.products is shared else _SUMS.write(posterior.products)
         return {"kind": "joint", "nodes": _JOINT.write(posterior), "sums": sums}
@@ -121,6 +135,9 @@ def read_joint(found: Json, layout: Layout, shared: Products | None) -> JointPos
 def read_posterior(found: Json, design: Design, shared: Products) -> Posterior:
     if found["kind"] == "joint":
         return read_joint(found, shared.layout, shared)
+    if found["kind"] == "bent":
+        normal = read_joint(found, shared.layout, shared)
+        return AnchoredPosterior(normal, _BENDS.read(found["bends"]))
     nodes, coordinates = (
         _NODES.read(found["nodes"]),
         Coordinates(design.patterns, design.spec.family),

@@ -17,6 +17,8 @@ IntegratorName = Literal[
     "many_variances",
     "whitened",
     "quadrature",
+    "product_quadrature",
+    "propagation",
     "laplace",
 ]
 
