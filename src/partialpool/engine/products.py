@@ -138,7 +138,7 @@ def cross_products(rowmap: RowMap, rows: Rows) -> Products:
     own = stacks.times(stacks.invert(base.chain[:, :width, :width], NO_SPREAD)[0], data[first])
     total = stacks.gram(rows.weighted(rows.columns), rows.columns)
     within = total - stacks.inner(own, data[first])
-    share = within.diagonal(0, 1, 2) / (total.diagonal(0, 1, 2) + 1e-300)
+    share = abs(within.diagonal(0, 1, 2)) / (abs(total.diagonal(0, 1, 2)) + 1e-300)
     if (share[:, -1] < _CANCELLED).any() and innermost.size < len(innermost.codes):
         left = rows.columns
         for term in range(width):

@@ -76,7 +76,7 @@ def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
     for j in range(size):
         row = swept[:, j]
         pivots[:, j] = pivot = row[:, j]
-        kept = pivot > singular_below * stack[:, j, j] if singular_below else True
+        kept = abs(pivot) > singular_below * abs(stack[:, j, j]) if singular_below else True
         reciprocal = np.divide(1, pivot, out=np.zeros(pivot.shape), where=kept)
         scaled = row * reciprocal[:, None]
         swept -= scaled[:, :, None] * row[:, None]

@@ -38,7 +38,7 @@ def _interpolator(terms: int, power: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Anchors:
-    """Those of one factor's groups. The lists start with that factor, and go on to its ancestors."""
+    """Those of one factor's groups. The lists have that factor, and then its ancestors."""
 
     fixed: Array  # [q, p, G]
     factors: tuple[int, ...]

@@ -1,6 +1,7 @@
 """What every integrator does for a family other than the normal."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -22,10 +23,11 @@ from partialpool.fitting.generalised.starts import first_guess
 from partialpool.fitting.joint import Joint
 from partialpool.fitting.prior import prior_for
 from partialpool.posterior.joint import JointPosterior, Own
-from partialpool.posterior.variances import Prior
+from partialpool.posterior.variances import Prior, variance_nodes
 from partialpool.shape.effect import MovedLikelihood
 
 REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
+_MOST_VARIED = 2  # of a family's own parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,40 @@ class Generalised(Integrator):
     def prior(self, fit: Fitted) -> Prior:
         one_sided = [int(groups.sum()) for groups in self.merged.one_sided]
         return prior_for(self.merged.patterns, fit.point.products, one_sided)
+
+    def varied(self, fit: Fitted) -> int:
+        """How many of the coordinates before β the posterior varies: the first ones.
+
+        Extra zeros add their own uncertainty later, and many thresholds are nearly independent of
+        a group's level, so those are held.
+        """
+        family, coordinates = fit.family, self.merged.coordinates
+        is_held = family.has_extra_zeros or len(family.parameters) > _MOST_VARIED
+        return coordinates.patterns.size if is_held else coordinates.beta_start
+
+    def nodes(
+        self, fit: Fitted, log_likelihood: Callable[[Array], Array], budget: float
+    ) -> tuple[Array, Array]:
+        """Points and weights for the coordinates before β. `log_likelihood` integrates β out."""
+        estimates, size = fit.estimates, self.varied(fit)
+        held = estimates.x[size : self.merged.coordinates.beta_start]
+
+        def whole(x: Array) -> Array:
+            return np.hstack([x, np.tile(held, (len(x), 1))])
+
+        hessian = estimates.hessian
+        if size:
+            hessian = 2 * np.linalg.pinv(newton.covariance_of(hessian)[:size, :size])
+        x, weights = variance_nodes(
+            self.prior(fit),
+            lambda x: log_likelihood(whole(x)),
+            estimates.x[:size],
+            hessian,
+            budget,
+            fit.point.products.finest,
+            REACH - 1,
+        )
+        return whole(x), weights
 
     def mean_effects(self, fit: Fitted, factor: int, term: int) -> Array:
         """The posterior is skewed, so its mode is moved by the skew's leading term, w′/2H²."""

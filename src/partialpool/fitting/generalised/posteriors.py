@@ -171,7 +171,7 @@ class Posteriors:
         x: Array,
         known: tuple[Array, Sites],
     ) -> Bends:
-        """With an entry for each chosen group at each node. `known` is some rows and their sites."""
+        """With an entry for each chosen group at each node. `known` is rows, and their sites."""
         factor, (rows, sites) = bends.anchors.factors[0], known
         grouping, is_wide = self.merged.rowmap.factors[factor], self._is_wide(factor)
         wide, narrow = (Members.of(grouping, is_chosen & kind) for kind in (is_wide, ~is_wide))

@@ -1,6 +1,7 @@
 """Sweeps of expectation propagation: at known β for the likelihood, and over β for a posterior."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.fitting.generalised.sites import Sites, Tilter
 
 _MOST_SWEEPS = 300
+_MOST_RETREATS = 6
 _SMALLEST_SHARE = 0.1
 _LEAST_WEIGHT = 1e-12  # for each unit of a row's size
 
@@ -54,6 +56,20 @@ def site_products(merged: MergedRows, sites: Sites) -> Products:
     )
     columns[:, -1] = response - merged.offset
     return cross_products(merged.rowmap, Rows(columns, merged.terms, sites.weight))
+
+
+def _proper(normals: Normals, x: Array, sites: Sites) -> tuple[Sites, Normal]:
+    """Sites of negative weight are weakened until the effects' precision is positive."""
+    for left in reversed(range(_MOST_RETREATS)):
+        is_improper = np.ones(len(x), bool)
+        with suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore", divide="ignore"):
+            normal = normals(x, sites)
+            is_improper = ~(np.isfinite(normal.logdet) & (normal.variance >= 0).all(axis=1))
+            if not is_improper.any():
+                return sites, normal
+        kept = np.where(is_improper[:, None] & (sites.weight < 0), 0.5 if left else 0.0, 1.0)
+        sites = Sites(kept * sites.weight, kept * sites.pull)
+    return sites, normals(x, sites)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,13 +125,18 @@ class Propagator:
         weight, pull = (np.broadcast_to(a, shape).copy() for a in (start.weight, start.pull))
         loglik, share, last = np.empty(len(x)), np.ones((len(x), 1)), np.zeros(shape)
         widest, moving = np.zeros(len(merged)), np.arange(len(x))
-        least = _LEAST_WEIGHT * merged.tally.size
+        is_concave = merged.coordinates.unbound.is_log_concave
+        least = _LEAST_WEIGHT * merged.tally.size if is_concave else np.array(-np.inf)
         for _ in range(_MOST_SWEEPS if in_step else 30):
             sites, family = (
                 Sites(weight[moving], pull[moving]),
                 merged.coordinates.family(x[moving]),
             )
-            normal = normals(x[moving], sites)
+            sites, normal = (
+                (sites, normals(x[moving], sites))
+                if is_concave
+                else _proper(normals, x[moving], sites)
+            )
             sd = np.sqrt(normal.variance.clip(0))
             widest = np.maximum(widest, sd.max(axis=0))
             tilted = self.tilter.tilted(family, sites, normal.mean, sd, widest)
@@ -137,5 +158,8 @@ class Propagator:
             is_moving = change.max(axis=1) > tolerance
             if not is_moving.any():
                 break
-            moving = moving if in_step else moving[is_moving]
+            if not in_step:
+                moving, sites = moving[is_moving], sites[is_moving]
+        else:  # the last move is unchecked
+            weight[moving], pull[moving] = sites.weight, sites.pull
         return Settled(Sites(weight, pull), loglik, normal, sites.score(normal.mean))

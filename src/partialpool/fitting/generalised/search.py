@@ -20,8 +20,11 @@ class Approximation(Protocol):
 
     merged: MergedRows
     cost: int  # numbers that one evaluation handles
-    points: int  # as a quadrature rule
     tolerance: float  # of the search for the modes
+
+    @property
+    def points(self) -> int | None:
+        """As a quadrature rule, if it is one."""
 
     def start_from(self, effects: list[Array]) -> None: ...
 
@@ -53,11 +56,8 @@ class Deviance:
         return -2 * values, -2 * gradients
 
     def _evaluate(self, x: Array) -> tuple[Array, Array]:
-        evaluate = self.approximation.evaluate
-        value, known, along_beta = evaluate(x)
-        steps = _STEP * np.eye(x.shape[1])[known.shape[1] : self.merged.coordinates.beta_start]
-        along_family = [(evaluate(x + s)[0] - evaluate(x - s)[0]) / (2 * _STEP) for s in steps]
-        return value, np.column_stack([known, *along_family, along_beta])
+        value, *gradients = self.approximation.evaluate(x)
+        return value, np.hstack(gradients)
 
     def working(self, x: Array) -> Solution:
         """The Gaussian model with the same score and curvature at the last modes."""

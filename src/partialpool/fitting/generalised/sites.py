@@ -59,6 +59,13 @@ class Sites:
         return loglik - change * (self.score(mean) - self.weight / 2 * change)
 
 
+def mean_along_own(family: Family, tally: Tally, eta: Array, shares: Array) -> Array:
+    """The gradient of Σ share · log-likelihood, over `[points, K, rows]` values of η."""
+    every = tally[np.tile(np.arange(len(tally)), len(eta))]
+    eta, shares = (a.swapaxes(0, 1).reshape(a.shape[1], -1) for a in (eta, shares))
+    return family.along_own(Predicted(every, eta), {0: shares})
+
+
 @dataclass(frozen=True, eq=False)
 class Tilted:
     """Each row's η under its true likelihood, in units of the normal's σ about its μ."""
@@ -110,7 +117,7 @@ class Tilter:
     def _masses(
         self, family: Family, sites: Sites, rows: Array, normal: tuple[Array, Array], widest: Array
     ) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """For runs of the rows: their places, and the scores, shares and log totals of their rules."""
+        """For runs of the rows: their places, and their rules' scores, shares and log totals."""
         (mean, sd), tiers = normal, np.searchsorted(list(_POINTS), widest)
         for tier, points in enumerate([*_POINTS.values(), _WIDE_POINTS]):
             members = np.flatnonzero(tiers == tier)
@@ -133,6 +140,14 @@ class Tilter:
             shift = shares.sum(axis=0)
             found[:, :, places] = log_mass, shift, (shares * z).sum(axis=0) - shift**2
         return Tilted(*found)
+
+    def along_own(self, family: Family, sites: Sites, mean: Array, sd: Array) -> Array:
+        """The gradient in the family's own parameters, once the sites have settled."""
+        rows, total = np.arange(len(self.tally)), np.zeros((len(mean), len(family.parameters)))
+        for places, z, shares, _ in self._masses(family, sites, rows, (mean, sd), sd.max(axis=0)):
+            eta = mean[:, places] + sd[:, places] * z
+            total += mean_along_own(family, self.tally[places], eta, shares)
+        return total
 
     def cumulants(self, family: Family, sites: Sites, rows: Array, mean: Array, sd: Array) -> Array:
         """The third and the fourth, of some rows whose sites have settled."""

@@ -22,10 +22,10 @@ from partialpool.engine.solution import Solution
 from partialpool.families.family import Family
 from partialpool.families.tally import Predicted
 from partialpool.fitting.fitted import Fitted
-from partialpool.fitting.generalised.integrator import REACH, Generalised
+from partialpool.fitting.generalised.integrator import Generalised
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.posterior.joint import JointPosterior
-from partialpool.posterior.variances import variance_nodes
+from partialpool.posterior.query import Posterior
 
 _LONGEST_STEP = 3.0  # in η
 _MOST_STEPS = 200
@@ -53,8 +53,8 @@ class Laplace(Generalised):
     def approximation(self, points: int) -> "AboutMode":
         return AboutMode(self.merged)
 
-    def integrated(self, fit: Fitted) -> JointPosterior:
-        estimates, tilt, size = fit.estimates, fit.point.tilt, self.merged.coordinates.beta_start
+    def integrated(self, fit: Fitted) -> Posterior:
+        estimates, tilt = fit.estimates, fit.point.tilt
         assert tilt is not None
         about_mode = self.approximation(1)
         about_mode.start_from(fit.modes)
@@ -67,18 +67,7 @@ class Laplace(Generalised):
                 found[bytes(node)] = solution.products.select(slice(k, k + 1))
             return value
 
-        hessian = estimates.hessian
-        if size:
-            hessian = 2 * np.linalg.pinv(newton.covariance_of(hessian)[:size, :size])
-        x, weights = variance_nodes(
-            self.prior(fit),
-            newton.chunked(log_likelihood, self.cost),
-            estimates.x[:size],
-            hessian,
-            fit.method.budget,
-            fit.point.products.finest,
-            REACH - 1,
-        )
+        x, weights = self.nodes(fit, newton.chunked(log_likelihood, self.cost), fit.method.budget)
         products = Products.joined([found.get(bytes(node), fit.point.products) for node in x])
         roots = self.merged.patterns.roots(x)
         return JointPosterior(products, roots, np.ones(len(x)), weights, tilt)
@@ -94,7 +83,7 @@ class _Mode:
 class AboutMode:
     """An `Approximation`."""
 
-    points = 1  # as a quadrature rule
+    points: int | None = 1  # as a quadrature rule
 
     def __init__(self, merged: MergedRows) -> None:
         self.merged, self.patterns = merged, merged.patterns

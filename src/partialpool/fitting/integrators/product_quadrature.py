@@ -9,7 +9,8 @@ and so on up the tree. The gradient is the posterior mean of the rows' scores, b
 Each term gets the points that it needs, which are few for a group with many rows beneath it.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise, product
 from math import prod
@@ -27,6 +28,7 @@ from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.fitting.generalised.rules import LADDER, adaptive_rule
 from partialpool.fitting.generalised.search import Deviance
+from partialpool.fitting.generalised.sites import mean_along_own
 from partialpool.fitting.integrators.laplace import AboutMode
 from partialpool.fitting.integrators.propagation import Propagation
 
@@ -99,6 +101,7 @@ class _Integral:
     loglik: Array  # [K, G]
     pulls: Array  # [K, columns, G]: Σ score · column, for the ancestors' terms and then for X
     slopes: Array  # [K, entries, G]: in each entry of Λ, for this level and those beneath it
+    along_own: Callable[[Array], Array]  # the family's gradient of Σ `[K, G]` weights · loglik
 
 
 class ProductRule(AboutMode):
@@ -158,9 +161,14 @@ class ProductRule(AboutMode):
             along_covariance = part.reshape(-1, q, q) @ point.elimination.inverse_roots[factor]
             by_factor[factor] = (along_covariance + along_covariance.mT) / 4
         slopes = [by_factor[factor] for factor in range(len(by_factor))]
+        family, totals = point.family, self.merged.totals
+        gradient = self.patterns.chained(x, self.patterns.roots(x), slopes)
+        if family.parameters:
+            along_own = top.along_own(np.ones(top.loglik.shape)) + family.constant_along_own(totals)
+            gradient = np.hstack([gradient, along_own])
         return (
-            top.loglik.sum(axis=1) + self.merged.constant(point.family),
-            self.patterns.chained(x, self.patterns.roots(x), slopes),
+            top.loglik.sum(axis=1) + self.merged.constant(family),
+            gradient,
             top.pulls.sum(axis=2),
         )
 
@@ -183,25 +191,32 @@ class ProductRule(AboutMode):
             found = self._innermost(
                 point, eta, _Rule(grid, log_weights, centre, level.root), loading
             )
-            return _Integral(found.loglik + log_volume, found.pulls, found.slopes)
+            return replace(found, loglik=found.loglik + log_volume)
 
         parents, grouping = self._layout.parents[depth - 1], merged.rowmap.factors[level.factor]
         spherical, q = centre + np.einsum("kabg,nb->nkag", level.root, grid), grid.shape[1]
-        logs, sums = [], []
+        logs, sums, beneath = [], [], []
         for u, log_weight in zip(spherical, log_weights, strict=True):
             moved = np.concatenate([u - point.modes[level.factor], above], axis=1)
             shifted = eta + (loading * grouping.spread(u)).sum(axis=1)
             children = self._level(point, depth - 1, shifted, parents.spread(moved))
             logs.append(parents.sum(children.loglik) + log_weight - (u**2).sum(axis=1) / 2)
+            beneath.append(children.along_own)
             pulls = parents.sum(children.pulls)
             own = (pulls[:, :q, None] * u[:, None]).reshape(len(u), q * q, -1)
             sums.append(np.concatenate([pulls[:, q:], parents.sum(children.slopes), own], axis=1))
         loglik, shares = _normalised(np.array(logs))
         means = np.einsum("nkg,nkcg->kcg", shares, sums)
-        return _Integral(loglik + log_volume, *np.split(means, [pulls.shape[1] - q], axis=1))
+        pulls, slopes = np.split(means, [pulls.shape[1] - q], axis=1)
+
+        def along_own(weights: Array) -> Array:
+            pairs = zip(beneath, parents.spread(weights * shares), strict=True)
+            return np.sum([gradient(share) for gradient, share in pairs], axis=0)
+
+        return _Integral(loglik + log_volume, pulls, slopes, along_own)
 
     def _blocks_of(self, size: int) -> list[tuple[slice, slice, Runs]]:
-        """Runs of innermost groups with about so many rows: the groups, the rows and their tally."""
+        """Runs of innermost groups with about so many rows: the groups, rows and tally."""
         grouping = self.merged.rowmap.factors[self._layout.chain[0]]
         ends = np.append(grouping.starts, len(self.merged))
         cuts = np.searchsorted(ends, np.arange(0, ends[-1], size))
@@ -223,16 +238,27 @@ class ProductRule(AboutMode):
         squares = np.einsum("kabg,kacg->bckg", to_spherical, to_spherical)
         pairs = (basis[:, :, None] * basis[:, None]).reshape(len(grid), -1)
         loglik, scores = np.empty(rule.centre[:, 0].shape), np.empty(to_eta.shape)
+        visited = []
         for groups, rows, runs in self._blocks(max(_BLOCK // (len(grid) * len(eta)), 1)):
             at = Grouped(runs, _combined(basis, to_eta[..., rows]))
             logs, score = point.family.derivatives(at, VALUE_AND_SCORE)
             prior = rule.log_weights[:, None, None] - _combined(pairs, squares[..., groups]) / 2
             loglik[:, groups], shares = _normalised(logs + prior)
             scores[..., rows] = _combined(basis.T, score * runs.groups.spread(shares))
+            if point.family.parameters:
+                visited.append((groups, runs, to_eta[..., rows], shares))
+
+        def along_own(weights: Array) -> Array:
+            total = np.zeros((len(eta), len(point.family.parameters)))
+            for groups, runs, lines, shares in visited:
+                by_row = runs.groups.spread(shares * weights[:, groups])
+                total += mean_along_own(point.family, runs.tally, _combined(basis, lines), by_row)
+            return total
+
         by_term = grouping.cross(self.merged.terms[factor], scores.swapaxes(0, 1))
         slopes = stacks.times(by_term, stacks.transposed(to_spherical))
         pulls = grouping.sum(scores[0][:, None] * self._columns)
-        return _Integral(loglik, pulls, slopes.reshape(len(eta), -1, grouping.size))
+        return _Integral(loglik, pulls, slopes.reshape(len(eta), -1, grouping.size), along_own)
 
 
 @dataclass(frozen=True, eq=False)

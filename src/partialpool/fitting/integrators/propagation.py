@@ -80,26 +80,10 @@ class Propagation(Laplace):
             )
         return self._posteriors[0]
 
-    def nodes(self, fit, log_likelihood):
-        from partialpool.posterior.variances import variance_nodes
-
-        estimates, size = fit.estimates, self.merged.coordinates.beta_start
-        hessian = estimates.hessian
-        if size:
-            hessian = 2 * np.linalg.pinv(newton.covariance_of(hessian)[:size, :size])
-        return variance_nodes(
-            self.prior(fit),
-            newton.chunked(log_likelihood, self.cost),
-            estimates.x[:size],
-            hessian,
-            fit.method.budget,
-            fit.point.products.finest,
-            3.0,
-        )
-
     def integrated(self, fit: Fitted) -> AnchoredPosterior:
         posteriors = self._posteriors_of(fit)
-        return posteriors.over(*self.nodes(fit, posteriors.loglik))
+        loglik = newton.chunked(posteriors.loglik, self.cost)
+        return posteriors.over(*self.nodes(fit, loglik, fit.method.budget))
 
     def conditional(self, fit: Fitted, knows_beta: bool) -> AnchoredPosterior:
         return self._posteriors_of(fit).conditional(knows_beta)
@@ -128,6 +112,12 @@ class Propagated(AboutMode):
             inverse = normal.elimination.inverse_roots[factor]
             slopes.append(inverse.mT @ (stacks.outer(u, u) - unused) @ inverse / 2)
         gradient = patterns.chained(x, patterns.roots(x), slopes)
+        family = self.merged.coordinates.family(x)
+        if family.parameters:
+            sd = np.sqrt(normal.variance.clip(0))
+            along_own = propagator.tilter.along_own(family, found.sites, normal.mean, sd)
+            along_own += family.constant_along_own(self.merged.totals)
+            gradient = np.hstack([gradient, along_own])
         return found.loglik, gradient, found.score @ self.merged.fixed.T
 
 

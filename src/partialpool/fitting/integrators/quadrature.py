@@ -22,12 +22,11 @@ from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, blocks
 from partialpool.fitting.generalised.curves import ExactGroups
 from partialpool.fitting.generalised.integrator import REACH, Generalised
 from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.fitting.generalised.rules import LADDER, adaptive_rule
 from partialpool.fitting.generalised.search import Deviance
 from partialpool.fitting.hyper import PER_GROUP, hyper_nodes, nodes_at_estimate
 from partialpool.posterior.independent import IndependentPosterior
-from partialpool.posterior.mixture import normal_rule
 
-_LADDER = (3, 5, 7, 11, 17, 25, 41, 61, 101)
 _NEARLY_NORMAL = 7  # points
 
 
@@ -102,7 +101,7 @@ class AdaptiveRule:
 
     def points_needed(self, x: Array) -> int:
         """The fewest points after which more change the log-likelihood by under 0.002."""
-        ladder = [points for points in _LADDER if points >= self.points]
+        ladder = [points for points in LADDER if points >= self.points]
         value = cache(lambda points: float(self.evaluate(x, points)[0][0]))
         for rung, points in enumerate(ladder[:-1]):
             # Far from normal, the values swing, and two neighbours can agree by chance.
@@ -146,7 +145,7 @@ class AdaptiveRule:
 
         mass = by_row = by_root = by_mode = by_scale = np.zeros(())
         visited = []
-        for point, share in zip(*normal_rule(points), strict=True):
+        for point, share in zip(*adaptive_rule(points), strict=True):
             u, own_score, own_pull = mode + scale * point, score, pull
             if abs(point) > 1e-12:
                 loglik, own_score = family.derivatives(given.at(root * u), VALUE_AND_SCORE)
