@@ -48,6 +48,14 @@ def schools():
     return table.assign(se=table["sd"] / np.sqrt(table["n"])).reset_index()
 
 
+def standing_out():
+    """Twice as many schools, of which two stand far out."""
+    both = pd.concat(
+        [rows(), rows(1).assign(school=lambda d: "t" + d["school"])], ignore_index=True
+    )
+    return both.assign(y=both["y"] + 9 * both["school"].str.endswith("03"))
+
+
 NESTED = ["district", "school"]
 KINDS = {
     "means": lambda: pp.means(rows(), "y", by="school"),
@@ -61,6 +69,7 @@ KINDS = {
     "means toward size": lambda: pp.means(rows(), "y", by="school", toward_size=True),
     "means nested": lambda: pp.means(rows(), "y", by=NESTED),
     "means at the boundary": lambda: pp.means(rows(), "w", by="arm"),
+    "means, not normal": lambda: pp.means(standing_out(), "y", by="school"),
     "slopes": lambda: pp.slopes(rows(), "y", x="x", by="school", toward="~ u"),
     "slopes nested": lambda: pp.slopes(rows(), "y", x="x", by=NESTED),
     "slopes robust": lambda: pp.slopes(rows(), "y", x="x", by="school", robust=True),
