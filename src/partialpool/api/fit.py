@@ -56,11 +56,18 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
 
         return Plots(self._fitted, lambda: self._with_rows)
 
-    def _overview_of(self, factor: str | None, term: str | None, at: At) -> "Overview":
+    def _overview_of(
+        self,
+        factor: str | None,
+        term: str | None,
+        at: At,
+        level: float = 0.95,
+        given: o.Given = None,
+    ) -> "Overview":
         from partialpool.present.overview import overview
 
         quantity = groups.quantity_of(self._fitted, factor, term, at)
-        return overview(self._fitted, quantity, can_read_rows=self._can_read_rows)
+        return overview(self._fitted, quantity, level, given, self._can_read_rows)
 
     @cached_property
     def _overview(self) -> "Overview":
@@ -89,14 +96,22 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
     @long_running
     @documented
     def report(
-        self, path: o.Destination, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None
+        self,
+        path: o.Destination,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        level: o.Level = 0.95,
+        given: o.Given = None,
+        at: o.At = None,
     ) -> None:
         """Writes one HTML page that a reader can use alone.
 
         Returns
         -------
         None
-            The page makes no network request.
+            The page makes no network request. It has every factor and term, and opens with the
+            one that is asked for.
 
         Examples
         --------
@@ -105,8 +120,8 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
         """
         from partialpool.present.page import write_report
 
-        view = self._overview_of(factor, term, at)
-        write_report(view, self.plot, self._design.spec.call(), path, self._inputs)
+        view = self._overview_of(factor, term, at, level, given)
+        write_report(view, self._design.spec.call(), path, self._inputs)
 
     @long_running
     @documented

@@ -155,9 +155,7 @@ def _pool(arguments: Namespace) -> None:
         if arguments.report:
             from partialpool.present.page import write_report
 
-            write_report(
-                view, fit.plot, shlex.join(["partialpool", *arguments.words]), arguments.report
-            )
+            write_report(view, shlex.join(["partialpool", *arguments.words]), arguments.report)
         if arguments.save:
             fit.save(arguments.save)
     _emit(arguments, table, text.results_text(view, 20 if arguments.out else _MOST_PRINTED), asides)

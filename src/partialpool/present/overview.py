@@ -32,6 +32,7 @@ class Overview:
     standing: Standing
     title: str
     headline: list[str]  # the main finding, which comes before the table
+    standouts: list[str]  # the rest of it: who stands out, which the report draws
     sentences: list[str]  # how to read the table, for a reader who has no statistics
     statistics: list[str]  # the model's own figures, for a reader who has
     details: dict[str, Table]  # by heading
@@ -45,7 +46,9 @@ def overview(
     level: float = 0.95,
     given: Given = None,
     can_read_rows: bool = False,
+    findings: list[Finding] | None = None,
 ) -> Overview:
+    """`findings` are the fit's own, where another overview has run the checks already."""
     table = group_table(fitted, quantity, level, given)
     overall = overall_value(fitted, quantity, level)
     standing = standing_of(table, overall)
@@ -63,8 +66,8 @@ def overview(
         title=_title(fitted, quantity),
         headline=[
             _overall(quantity, overall, level) if overall else _expectations(table),
-            *_who_stands_out(table, standing, overall),
         ],
+        standouts=_who_stands_out(table, standing, overall),
         sentences=[
             *quantity.meaning.sentences,
             *_success(fitted),
@@ -75,7 +78,7 @@ def overview(
         ],
         statistics=[*_spread(fitted, quantity), *_heterogeneity(fitted)],
         details=_details(fitted, level),
-        findings=run_checks(fitted),
+        findings=run_checks(fitted) if findings is None else findings,
         notes=fitted.notes + unchecked,
     )
 

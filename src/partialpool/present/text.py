@@ -50,7 +50,7 @@ def results_text(view: Overview, most: int = 20) -> str:
     if left_out:
         lines.insert(1 + len(shown) // 2, f"... {left_out:,} more ...")
     blocks = [
-        f"{paragraph(view.title)}\n{paragraph(' '.join(view.headline))}",
+        f"{paragraph(view.title)}\n{paragraph(' '.join(view.headline + view.standouts))}",
         "\n".join(lines),
         paragraph(" ".join([*view.sentences, *view.statistics])),
     ]

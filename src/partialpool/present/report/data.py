@@ -1,0 +1,136 @@
+"""`report_data`: all that the page shows, as lists, numbers and text. The page adds no statistics.
+
+A page has one view for each factor and term. A view's `words` are written into the HTML, and its
+`numbers` go to the scripts, which draw the pictures and the table.
+"""
+
+import base64
+import gzip
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from partialpool.base import work
+from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
+from partialpool.base.terminal import printable
+from partialpool.data.table import Table
+from partialpool.present.export import csv_text
+from partialpool.present.overview import Overview, overview
+from partialpool.present.report import charts, glossary, words
+from partialpool.present.report.columns import columns_of
+from partialpool.present.report.plain import plain, rounded
+from partialpool.present.text_tables import keys_of, labels_of, text_table
+from partialpool.results.explain import explanations
+from partialpool.results.groups import quantity_of
+from partialpool.results.league import League, league_of
+from partialpool.results.wording import decimals
+
+MOST_LISTED = 200_000  # groups in one view
+_BATCH = 500  # explanations that are packed together, and opened when one is needed
+_STANDINGS = np.array(["unclear", "above", "below"], object)  # by side: 0, 1 and −1
+
+
+def report_data(first: Overview) -> dict[str, Any]:
+    """`first` is the view that the page opens with."""
+    views, left_out = _views(first)
+    shown = [_view_data(view) for view in views]
+    checks = words.checks(first)
+    said = [[view["words"], view["numbers"]["charts"]] for view in shown]
+    return {
+        "views": shown,
+        "checks": checks,
+        "notes": first.notes + left_out,
+        "glossary": glossary.entries(first, str([said, checks, first.notes])),
+        "method": words.method(first),
+        "details": {heading: text_table(table) for heading, table in first.details.items()},
+    }
+
+
+def _views(first: Overview) -> tuple[list[Overview], list[str]]:
+    """One for each factor and term, and a note on any that the data cannot give."""
+    fitted, notes = first.fitted, []
+    views = {(first.quantity.factor, first.quantity.meaning.label): first}
+    for factor in fitted.design.factors:
+        usual = quantity_of(fitted, factor.name, None, None)
+        terms = [term for t, term in enumerate(factor.terms) if t != usual.term]
+        for quantity in [usual, *(quantity_of(fitted, factor.name, term, None) for term in terms)]:
+            label = quantity.meaning.label
+            if (quantity.factor, label) in views:
+                continue
+            try:
+                views[quantity.factor, label] = overview(
+                    fitted, quantity, first.level, first.given, findings=first.findings
+                )
+            except PartialPoolError as error:
+                notes.append(f"The {label} by {factor.name} is not in this page. {error}")
+    return list(views.values()), notes
+
+
+def _view_data(view: Overview) -> dict[str, Any]:
+    league = league_of(view.fitted, view.quantity, view.groups, view.level, view.given)
+    order = np.argsort(-view.groups["estimate"], kind="stable")
+    listed = order
+    if len(order) > MOST_LISTED:
+        listed = np.append(order[: MOST_LISTED // 2], order[-MOST_LISTED // 2 :])
+    table = _full_table(view, league).take(listed)
+    drawn = charts.charts_of(view, order, listed)
+    numbers = {name: table[name] for name in table.columns if table[name].dtype.kind in "iuf"}
+    numbers = {name: values for name, values in numbers.items() if name not in keys_of(table)}
+    numbers |= {"side": view.standing.sides[listed], "reference": view.standing.reference[listed]}
+    numbers |= {name: values[listed] for name, values in drawn.columns.items()}
+    said = words.view_words(view, league, len(listed))
+    return {
+        "words": said,
+        "numbers": {
+            "title": said["title"],
+            "by": said["by"],
+            "labels": [printable(label) for label in labels_of(table)],
+            "values": {name: plain(values) for name, values in numbers.items()},
+            "columns": columns_of(view, table),
+            "places": decimals(view.groups["se"]),
+            "count": len(order),
+            "level": f"{100 * view.level:g}%",
+            "reference": words.reference(view),
+            "ranksAreExact": league.is_exact,
+            "named": charts.named_rows(view, listed),
+            "charts": drawn.charts,
+            "batch": _BATCH,
+            "explanations": list(_explained(view, listed)),
+            "csv": _packed(csv_text(_for_download(table))),
+        },
+    }
+
+
+def _full_table(view: Overview, league: League) -> Table:
+    standing = _STANDINGS[view.standing.sides]
+    added = {"standing": standing, "rank_lower": league.best, "rank_upper": league.worst}
+    keys = keys_of(view.groups)
+    columns = {name: column for name, column in view.groups.columns.items() if name not in keys}
+    return Table.keyed(keys, columns | added)
+
+
+def _for_download(table: Table) -> Table:
+    """Digits far beyond the standard errors would double the page's size."""
+    return Table(
+        {
+            name: column if name in keys_of(table) else rounded(table[name])
+            for name, column in table.columns.items()
+        }
+    )
+
+
+def _explained(view: Overview, listed: Array) -> Iterator[str]:
+    table = view.groups.take(listed)
+    columns = {name: table[name] for name in table.columns if name not in keys_of(table)}
+    texts = explanations(view.fitted, view.quantity, view.level, listed, columns, view.given)
+    for start in range(0, len(listed), _BATCH):
+        work.report(f"explaining group {start + 1:,} of {len(listed):,}")
+        yield _packed(json.dumps([printable(text) for text in islice(texts, _BATCH)]))
+
+
+def _packed(text: str) -> str:
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()

@@ -1,0 +1,222 @@
+"""The report's sentences, for a reader who has no statistics."""
+
+from typing import Any
+
+import numpy as np
+
+from partialpool.base.errors import counted
+from partialpool.checks.finding import Finding
+from partialpool.posterior.given import knows_variances
+from partialpool.present.overview import Overview
+from partialpool.present.text_tables import labels_of
+from partialpool.results.league import MIDDLE, League
+from partialpool.results.wording import decimals
+
+_FEW = 10  # groups, below which their spread is poorly known
+
+# For each check: what it found, and what that means for the figures.
+_CHECKS = {
+    "outlier": (
+        "Some values are far from the rest",
+        "They may be mistakes. Have them checked before you act on the groups that are named.",
+    ),
+    "leverage": (
+        "Some slopes rest on one row",
+        "If that row is wrong, so is the group's slope.",
+    ),
+    "unequal_variance": (
+        "Some of the data are noisier than the rest",
+        "A noisy group can seem to stand out when it does not, and a quiet one can be missed.",
+    ),
+    "dependence": (
+        "A group's rows echo one another",
+        "They say less than their number suggests, so the intervals may be too short.",
+    ),
+    "informative_size": (
+        "Large and small groups differ",
+        "A small group may be pulled toward a value that suits large ones.",
+    ),
+    "non_normal": (
+        "The data do not scatter as the method assumes",
+        "The intervals of small groups can miss more often than they should.",
+    ),
+    "overdispersion": (
+        "The counts vary more than the method allows for",
+        "The intervals are too short, so too many groups seem to stand out.",
+    ),
+    "boundary": (
+        "The data say little about how much groups differ",
+        "That does not show that they are the same.",
+    ),
+}
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def axis_name(view: Overview) -> str:
+    """An estimate's name is a column's, whose case is kept."""
+    label = view.quantity.meaning.label
+    return label if view.fitted.design.spec.se else sentence_case(label)
+
+
+def reference(view: Overview) -> str:
+    return "the overall value" if view.overall else "the value expected of it"
+
+
+def _ordinal(rank: int) -> str:
+    ending = (
+        "th" if rank % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(rank % 10, "th")
+    )
+    return f"{rank:,}{ending}"
+
+
+def view_words(view: Overview, league: League, listed: int) -> dict[str, Any]:
+    design, meaning = view.fitted.design, view.quantity.meaning
+    size, above, below = len(view.groups), len(view.standing.above), len(view.standing.below)
+    by = "group" if design.spec.numbered else design.factors[view.quantity.factor].name
+    name = f"Estimates of {meaning.name}" if design.spec.se else sentence_case(meaning.name)
+    extent = counted(size, "group") + (
+        "" if design.spec.se else f", {counted(design.n_obs, 'row')}"
+    )
+    return {
+        "title": f"{name}, by {by}",
+        "conditions": sentence_case(", ".join(meaning.conditions)),
+        "extent": extent,
+        "by": by,
+        "lead": _lead(view),
+        "counts": {"above": above, "unclear": size - above - below, "below": below},
+        "headline": view.headline,
+        "standouts": view.standouts,
+        "order": _order(view, league),
+        "clearly": f"A group stands out when its whole {100 * view.level:g}% interval, the range "
+        f"in which its true value very likely lies, is above or below {reference(view)}.",
+        "left_out": _left_out(size, listed),
+        "trust": [*_spread(view, league), *_intervals(view)],
+        "sentences": view.sentences,
+        "statistics": view.statistics,
+    }
+
+
+def _lead(view: Overview) -> str:
+    size, against = len(view.groups), "the overall value" if view.overall else "expectation"
+    above, below = len(view.standing.above), len(view.standing.below)
+    if not above + below:
+        return f"None of the {size:,} groups is clearly above or below {against}."
+    count, side = (above, "above") if above else (below, "below")
+    lead = f"Of {size:,} groups, {count:,} {'is' if count == 1 else 'are'} clearly {side} {against}"
+    return lead + (f", and {below:,} clearly below." if above and below else ".")
+
+
+def _order(view: Overview, league: League) -> list[str]:
+    """What can be said of the highest and the lowest. Only a group that stands out is named."""
+    size, sentences = len(view.groups), []
+    estimates, sides = view.groups["estimate"], view.standing.sides
+    for end, group, side in (
+        ("highest", estimates.argmax(), 1),
+        ("lowest", estimates.argmin(), -1),
+    ):
+        if sides[group] != side:
+            continue
+        name = labels_of(view.groups.take(np.array([group])))[0]
+        best, worst = int(league.best[group]), int(league.worst[group])
+        if best == worst:
+            sentences.append(f"The {end} is very likely {name}.")
+        else:
+            sentences.append(
+                f"The {end} estimate is that of {name}, whose true rank could be anywhere from "
+                f"{_ordinal(best)} to {_ordinal(worst)}."
+            )
+    span = np.median(league.worst - league.best + 1)
+    if span > size / 3 and size > 3:
+        sentences.append(
+            f"Do not read the order as a ranking: a typical group could hold any of {span:,.0f} "
+            f"of the {size:,} places."
+        )
+    return sentences
+
+
+def _left_out(size: int, listed: int) -> str:
+    if size == listed:
+        return ""
+    return (
+        f"A page holds at most {listed:,} groups. This one has the highest and the lowest, and "
+        f"leaves out the {size - listed:,} between them. The analyst can give you the whole table."
+    )
+
+
+def _spread(view: Overview, league: League) -> list[str]:
+    own = view.groups["own"][np.isfinite(view.groups["own"])]
+    if len(own) < _FEW or not view.standing.sides.any():
+        return []
+    places = decimals(view.groups["se"])
+    true, seen = (
+        " to ".join(f"{value:,.{places}f}" for value in ends)
+        for ends in (league.middle, np.quantile(own, MIDDLE))
+    )
+    return [
+        f"Leaving out the highest and the lowest tenth, the groups' own values run from {seen}. "
+        f"With chance taken out, their true values run from about {true}."
+    ]
+
+
+def _intervals(view: Overview) -> list[str]:
+    if knows_variances(view.given):
+        return [
+            "The intervals in this report treat the spread between groups as known. With few "
+            "groups they are too short, and too many groups seem to stand out."
+        ]
+    sentences = [
+        f"About {100 * view.level:g} in 100 of the intervals should hold the group's true value.",
+        "They miss more often for a rare group that is truly unlike all the others.",
+    ]
+    if (
+        len(view.groups) < _FEW
+        and not view.fitted.design.factors[view.quantity.factor].pattern.is_known
+    ):
+        sentences.append(
+            f"With only {len(view.groups)} groups it is hard to tell how much they really differ, "
+            "and the intervals are wider for that."
+        )
+    return sentences
+
+
+def checks(view: Overview) -> list[dict[str, Any]]:
+    """The findings by kind. The remedies are for the analyst."""
+    kinds: dict[str, list[Finding]] = {}
+    for finding in view.findings:
+        kinds.setdefault(finding.check, []).append(finding)
+    described = []
+    for kind, findings in kinds.items():
+        title, meaning = _CHECKS.get(kind, (sentence_case(kind.replace("_", " ")), ""))
+        remedies = {f.remedy.text(view.fitted.design.spec): f.remedy.option for f in findings}
+        described.append(
+            {
+                "title": title,
+                "meaning": meaning,
+                "messages": [finding.message for finding in findings],
+                "remedies": [{"text": t, "is_code": bool(o)} for t, o in remedies.items()],
+            }
+        )
+    return described
+
+
+def method(view: Overview) -> list[str]:
+    spec = view.fitted.design.spec
+    link = "" if spec.family.is_linear else f" with a {spec.family.link.name} link"
+    how = {"reml": "restricted maximum likelihood", "ml": "maximum likelihood"}
+    if knows_variances(view.given):
+        known = "the population and τ" if view.given == "all" else "τ"
+        intervals = f"The intervals treat {known} as known."
+    else:
+        intervals = "The intervals carry the uncertainty in the fixed effects and in each SD."
+        if view.given is None:
+            intervals += " With enough groups they also average over the population's shape."
+    return [
+        f"This is partial pooling by a mixed model of the {spec.family.label} family{link}, "
+        f"fitted by {how.get(spec.method, f'the {spec.method} method')}.",
+        "In the plainest case a group borrows the share se² / (se² + τ²), where se is the "
+        "standard error of its own value and τ the SD between groups.",
+        intervals,
+    ]

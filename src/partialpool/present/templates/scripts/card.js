@@ -1,0 +1,39 @@
+// The chosen group, explained.
+
+function standing(view, group) {
+  const against = `${view.reference}, ${view.text(group, ["reference"])}`;
+  const tone = view.tone(group);
+  return tone === "unclear" ? `It could be above or below ${against}.` : `It is clearly ${tone} ${against}.`;
+}
+
+function ranks(view, group) {
+  const [best, worst] = [view.values.rank_lower[group], view.values.rank_upper[group]];
+  const among = `of ${whole(view.count)}, where 1st is the largest value`;
+  if (best === worst) return `Its true rank is very likely ${ordinal(best)} ${among}.`;
+  const about = view.ranksAreExact ? "" : "about ";
+  return `Its true rank could be anywhere from ${about}${ordinal(best)} to ${ordinal(worst)} ${among}.`;
+}
+
+function ownAndPooled(view, group) {
+  const across = rowScale(view, [group], ["lower", "upper", "reference", "own"]);
+  const marks = [{ mark: "dots", tone: view.tone(group), label: "Pooled estimate" }];
+  if (view.values.own[group] !== null) marks.push({ mark: "rings", tone: "own", label: "Own value" });
+  return html("div", { class: "strip" }, track(view, group, across, ["own"]), ruler(across, 4), legend(marks));
+}
+
+async function showCard(view) {
+  const group = view.chosen;
+  const why = group === null ? "" : await view.explanation(group);
+  if (group !== view.chosen) return; // another was chosen meanwhile
+  document.body.classList.toggle("has-choice", group !== null);
+  byId("close").hidden = group === null;
+  if (group === null) return byId("chosen").replaceChildren();
+  byId("chosen").replaceChildren(
+    html("h2", {}, html("bdi", {}, view.labels[group])),
+    html("p", { class: "estimate" }, html("b", {}, view.text(group, ["estimate"])),
+      ` ${view.level} interval ${view.text(group, ["lower", "upper"])}`),
+    html("p", {}, html("b", {}, standing(view, group)), " ", ranks(view, group)),
+    ownAndPooled(view, group),
+    html("h3", {}, "Why this estimate?"),
+    html("p", {}, why));
+}

@@ -1,0 +1,109 @@
+"""What the report says, and the numbers that it gives its page."""
+
+import base64
+import gzip
+import io
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from kinds import fit_of
+from support import close, table
+
+import partialpool as pp
+from partialpool.present.report import data
+from partialpool.results import league
+
+
+@pytest.fixture
+def written(tmp_path):
+    """A fit's page as text, and the numbers of each of its views."""
+
+    def write(fit, **options):
+        fit.report(tmp_path / "page.html", **options)
+        page = (tmp_path / "page.html").read_text("utf-8")
+        views = re.findall(r'id="numbers-\d+">(.*?)</script>', page)
+        return " ".join(page.split('<script type="application/json"')[0].split()), [
+            json.loads(view) for view in views
+        ]
+
+    return write
+
+
+def unpacked(text):
+    return gzip.decompress(base64.b64decode(text)).decode()
+
+
+def estimates(count, sd, seed=0):
+    rng = np.random.default_rng(seed)
+    errors = rng.uniform(0.5, 2, count)
+    values = rng.normal(0, sd, count) + rng.normal(0, errors)
+    return pp.estimates({"g": np.arange(count), "y": values, "se": errors}, "y", "se", by="g")
+
+
+def test_the_highest_comes_with_its_ranks_and_every_group_with_its_explanation(written):
+    fit = pp.means(table("radon"), "log_radon", by="county")
+    text, [view] = written(fit)
+    worst = fit.ranks().set_index("county").loc["BLUE EARTH", "upper"]
+    assert f"BLUE EARTH, whose true rank could be anywhere from 1st to {worst}" in text
+    assert json.loads(unpacked(view["explanations"][0]))[40] == fit.explain(view["labels"][40])
+
+
+def test_no_highest_is_named_when_the_groups_do_not_differ(written):
+    text, [view] = written(estimates(60, sd=0))
+    assert "None of the 60 groups is clearly above or below" in text
+    assert "highest estimate" not in text and view["named"]["groups"] == []
+
+
+@pytest.mark.parametrize("options", [{"level": 0.5}, {"given": "all"}], ids=str)
+def test_the_pictures_and_the_download_hold_the_table_that_was_asked_for(written, options):
+    fit = fit_of("means")
+    _, [view] = written(fit, **options)
+    wanted = fit.groups(**options).set_index("school").loc[view["labels"]]
+    download = pd.read_csv(io.StringIO(unpacked(view["csv"])))
+    for name in ("own", "estimate", "lower", "upper"):
+        close(view["values"][name], wanted[name], 1e-5)
+        close(download[name], wanted[name], 1e-5)
+
+
+def test_every_factor_and_term_has_a_view_and_the_one_asked_for_is_first(written):
+    fit = fit_of("crossed")
+    _, views = written(fit, factor="rater")
+    tables = fit.groups("rater"), fit.groups("school"), fit.groups("school", "x")
+    assert len(views) == 3
+    for view, wanted in zip(views, tables, strict=True):
+        close(view["values"]["estimate"], np.sort(wanted["estimate"])[::-1], 1e-5)
+
+
+def test_the_ranks_of_many_groups_are_close_to_the_exact_ones(written, monkeypatch):
+    monkeypatch.setattr(league, "EXACT_UP_TO", 0)
+    fit = estimates(500, sd=2)
+    _, [view] = written(fit)
+    exact = fit.ranks().iloc[list(map(int, view["labels"]))]
+    assert not view["ranksAreExact"]
+    for end in ("lower", "upper"):
+        assert abs(view["values"][f"rank_{end}"] - exact[end]).mean() < 0.01 * 500
+
+
+def test_the_spread_of_true_values_is_that_of_the_simulation(written):
+    text, _ = written(estimates(2500, sd=1))
+    ends = re.search(r"true values run from about (\S+) to (\S+)\.", text).groups()
+    close(list(map(float, ends)), [-1.28, 1.28], 0, 0.12)
+
+
+def test_a_page_past_its_limit_keeps_both_ends_and_says_so(written, monkeypatch):
+    monkeypatch.setattr(data, "MOST_LISTED", 40)
+    fit = estimates(100, sd=2)
+    text, [view] = written(fit)
+    ordered = np.sort(fit.groups()["estimate"])[::-1]
+    close(view["values"]["estimate"], [*ordered[:20], *ordered[-20:]], 1e-5)
+    assert "leaves out the 60 between them" in text
+
+
+def test_code_is_kept_for_the_analyst_and_terms_are_explained(written):
+    text, _ = written(pp.means(table("radon"), "log_radon", by="county"))
+    for_reader, for_analyst = text.split("For the analyst</h2>")
+    assert "robust=True" in for_analyst and "pp." not in for_reader.split("</style>")[1]
+    assert "<dt>Logit scale</dt>" in written(fit_of("proportions"))[0]
