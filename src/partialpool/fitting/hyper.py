@@ -13,6 +13,7 @@ from partialpool.posterior.variances import Prior, scalar_nodes
 
 Slopes = Callable[[Array], tuple[Array, Array, Array]]  # log-likelihood, β's score and information
 LogLikelihood = Callable[[Array], Array]
+Rule = Callable[[LogLikelihood, int], tuple[Array, Array]]  # over the leading coordinates
 PER_GROUP = 12  # the cost of one group at one node
 _NARROW = 0.15  # the posterior SD of log τ
 _LARGE, _VERY_LARGE = 200, 20  # budgets: those of 100 and of 1,000 groups
@@ -40,57 +41,91 @@ def hyper_nodes(
     finest: float,
     reach: float,
 ) -> tuple[Array, Array]:
-    """`log_likelihood` is exact. `slopes` need only be close: it places the nodes."""
-    estimates, patterns = fit.estimates, prior.patterns
-    centre = estimates.x
-    fixed = len(estimates.beta)
-    covariance = newton.covariance_of(estimates.hessian, flattest=1e-3) if len(centre) else centre
+    """`log_likelihood` is exact. `slopes` need only be close: it places the nodes.
+
+    Any coordinates between τ and β are held.
+    """
+    if not prior.patterns.size:
+        return nodes_at_estimate(fit, fit.estimates.beta_covariance, log_likelihood)
+    if found := narrow_nodes(fit, log_likelihood, varied=1):
+        return found
+    sd = np.sqrt(_covariance(fit)[0, 0]) or 1.0
+
+    def rule(marginal: LogLikelihood, most: int) -> tuple[Array, Array]:
+        count = min(most // 5, 28)
+        return scalar_nodes(prior, marginal, fit.estimates.x[0], sd, finest, count, reach)
+
+    return spread_nodes(fit, rule, slopes, log_likelihood)
+
+
+def _covariance(fit: Fitted) -> Array:
+    return newton.covariance_of(fit.estimates.hessian, flattest=1e-3)
+
+
+def narrow_nodes(
+    fit: Fitted, log_likelihood: LogLikelihood, varied: int
+) -> tuple[Array, Array] | None:
+    """Over the first `varied` coordinates and β, if many groups make that nearly normal."""
+    centre, patterns, covariance = fit.estimates.x, fit.design.patterns, _covariance(fit)
+    free = np.r_[:varied, len(centre) - len(fit.estimates.beta) : len(centre)]
+    sd = np.sqrt(covariance[0, 0]) or 1.0
+    is_narrow = sd < _NARROW * np.tanh(centre[0]) and len(free) * sd**2 < centre[0] ** 2 / 4
+    is_narrow &= (covariance.diagonal()[1:varied] < _NARROW**2).all()
+    if not (patterns.size and is_narrow and fit.method.budget <= _LARGE):
+        return None
+    correct = _if_affordable(fit, log_likelihood)
+
+    def whole(points: Array) -> Array:
+        x = np.tile(centre, (len(points), 1))
+        x[:, free] = points
+        return x
+
+    def log_density(points: Array) -> Array:
+        x = whole(points)
+        return correct(x) + np.log(patterns.entry_slopes(x)[:, 0]) if correct else np.zeros(len(x))
+
+    spread = covariance[np.ix_(free, free)] + 1e-12 * np.eye(len(free))
+    points, weights = rules.axis_rule(log_density, centre[free], spread)
+    return whole(points), weights
+
+
+def spread_nodes(
+    fit: Fitted, rule: Rule, slopes: Slopes, log_likelihood: LogLikelihood
+) -> tuple[Array, Array]:
+    """Each of the rule's nodes, spread over β."""
     correct = _if_affordable(fit, log_likelihood)
     most = int(np.clip(fit.method.budget, 2, 500))
-    if not patterns.size:
-        return nodes_at_estimate(fit, estimates.beta_covariance, log_likelihood)
-    sd = np.sqrt(covariance[0, 0]) or 1.0
-    if (
-        fit.method.budget <= _LARGE
-        and sd < _NARROW * np.tanh(centre[0])
-        and len(centre) * sd**2 < centre[0] ** 2 / 4
-    ):
 
-        def log_density(x: Array) -> Array:
-            return np.asarray(
-                correct(x) + np.log(patterns.entry_slopes(x)[:, 0]) if correct else np.zeros(len(x))
-            )
-
-        return rules.axis_rule(log_density, centre, covariance + 1e-12 * np.eye(len(centre)))
-
-    def peak(taus: Array) -> tuple[Array, Array, Array]:
-        """At each τ: the parameters with β at its peak, the log-likelihood, and β's information."""
-        x = np.tile(centre, (len(taus), 1))
-        x[:, 0] = taus[:, 0]
-        value, score, information = slopes(x)
-        longest = 1 + patterns.entries(taus)
-        for _ in range(25 if fixed else 0):
-            step = np.linalg.solve(information, score[:, :, None])[:, :, 0]
-            if np.vecdot(step, score)[value > value.max() - 15].max() < 0.01:
-                break
-            trial = x.copy()
-            trial[:, -fixed:] += step * np.minimum(
-                1, longest / (abs(step).max(axis=1, keepdims=True) + 1e-300)
-            )
-            found = slopes(trial)
-            better = found[0] >= value
-            longest[~better] = abs(trial - x).max(axis=1, keepdims=True)[~better] / 3
-            for kept, fresh in zip((x, value, score, information), (trial, *found), strict=True):
-                kept[better] = fresh[better]
-        return x, value, information
-
-    def marginal(taus: Array) -> Array:
-        _, value, information = peak(taus)
+    def marginal(leading: Array) -> Array:
+        _, value, information = _peak(fit, slopes, leading)
         return value - np.linalg.slogdet(information)[1] / 2
 
-    taus, weights = scalar_nodes(prior, marginal, centre[0], sd, finest, min(most // 5, 28), reach)
-    x, value, information = peak(taus)
+    leading, weights = rule(marginal, most)
+    x, value, information = _peak(fit, slopes, leading)
     if correct:
         weights = rules.normalised(np.log(weights) + correct(x) - value)
     kept = weights > 1e-9
     return beta_nodes(x[kept], weights[kept], np.linalg.inv(information[kept]), most, correct)
+
+
+def _peak(fit: Fitted, slopes: Slopes, leading: Array) -> tuple[Array, Array, Array]:
+    """At the leading coordinates: the point with β at its peak, log L, and β's information."""
+    x = np.tile(fit.estimates.x, (len(leading), 1))
+    fixed, patterns = len(fit.estimates.beta), fit.design.patterns
+    x[:, : leading.shape[1]] = leading
+    value, score, information = slopes(x)
+    longest = 1 + patterns.entries(x[:, : patterns.size]).sum(axis=1, keepdims=True)
+    for _ in range(25 if fixed else 0):
+        step = np.linalg.solve(information, score[:, :, None])[:, :, 0]
+        if np.vecdot(step, score)[value > value.max() - 15].max() < 0.01:
+            break
+        trial = x.copy()
+        trial[:, -fixed:] += step * np.minimum(
+            1, longest / (abs(step).max(axis=1, keepdims=True) + 1e-300)
+        )
+        found = slopes(trial)
+        better = found[0] >= value
+        longest[~better] = abs(trial - x).max(axis=1, keepdims=True)[~better] / 3
+        for kept, fresh in zip((x, value, score, information), (trial, *found), strict=True):
+            kept[better] = fresh[better]
+    return x, value, information

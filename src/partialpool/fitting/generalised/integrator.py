@@ -27,7 +27,6 @@ from partialpool.posterior.variances import Prior, variance_nodes
 from partialpool.shape.effect import MovedLikelihood
 
 REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
-_MOST_VARIED = 2  # of a family's own parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +95,11 @@ class Generalised(Integrator):
     def varied(self, fit: Fitted) -> int:
         """How many of the coordinates before β the posterior varies: the first ones.
 
-        Extra zeros add their own uncertainty later, and many thresholds are nearly independent of
-        a group's level, so those are held.
+        Values are read off η at the estimated thresholds and extra zeros, whose uncertainty is
+        no part of η's. So only a dispersion and its companions are varied.
         """
         family, coordinates = fit.family, self.merged.coordinates
-        is_held = family.has_extra_zeros or len(family.parameters) > _MOST_VARIED
+        is_held = family.has_extra_zeros or "dispersion" not in family.values
         return coordinates.patterns.size if is_held else coordinates.beta_start
 
     def nodes(

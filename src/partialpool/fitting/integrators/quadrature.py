@@ -24,10 +24,18 @@ from partialpool.fitting.generalised.integrator import REACH, Generalised
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.fitting.generalised.rules import LADDER, adaptive_rule
 from partialpool.fitting.generalised.search import Deviance
-from partialpool.fitting.hyper import PER_GROUP, hyper_nodes, nodes_at_estimate
+from partialpool.fitting.hyper import (
+    PER_GROUP,
+    LogLikelihood,
+    hyper_nodes,
+    narrow_nodes,
+    nodes_at_estimate,
+    spread_nodes,
+)
 from partialpool.posterior.independent import IndependentPosterior
 
 _NEARLY_NORMAL = 7  # points
+_SHARP = 0.02  # a standard error at which a family's own parameter is as good as known
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +76,18 @@ class Quadrature(Generalised):
             return value, score, deviance.working(x).gram[:, :-1, :-1]
 
         in_chunks = partial(newton.in_chunks, slopes, cost=rule.cost)
-        finest = fit.point.products.finest
-        nodes = hyper_nodes(fit, self.prior(fit), in_chunks, groups.loglik, finest, REACH)
+        varied, finest = self.varied(fit), fit.point.products.finest
+        curvatures = fit.estimates.hessian.diagonal()[self.merged.patterns.size : varied]
+
+        def rule_with_own(marginal: LogLikelihood, most: int) -> tuple[Array, Array]:
+            return self.nodes(fit, marginal, most / 2)
+
+        if (curvatures > 2 / _SHARP**2).all():
+            nodes = hyper_nodes(fit, self.prior(fit), in_chunks, groups.loglik, finest, REACH)
+        else:
+            nodes = narrow_nodes(fit, groups.loglik, varied) or spread_nodes(
+                fit, rule_with_own, in_chunks, groups.loglik
+            )
         return IndependentPosterior(groups, *nodes)
 
     def conditional(self, fit: Fitted, knows_beta: bool) -> IndependentPosterior:
