@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from partialpool import plan
     from partialpool.api.calls import (
         amounts,
+        differences,
         estimates,
         fit,
         means,
@@ -20,18 +21,21 @@ if TYPE_CHECKING:
     )
     from partialpool.api.each import fit_each
     from partialpool.api.fit import Fit, compare, load
+    from partialpool.api.studies import effect_sizes
     from partialpool.base.errors import PartialPoolError
     from partialpool.data.source import read
     from partialpool.sums.summary import Summary
 
 __all__ = [
-    "Fit", "PartialPoolError", "Summary", "amounts", "compare", "estimates", "fit", "fit_each",
-    "load", "means", "plan", "proportions", "rates", "ratings", "read", "slopes", "summarize",
+    "Fit", "PartialPoolError", "Summary", "amounts", "compare", "differences", "effect_sizes",
+    "estimates", "fit", "fit_each", "load", "means", "plan", "proportions", "rates", "ratings",
+    "read", "slopes", "summarize",
 ]  # fmt: skip
 
 _HOMES = {
     "PartialPoolError": "base.errors",
     "fit_each": "api.each",
+    "effect_sizes": "api.studies",
     "read": "data.source",
     "Summary": "sums.summary",
     **dict.fromkeys(["Fit", "compare", "load"], "api.fit"),

@@ -340,6 +340,52 @@ def amounts(
 
 
 @documented
+def differences(
+    data: o.Data,
+    y: o.Response,
+    *,
+    between: o.Between,
+    by: o.By,
+    baseline: o.Baseline = None,
+    scale: o.Scale = "difference",
+    out_of: o.Trials = None,
+    exposure: o.Exposure = None,
+    success: o.Success = None,
+    n: o.Counts = None,
+    sd: o.Spreads = None,
+    toward: o.Toward = None,
+    toward_size: o.TowardSize = False,
+    tau: o.Tau = None,
+) -> "Fit":
+    """Pools the difference between two arms in each group, as of an A/B test by segment.
+
+    The outcome is numeric; or 0 and 1, two labels, or successes `out_of` trials; or a count in an
+    `exposure`. With `n` and `sd`, each row is one arm's summary.
+
+    Returns
+    -------
+    Fit
+        The fitted model. Its `groups()` is the table of pooled differences or ratios, and its
+        `overall()` the effect over all the groups.
+
+    Examples
+    --------
+    >>> fit = pp.differences("examples/radon.csv", "log_radon", between="floor", by="county")
+    >>> fit.groups()[["county", "own", "estimate"]].head(2).round(1)
+       county  own  estimate
+    0  AITKIN  0.1      -0.5
+    1   ANOKA -1.1      -0.8
+    """
+    from partialpool.api.fitting import fit_differences
+
+    options = Options(
+        between=between, by=by, baseline=baseline, scale=scale, out_of=out_of, exposure=exposure,
+        success=success, n=n, sd=sd, toward=toward, toward_size=toward_size, tau=tau,
+    )  # fmt: skip
+    return fit_differences(data, y, options)
+
+
+@documented
 def summarize(formula: o.FormulaText, data: o.Data, *, weights: o.Weights = None) -> "Summary":
     """Reduces the rows to the per-group sums that a Gaussian model needs.
 

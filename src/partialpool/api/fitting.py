@@ -2,6 +2,8 @@
 
 from partialpool.api.fit import Fit
 from partialpool.base import work
+from partialpool.base.errors import PartialPoolError
+from partialpool.data.source import source_of
 from partialpool.design.build import build
 from partialpool.design.options import Options, ShortCall
 from partialpool.design.spec import Spec
@@ -18,6 +20,18 @@ def fit_formula(formula: str, data: object, options: Options) -> Fit:
 
 def fit_short(call: ShortCall, family: FamilyName, data: object, y: str, options: Options) -> Fit:
     return _fit(short_spec(call, family, y, options), data)
+
+
+def fit_differences(data: object, y: str, options: Options) -> Fit:
+    from partialpool.design.differences import build_differences
+
+    if isinstance(data, Summary):
+        raise PartialPoolError("`differences` takes rows, or each arm's summary with n= and sd=.")
+    with work.working("Fitting"):
+        source = source_of(data)
+        fit = Fit(fit_model(*build_differences(y, source, options)), source.library, source)
+    fit._source = None  # its rows say nothing more, so they are never read again
+    return fit
 
 
 def summary_of(formula: str, data: object, options: Options) -> Summary:

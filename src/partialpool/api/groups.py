@@ -1,5 +1,6 @@
 """What a fit says about each group, and about new rows."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from partialpool.api.core import FitCore, Frame, long_running
@@ -22,6 +23,7 @@ class GroupMethods(FitCore):
         level: o.Level = 0.95,
         given: o.Given = None,
         at: o.At = None,
+        relative: o.Relative = False,
     ) -> Frame:
         """One row for each group: its own value, how much it borrowed, and its pooled value.
 
@@ -42,7 +44,7 @@ class GroupMethods(FitCore):
         0  AITKIN  0.66      0.62      1.06
         1   ANOKA  0.83      0.12      0.89
         """
-        quantity = groups.quantity_of(self._fitted, factor, term, at)
+        quantity = groups.quantity_of(self._fitted, factor, term, at, relative)
         return self._frame(groups.group_table(self._fitted, quantity, level, given))
 
     @long_running
@@ -80,6 +82,7 @@ class GroupMethods(FitCore):
         *,
         level: o.Level = 0.95,
         at: o.At = None,
+        relative: o.Relative = False,
     ) -> Shape:
         """The shape of the population that the groups' true values come from.
 
@@ -95,7 +98,10 @@ class GroupMethods(FitCore):
         >>> pp.means("examples/radon.csv", "log_radon", by="county").shape().description
         'The groups of county give no real evidence against a normal population.'
         """
-        fitted, quantity = self._fitted, groups.quantity_of(self._fitted, factor, term, at)
+        fitted, quantity = (
+            self._fitted,
+            groups.quantity_of(self._fitted, factor, term, at, relative),
+        )
         return Shape(
             shape.p_normal(fitted, quantity),
             shape.description(fitted, quantity),
@@ -164,8 +170,72 @@ class GroupMethods(FitCore):
 
     @long_running
     @documented
+    def poststratify(
+        self,
+        cells: Annotated[
+            object, Option("The population: a row for each cell, with its predictors and groups.")
+        ],
+        size: Annotated[str, Option("The column of `cells` that holds how many are in each.")],
+        by: Annotated[
+            str | Sequence[str] | None,
+            Option("Columns of `cells`, for an average in each of their levels. By default, one."),
+        ] = None,
+        *,
+        level: o.Level = 0.95,
+        given: o.Given = None,
+    ) -> Frame:
+        """Averages the cells of a population by their sizes. Groups with no data are allowed.
+
+        Returns
+        -------
+        DataFrame
+            `by`, the total size `n`, `estimate`, `se`, `lower`, `upper`, and the share of the size
+            whose groups were `seen` in the data.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county", adjust="~ floor")
+        >>> homes = {"county": ["ANOKA", "ANOKA", "NEW"], "floor": [0, 1, 0], "n": [70, 10, 20]}
+        >>> fit.poststratify(homes, size="n")[["n", "estimate", "seen"]].round(1)
+               n  estimate  seen
+        0  100.0       1.0   0.8
+        """
+        from partialpool.results.poststratify import poststratify
+
+        names = [by] if isinstance(by, str) else list(by or ())
+        return self._frame(poststratify(self._fitted, source_of(cells), size, names, level, given))
+
+    @long_running
+    @documented
+    def overall(self, *, level: o.Level = 0.95, given: o.Given = None) -> Frame:
+        """The effect over all the groups, in a fit by `differences`.
+
+        Returns
+        -------
+        DataFrame
+            `of`, `estimate`, `lower` and `upper`, on the table's scale: for all rows, for a typical
+            group, and for a new group, whose interval shows how much the effect really varies.
+
+        Examples
+        --------
+        >>> fit = pp.differences("examples/radon.csv", "log_radon", between="floor", by="county")
+        >>> fit.overall()["of"].tolist()
+        ['all rows', 'a typical group', 'a new group']
+        """
+        from partialpool.results.differences import overall_table
+
+        return self._frame(overall_table(self._fitted, level, given))
+
+    @long_running
+    @documented
     def explain(
-        self, group: o.Group, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None
+        self,
+        group: o.Group,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        at: o.At = None,
+        relative: o.Relative = False,
     ) -> str:
         """Says how much a group borrowed, from whom and why, and what would change that.
 
@@ -182,7 +252,9 @@ class GroupMethods(FitCore):
         """
         from partialpool.results.explain import explain
 
-        return explain(self._fitted, groups.quantity_of(self._fitted, factor, term, at), group)
+        return explain(
+            self._fitted, groups.quantity_of(self._fitted, factor, term, at, relative), group
+        )
 
     @long_running
     @documented
@@ -195,6 +267,7 @@ class GroupMethods(FitCore):
         term: o.Term = None,
         given: o.Given = None,
         at: o.At = None,
+        relative: o.Relative = False,
     ) -> Array:
         """Draws all the groups' values together from the posterior.
 
@@ -210,7 +283,11 @@ class GroupMethods(FitCore):
         (100, 85)
         """
         return decisions.draws(
-            self._fitted, groups.quantity_of(self._fitted, factor, term, at), n, seed, given
+            self._fitted,
+            groups.quantity_of(self._fitted, factor, term, at, relative),
+            n,
+            seed,
+            given,
         )
 
     @long_running
@@ -227,6 +304,7 @@ class GroupMethods(FitCore):
         seed: o.Seed = 0,
         given: o.Given = None,
         at: o.At = None,
+        relative: o.Relative = False,
     ) -> Frame:
         """Each group's rank, with the range of ranks that it could hold. 1 is the largest.
 
@@ -241,7 +319,7 @@ class GroupMethods(FitCore):
         >>> list(fit.ranks(top=3).columns)
         ['trial', 'rank', 'lower', 'upper', 'p_top']
         """
-        quantity = groups.quantity_of(self._fitted, factor, term, at)
+        quantity = groups.quantity_of(self._fitted, factor, term, at, relative)
         return self._frame(decisions.ranks(self._fitted, quantity, top, level, seed, given))
 
     @long_running
@@ -257,6 +335,7 @@ class GroupMethods(FitCore):
         seed: o.Seed = 0,
         given: o.Given = None,
         at: o.At = None,
+        relative: o.Relative = False,
     ) -> Frame:
         """Compares two groups: `a` less `b`.
 
@@ -272,7 +351,7 @@ class GroupMethods(FitCore):
            estimate  p_greater
         0       1.0        1.0
         """
-        quantity = groups.quantity_of(self._fitted, factor, term, at)
+        quantity = groups.quantity_of(self._fitted, factor, term, at, relative)
         return self._frame(decisions.contrast(self._fitted, quantity, a, b, level, seed, given))
 
     @long_running
@@ -285,6 +364,7 @@ class GroupMethods(FitCore):
         term: o.Term = None,
         given: o.Given = None,
         at: o.At = None,
+        relative: o.Relative = False,
     ) -> Frame:
         """Each group's chance of lying above a threshold.
 
@@ -302,5 +382,5 @@ class GroupMethods(FitCore):
         0   t01     0.03  0.75
         1   t02     0.00  0.87
         """
-        quantity = groups.quantity_of(self._fitted, factor, term, at)
+        quantity = groups.quantity_of(self._fitted, factor, term, at, relative)
         return self._frame(decisions.exceeds(self._fitted, quantity, threshold, given))

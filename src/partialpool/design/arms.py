@@ -19,5 +19,18 @@ class Arms:
     def __getitem__(self, groups: Array | slice) -> "Arms":
         return replace(self, sizes=self.sizes[:, groups], totals=self.totals[:, groups])
 
+    @property
+    def is_count(self) -> bool:
+        return self.outcome != "mean"
+
+    @property
+    def has_trials(self) -> bool:
+        return self.outcome == "proportion"
+
+    @property
+    def pooled_as(self) -> str:
+        """For counts."""
+        return "log odds ratio" if self.has_trials else "log rate ratio"
+
     def merged(self, parents: Grouping) -> "Arms":
         return replace(self, sizes=parents.sum(self.sizes), totals=parents.sum(self.totals))

@@ -10,6 +10,7 @@ from partialpool.base.errors import PartialPoolError, unknown
 from partialpool.data.labels import Labels
 from partialpool.design.arms import Arms
 from partialpool.design.basis import Basis
+from partialpool.design.case_mix import CaseMix
 from partialpool.design.formula.coding import Column
 from partialpool.design.formula.evaluate import Memory, Values
 from partialpool.design.imprint import Imprint
@@ -86,6 +87,7 @@ class Design:
     # These are filled in when the fit is saved. Format 1 has neither.
     imprint: Imprint | None = None
     profiles: tuple[Profile, ...] = ()  # one for each factor
+    case_mixes: tuple[CaseMix, ...] = ()  # likewise
 
     @cached_property
     def patterns(self) -> Patterns:

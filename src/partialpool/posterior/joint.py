@@ -10,6 +10,7 @@ from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.engine import stacks
 from partialpool.engine.elimination import Elimination, Level
+from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
 from partialpool.engine.products import NO_SPREAD, Products
 from partialpool.engine.solution import Solution
@@ -126,6 +127,36 @@ class JointPosterior:
         return Marginal(
             NormalMixture(self.weights[:, None], means, variances), population, borrowed
         )
+
+    def summed(
+        self, query: Query, shares: Array, totals: Grouping, groups: list[Grouping]
+    ) -> NormalMixture:
+        """The values times their shares, added up within `totals`.
+
+        The query has a loading for each factor. `groups` tell one new group from another.
+        """
+        layout = self.products.layout
+        shapes = zip(layout.widths, layout.sizes, strict=True)
+        sums = [np.zeros((1, terms, totals.size, size)) for terms, size in shapes]
+        means, variances = np.zeros((2, len(self.weights), totals.size))
+        live = self.live(query)
+        for loading in live.loadings:
+            pairs, total, _ = totals.crossed_with(groups[loading.factor])
+            group, terms = loading.groups[pairs.member], pairs.sum(loading.terms * shares)
+            is_seen = group >= 0
+            sums[loading.factor][:, :, total[is_seen], group[is_seen]] = terms[..., is_seen]
+            unseen = self.roots[loading.factor].mT @ (terms * ~is_seen)
+            variances += Grouping(total, totals.size).sum((unseen**2).sum(axis=1))
+        variances *= self.variance[:, None]
+        for nodes, solution in self.solutions():
+            each = solution.predicted(live.fixed, live.loadings)
+            means[nodes], slopes = (totals.sum(values * shares) for values in each)
+            variances[nodes] += (self.beta_covariance_of(solution, nodes) @ slopes * slopes).sum(1)
+            targets = solution.elimination.spherical(sums)
+            for target, solved in zip(targets, solution.elimination.solve(targets), strict=True):
+                variances[nodes] += (target * solved).sum(axis=(1, 3)) * self.variance[nodes, None]
+        means = totals.sum(query.offset * shares) + query.scale * means
+        return NormalMixture(self.weights[:, None], means, query.scale**2 * variances.clip(0))
 
     def _borrowed(self, elimination: Elimination, nodes: slice, query: Query) -> Array:
         """The effect's variance given the rest of the model, over its population variance."""

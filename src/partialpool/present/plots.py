@@ -1,14 +1,15 @@
 """`fit.plot`: the pictures of a fit. Each takes `ax=` and returns the Matplotlib axes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from partialpool.base import work
-from partialpool.base.documented import documented
+from partialpool.base.documented import Option, documented
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.leverage import slope_terms
 from partialpool.fitting.fitted import Fitted
 from partialpool.present import group_plots, model_plots, population_plot
+from partialpool.present.forest import forest
 from partialpool.present.group_plots import View
 from partialpool.results import options as o
 from partialpool.results.groups import group_columns, quantity_of
@@ -20,16 +21,22 @@ class Plots:
         self._fitted, self._with_rows = fitted, with_rows
         self._views: dict[str, View] = {}
 
-    def _view(self, factor: str | None, term: str | None, at: At) -> View:
-        if (key := repr((factor, term, at))) not in self._views:
-            quantity = quantity_of(self._fitted, factor, term, at)
+    def _view(self, factor: str | None, term: str | None, at: At, relative: bool = False) -> View:
+        if (key := repr((factor, term, at, relative))) not in self._views:
+            quantity = quantity_of(self._fitted, factor, term, at, relative)
             table = group_columns(self._fitted, quantity, 0.95, None)
             self._views[key] = View(self._fitted, quantity, table)
         return self._views[key]
 
     @documented
     def shrinkage(
-        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
+        self,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        at: o.At = None,
+        relative: o.Relative = False,
+        ax: o.Axes = None,
     ) -> Any:
         """An arrow from each group's own value to its pooled one, from the least precise down.
 
@@ -44,11 +51,17 @@ class Plots:
         >>> fit.plot.shrinkage().figure.savefig("shrinkage.svg")
         """
         with work.working("Plotting"):
-            return group_plots.shrinkage(self._view(factor, term, at), ax)
+            return group_plots.shrinkage(self._view(factor, term, at, relative), ax)
 
     @documented
     def groups(
-        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
+        self,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        at: o.At = None,
+        relative: o.Relative = False,
+        ax: o.Axes = None,
     ) -> Any:
         """The pooled values and their intervals, in order.
 
@@ -63,11 +76,17 @@ class Plots:
         >>> fit.plot.groups().figure.savefig("groups.svg")
         """
         with work.working("Plotting"):
-            return group_plots.groups(self._view(factor, term, at), ax)
+            return group_plots.groups(self._view(factor, term, at, relative), ax)
 
     @documented
     def ranks(
-        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
+        self,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        at: o.At = None,
+        relative: o.Relative = False,
+        ax: o.Axes = None,
     ) -> Any:
         """Each group's expected rank and its interval.
 
@@ -82,11 +101,17 @@ class Plots:
         >>> fit.plot.ranks().figure.savefig("ranks.svg")
         """
         with work.working("Plotting"):
-            return group_plots.ranks(self._view(factor, term, at), ax)
+            return group_plots.ranks(self._view(factor, term, at, relative), ax)
 
     @documented
     def funnel(
-        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
+        self,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        at: o.At = None,
+        relative: o.Relative = False,
+        ax: o.Axes = None,
     ) -> Any:
         """Own values against their precision, with the limits that the model expects of each.
 
@@ -101,11 +126,17 @@ class Plots:
         >>> fit.plot.funnel().figure.savefig("funnel.svg")
         """
         with work.working("Plotting"):
-            return group_plots.funnel(self._view(factor, term, at), ax)
+            return group_plots.funnel(self._view(factor, term, at, relative), ax)
 
     @documented
     def population(
-        self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None, ax: o.Axes = None
+        self,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        at: o.At = None,
+        relative: o.Relative = False,
+        ax: o.Axes = None,
     ) -> Any:
         """The density of the groups' true values, beside the normal one and their own values.
 
@@ -120,7 +151,33 @@ class Plots:
         >>> fit.plot.population().figure.savefig("population.svg")
         """
         with work.working("Plotting"):
-            return population_plot.population(self._view(factor, term, at), ax)
+            return population_plot.population(self._view(factor, term, at, relative), ax)
+
+    @documented
+    def forest(
+        self,
+        transform: Annotated[
+            Literal["exp", "tanh"] | None,
+            Option("Relabels the axis: for log ratios, or for Fisher's z."),
+        ] = None,
+        *,
+        factor: o.Factor = None,
+        ax: o.Axes = None,
+    ) -> Any:
+        """Each study's own interval and weight, the pooled value, and the range for a new study.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
+        >>> fit.plot.forest("exp").figure.savefig("forest.svg")
+        """
+        with work.working("Plotting"):
+            return forest(self._view(factor, None, None), transform, ax)
 
     @documented
     def tau(

@@ -65,8 +65,9 @@ def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: Give
     order = np.random.default_rng(count).permutation(
         count
     )  # they are made in the order of the nodes
+    rng = np.random.default_rng([require_count("seed", seed, at_least=0), 1])
     for block in _blocks(fitted, quantity, count, seed, given):
-        found[order[start : start + len(block)]] = quantity.units.natural(block)
+        found[order[start : start + len(block)]] = quantity.units.drawn(block, rng)
         start += len(block)
     return found
 
@@ -85,10 +86,10 @@ def ranks(
     total = np.zeros(groups)
     in_top = np.zeros(groups)
     places = np.arange(groups, 0, -1, dtype=np.int32)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([require_count("seed", seed, at_least=0), 1])
     for block in _blocks(fitted, quantity, RANK_DRAWS, seed, given):
-        if (bend := quantity.units.bend) and len(bend.middles) > 1:  # else the order is the same
-            block = bend.applied(block)
+        if not quantity.units.keeps_order:
+            block = quantity.units.drawn(block, rng)
         if (block[0, :1] == block[0, 1:50]).any():  # exact ties are broken at random
             block = (
                 block
@@ -159,11 +160,10 @@ def exceeds(fitted: Fitted, quantity: Quantity, threshold: float, given: Given) 
     """`fdr` is the expected share of false flags among this group and all the more certain ones."""
     units, posterior = quantity.units, fitted.posterior(given, quantity.query)
     threshold = require_number("threshold", threshold, above=units.bounds[0], below=units.bounds[1])
-    cut = np.full(len(quantity.query), units.link(threshold))
     below = np.concatenate(
         [
-            posterior.marginal(quantity.query[part]).mixture.cdf(cut[part])[0]
-            for part in pieces(posterior, len(cut))
+            units[part].below(posterior.marginal(quantity.query[part]).mixture, threshold)
+            for part in pieces(posterior, len(quantity.query))
         ]
     ).clip(0, 1)
     ordered = np.sort(below)

@@ -6,7 +6,8 @@ further, has less than the stated chance. Between whole counts the distribution 
 continued smoothly, so the limits are curves.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -17,6 +18,7 @@ from partialpool.families.family import Family
 from partialpool.fitting.fitted import Fitted
 from partialpool.results.groups import expected, own_values, spread_of
 from partialpool.results.quantity import Quantity
+from partialpool.results.relative import Relative
 from partialpool.results.shape import learned_shapes
 from partialpool.results.units import Units
 from partialpool.results.wording import exposure_name, size_unit
@@ -40,16 +42,24 @@ class Funnel:
     across: str  # what `positions` are
     upward: str  # what `values` are, with {} for the quantity
     by_size: bool  # and not by standard error
+    scores: Array | None = None  # against each group's own limits, if these are a typical group's
 
     @property
     def is_outside(self) -> Array:
         """Beyond the widest limits."""
+        if self.scores is not None:
+            return abs(self.scores) > _SCORES[-1]
         low, high = (np.interp(self.positions, self.grid, line) for line in self.limits[[0, -1]])
         rounding = 1e-9 * (high - low)  # a proportion of 1 can lie on a limit
         return (self.values < low - rounding) | (self.values > high + rounding)
 
 
 def funnel_of(fitted: Fitted, quantity: Quantity) -> Funnel:
+    if isinstance(quantity, Relative) and quantity.units.to_natural:
+        return (_of_ratios if quantity.neutral else _of_added_ratings)(fitted, quantity)
+    if (arms := fitted.design.arms) and arms.is_count:
+        found = _of_normals(fitted, quantity)
+        return replace(found, upward=found.upward.replace("{}", arms.pooled_as.capitalize()))
     return (_of_counts if quantity.units.to_natural else _of_normals)(fitted, quantity)
 
 
@@ -85,8 +95,6 @@ def _of_scores(positions: Array, scores: Array, grid: Array, across: str, by_siz
 
 
 def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
-    from scipy.special import ndtri
-
     # An overdispersed count is taken as a plain one of a smaller size, with the same information.
     family = fitted.family.additive
     own = quantity.units.natural(own_values(fitted, quantity)[0])
@@ -95,37 +103,91 @@ def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
     sizes, across = _sizes(fitted, quantity, family)
     sizes = np.where((sizes > 0) & ~np.isnan(own), sizes, np.nan)
 
-    effects, shares = _EFFECTS, _SHARES
-    if shapes := learned_shapes(fitted, quantity):
-        taus, effects = np.ones(len(taus)), span(shapes, 1e-4, 300)
-        below = shapes.weights @ shapes.below((effects[1:] + effects[:-1]) / 2)
-        shares = np.diff(below, prepend=0, append=1)
+    taus, effects, shares = _population(fitted, quantity, taus)
 
     def rates(groups: slice) -> Array:
         return typical.units[groups].natural(centres[groups] + effects[:, None] * taus[groups])
 
-    def grid_over(positions: Array) -> Array:
-        return np.geomspace(np.nanmin(positions) / 1.1, np.nanmax(positions) * 1.1, _POINTS)
-
     if _is_even(taus, 1) and _is_even(centres, 1):
-        grid = grid_over(sizes)
+        grid = _grid_over(sizes)
         limits = _count_limits(family, rates(slice(1)), shares, grid) / grid
         return Funnel(sizes, own, means[0], grid, limits, across, "{}", True)
     if _is_even(taus, 1) and family.adds_exposures:
         counts = sizes * means
-        grid = grid_over(counts)
+        grid = _grid_over(counts)
         limits = _count_limits(family, rates(slice(1)) / means[0], shares, grid) / grid
         across = "Expected count" + ("" if family is fitted.family else " (effective)")
         return Funnel(counts, own / means, 1.0, grid, limits, across, "{}: own over expected", True)
+    scores = _count_scores(family, own, sizes, rates, shares)
+    return _of_scores(sizes, scores, _grid_over(sizes), across, True)
+
+
+def _of_ratios(fitted: Fitted, quantity: Relative) -> Funnel:
+    """Each group's total is taken as a plain count with the same mean and variance."""
+    family, mix, units = fitted.family.additive, quantity.mix, quantity.units
+    assert mix.noise is not None
+    sizes = family.variance(mix.expected, np.ones(len(mix.noise))) / mix.noise.clip(1e-300)
+    sizes = np.where(mix.sizes > 0, sizes, np.nan)
+    taus, effects, shares = _population(fitted, quantity, spread_of(fitted, quantity))
+
+    def rates(groups: slice) -> Array:
+        ratios = units[groups].natural(effects[:, None] * taus[groups])
+        return Units.of(fitted.design).inside(mix.expected[groups] * ratios)
+
+    is_count = fitted.family.is_discrete and not fitted.design.spec.is_survey
+    positions = np.where(mix.sizes > 0, mix.sizes * mix.expected, np.nan) if is_count else sizes
+    grid, typical = _grid_over(positions), quantity.typical
+    middling = mix.expected[typical]
+    plain = grid * np.nanmedian(sizes * mix.expected / positions) / middling if is_count else grid
+    limits = _count_limits(family, rates(slice(typical, typical + 1)), shares, plain)
+    scores = _count_scores(family, mix.observed, sizes, rates, shares)
+    across = "Expected count" if is_count else f"Effective size ({size_unit(fitted.design)})"
+    values, limits = mix.observed / mix.expected, limits / (plain * middling)
+    return Funnel(positions, values, 1.0, grid, limits, across, "{}", True, scores)
+
+
+def _of_added_ratings(fitted: Fitted, quantity: Relative) -> Funnel:
+    mix, natural, taus = quantity.mix, quantity.units.natural, spread_of(fitted, quantity)
+    assert mix.noise is not None
+    values, errors = mix.observed - mix.expected, np.sqrt(mix.noise)
+    spreads = (natural(taus) - natural(-taus)) / 2
+    grid = np.linspace(0, 1.05 * errors.max(), _POINTS)
+    limits, scores = (
+        _SCORES * np.hypot(np.median(spreads), grid),
+        values / np.hypot(spreads, errors),
+    )
+    across = "Standard error of the group's own value"
+    return Funnel(errors, values, 0.0, grid, limits, across, "{}", False, scores)
+
+
+def _population(fitted: Fitted, quantity: Quantity, taus: Array) -> tuple[Array, Array, Array]:
+    """Each group's unit for its effect, a grid of effects in that unit, and their chances."""
+    if not (shapes := learned_shapes(fitted, quantity)):
+        return taus, _EFFECTS, _SHARES
+    effects = span(shapes, 1e-4, 300)
+    below = shapes.weights @ shapes.below((effects[1:] + effects[:-1]) / 2)
+    return np.ones(len(taus)), effects, np.diff(below, prepend=0, append=1)
+
+
+def _grid_over(positions: Array) -> Array:
+    return np.geomspace(np.nanmin(positions) / 1.1, np.nanmax(positions) * 1.1, _POINTS)
+
+
+def _count_scores(
+    family: Family, own: Array, sizes: Array, rates: Callable[[slice], Array], shares: Array
+) -> Array:
+    """The normal score of each count, at the end of its lump of chance that is nearer to 0."""
+    from scipy.special import ndtri
+
     scores = np.empty(len(own))
-    for part in chunks(len(own), len(effects)):
+    for part in chunks(len(own), len(shares)):
         counts, chances = own[part] * sizes[part], rates(part)
         at_most = shares @ family.cdf(counts, chances, sizes[part])
         under = shares @ family.cdf(
             np.maximum(counts - family.step, -1 + 1e-9), chances, sizes[part]
         )
         scores[part] = ndtri(np.clip(0.5, under, at_most).clip(1e-12, 1 - 1e-12))
-    return _of_scores(sizes, scores, grid_over(sizes), across, True)
+    return scores
 
 
 def _sizes(fitted: Fitted, quantity: Quantity, family: Family) -> tuple[Array, str]:

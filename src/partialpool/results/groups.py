@@ -4,18 +4,36 @@ import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.design.spec import CLASSICAL
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.given import knows_variances
 from partialpool.posterior.query import pieces
+from partialpool.results.differences import difference_value
 from partialpool.results.new_groups import Asked, summary
 from partialpool.results.quantity import At, Quantity, group_value, without_effects
+from partialpool.results.relative import relative_value
 from partialpool.results.units import require_finite, stacked
 
 
-def quantity_of(fitted: Fitted, factor: str | None, term: str | None, at: At) -> Quantity:
-    return group_value(fitted, fitted.design.factor_index(factor), term, at)
+def quantity_of(
+    fitted: Fitted, factor: str | None, term: str | None, at: At, relative: bool = False
+) -> Quantity:
+    design = fitted.design
+    index = design.factor_index(factor)
+    if index == design.repeated:
+        raise PartialPoolError(
+            f"The effects of {design.factors[index].name!r} are this model's residuals, so a "
+            "group's own value cannot be told from noise. Use marginal_means(), or for pooled "
+            f"values fit (1 | {design.factors[index].name})."
+        )
+    if not (relative or design.arms):
+        return group_value(fitted, index, term, at)
+    if term is not None or at is not None:
+        what = "A relative value" if relative else "A difference between arms"
+        raise PartialPoolError(f"{what} stands at each group's own rows: leave out term= and at=.")
+    return relative_value(fitted, index) if relative else difference_value(fitted, index)
 
 
 def spread_of(fitted: Fitted, quantity: Quantity) -> Array:
@@ -54,7 +72,10 @@ def group_columns(
 ) -> dict[str, Array]:
     design, posterior = fitted.design, fitted.posterior(given, quantity.query)
     sizes = design.factors[quantity.factor].n[groups]
-    own, own_se = (values[groups] for values in own_values(fitted, quantity))
+    alone = own_values(fitted, quantity)
+    own, own_se = (values[groups] for values in alone)
+    direct = {name: values[groups] for name, values in quantity.direct_columns(*alone).items()}
+    effective = design.factors[quantity.factor].effective_n
     chosen = quantity[groups]
     units, query = chosen.units, chosen.query
     parts = []
@@ -64,7 +85,7 @@ def group_columns(
         assert marginal.population is not None and marginal.borrowed is not None
         found = summary(
             fitted,
-            Asked(query[part], units[part], sizes[part] == 0),
+            Asked(query[part], units[part], (sizes[part] == 0) & quantity.is_level),
             marginal.mixture,
             level,
             given,
@@ -78,12 +99,15 @@ def group_columns(
     if design.ancestors(quantity.factor) or not units.to_natural:
         at_estimates = query.population.at(fitted.estimates.beta, fitted.modes)
         centres = centres + pooled["population"] - at_estimates
-    columns = {
+    columns: dict[str, Array] = {
         "n": sizes,
+        **({} if effective is None else {"effective_n": effective[groups]}),
+        **{name: direct[name] for name in ("observed", "expected") if name in direct},
         "own": units.natural(own),
         "own_se": own_se * units.slope(own),
         **pooled,
         "population": typical.units[groups].natural(centres),
+        **direct,
     }
     if not knows_variances(given) and design.spec.method in CLASSICAL:
         classical = group_columns(fitted, quantity, level, "all", groups)

@@ -39,7 +39,7 @@ def meaning_of(place: Place, term: int, chosen: Mapping[str, Any], rest: Rest) -
     parts = list(dict.fromkeys(name for product in place.row_products for name, _ in product))
     units = Units.of(design)
     has_offset = units.counts_offset(design) and not place.changed
-    columns = _columns_of(design, parts)
+    columns = columns_of(design, parts)
     settings = [f"{name} = {text_of(value)}" for name, value in chosen.items()]
     conditions, sentences = [], []
     if rest is Rest.AVERAGED:
@@ -85,7 +85,7 @@ def _origin_of(place: Place, part: str) -> str:
     return f"{part} = {design.levels[part].texts[0] if part in design.levels else 0}"
 
 
-def _columns_of(design: Design, parts: Iterable[str]) -> list[str]:
+def columns_of(design: Design, parts: Iterable[str]) -> list[str]:
     """The data's columns behind some parts."""
     by_name = {part.name: part for part in design.spec.formula.predictors}
     names = (
@@ -99,7 +99,7 @@ def _columns_of(design: Design, parts: Iterable[str]) -> list[str]:
 def _what_is_kept(place: Place, chosen: Mapping[str, Any]) -> list[str]:
     design = place.design
     used = {name for column in place.columns for name in column.parts} - place.changed.keys()
-    own = _columns_of(design, (p for p in design.factors[place.factor].constants if p in used))
+    own = columns_of(design, (p for p in design.factors[place.factor].constants if p in used))
     own = [name for name in own if name not in chosen]
     others = [f.name for index, f in enumerate(design.factors) if index not in place.lineage]
     sentences = [f"Each group keeps its own {joined(own)}."] if own else []

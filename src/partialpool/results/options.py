@@ -23,6 +23,11 @@ At = Annotated[
     Option("Where the values stand: at these columns' values, or 'mean' for the average row. "
            "By default they are averages over all the rows."),
 ]  # fmt: skip
+Relative = Annotated[
+    bool,
+    Option("Sets each group against what an average group would have had with the same rows: as a "
+           "ratio, or for a Gaussian or ordinal outcome as a difference."),
+]  # fmt: skip
 Level = Annotated[float, Option("The chance that each interval holds its value.", "P", float)]
 Given = Annotated[
     given.Given,

@@ -7,6 +7,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.data.table import Table
+from partialpool.engine.solution import Solution
 from partialpool.fitting.estimates import Estimates
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.linear.classical import Between
@@ -107,7 +108,10 @@ def boundary_factors(fitted: Fitted) -> list[int]:
 
 @dataclass(frozen=True)
 class Heterogeneity:
-    """Cochran's Q and its p value, I² as a fraction, and τ's 95% Q-profile interval."""
+    """Cochran's Q and its p value, I² as a fraction, and τ's 95% Q-profile interval.
+
+    With several levels, I² is for all of them together, and the interval is missing.
+    """
 
     q: float
     p: float
@@ -121,7 +125,8 @@ def heterogeneity(fitted: Fitted) -> Heterogeneity:
     from scipy.special import chdtrc, chdtri
 
     design = fitted.design
-    design.require_scalar("heterogeneity")
+    if not design.spec.se:
+        design.require_scalar("heterogeneity")
     likelihood = fitted.integrator.linear_likelihood
     if likelihood is None or design.spec.ar1 or design.spec.variance_by:
         raise PartialPoolError(
@@ -130,12 +135,19 @@ def heterogeneity(fitted: Fitted) -> Heterogeneity:
     between = Between.of(likelihood)
     if between.df < 1:
         raise PartialPoolError("heterogeneity needs more groups than fixed coefficients.")
-    q, tau = between.q(0), fitted.estimates.roots[0][0, 0]
+    roots, products = fitted.estimates.roots, likelihood.products
+    q, df = between.q(0) if design.is_scalar else 0.0, between.df
+    if design.spec.se:  # all the estimates count, and not only their groups' means
+        q = float(Solution(products, [0 * root[None] for root in roots]).rss[0] / between.variance)
+        df = likelihood.count - likelihood.fixed_count
     typical = between.variance * between.df / between.trace
-    unit = float(abs(design.effect_map(0)[0, 0]) * np.sqrt(between.variance))
-    lower, upper = (unit * between.ratio_where(chdtri(between.df, p)) for p in (0.025, 0.975))
-    if not design.factors[0].pattern.is_known:
-        i2 = tau**2 / (tau**2 + typical)
+    lower = upper = np.nan
+    if design.is_scalar:
+        unit = float(abs(design.effect_map(0)[0, 0]) * np.sqrt(between.variance))
+        lower, upper = (unit * between.ratio_where(chdtri(between.df, p)) for p in (0.025, 0.975))
+    if design.patterns.size:
+        real = sum(root[0, 0] ** 2 for root in roots)
+        i2 = real / (real + typical)
     else:  # a given τ says nothing about these data, so this is Higgins and Thompson's
-        i2 = 1 - between.df / q if q > between.df else 0.0
-    return Heterogeneity(q, float(chdtrc(between.df, q)), float(i2), lower, upper, int(between.df))
+        i2 = 1 - df / q if q > df else 0.0
+    return Heterogeneity(q, float(chdtrc(df, q)), float(i2), lower, upper, int(df))

@@ -44,6 +44,24 @@ class Quantity:
         """How the group's own standard effects enter it."""
         return self.query.loadings[0].terms[0]
 
+    @property
+    def neutral(self) -> float | None:
+        """In a comparison, the value at which the two sides are equal."""
+        return None
+
+    @property
+    def overall_units(self) -> Units:
+        """Those of one typical group."""
+        return self.units[:1]
+
+    def direct_columns(self, own: Array, own_se: Array) -> dict[str, Array]:
+        """The table's columns that come straight from the rows. `own` is on the link scale."""
+        return {}
+
+    def evidence(self, group: int) -> str | None:
+        """A sentence on what a group's rows showed, where the quantity has its own."""
+        return None
+
     def at_effects(self, effects: list[Array]) -> "Quantity":
         """The same, made exact at other effects than the estimated ones."""
         return self
@@ -67,12 +85,6 @@ class CurvedAverage(Quantity):
 def group_value(fitted: Fitted, factor: int, term: str | None, at: At) -> Quantity:
     """The average over all the rows. In a formula's fit, a named term is its coefficient."""
     design = fitted.design
-    if factor == design.repeated:
-        raise PartialPoolError(
-            f"The effects of {design.factors[factor].name!r} are this model's residuals, so a "
-            "group's own value cannot be told from noise. Use marginal_means(), or for pooled "
-            f"values fit (1 | {design.factors[factor].name})."
-        )
     if not (at is None or isinstance(at, Mapping) or (isinstance(at, str) and at == "mean")):
         raise PartialPoolError(f'at must be "mean" or a dict of column values, not {at!r}.')
     chosen = at if isinstance(at, Mapping) else {}

@@ -64,6 +64,8 @@ def _line(quantity: Quantity) -> Array:
 
 def _typical(fitted: Fitted, quantity: Quantity) -> tuple[float, Units]:
     typical, centres = expected(fitted, quantity)
+    if quantity.neutral is not None:
+        return float(centres.mean()), quantity.overall_units
     units = replace(typical.units, bend=None) if np.ptp(centres) else typical.units[:1]
     return float(centres.mean()), units
 

@@ -96,6 +96,19 @@ class Units:
         values = self.bend.applied(values) if self.bend else values
         return self.to_natural(values) if self.to_natural else values
 
+    def drawn(self, values: Array, rng: np.random.Generator) -> Array:
+        """Natural draws, from `[draws, G]` ones on the link scale."""
+        return self.natural(values)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether groups are in the same order as on the link scale."""
+        return self.bend is None or len(self.bend.middles) == 1
+
+    def below(self, mixture: Mixture, threshold: float) -> Array:
+        """Each value's chance of lying under a natural one."""
+        return mixture.cdf(np.full(mixture.means.shape[1], self.link(threshold)))[0]
+
     def link(self, values: Any) -> Array:
         linked = self.to_link(np.asarray(values)) if self.to_link else np.asarray(values)
         return self.bend.undone(linked) if self.bend else linked
@@ -159,6 +172,18 @@ class Units:
             )
             se = np.hypot(se, estimate * self.doubt)
         return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
+
+
+def summary_of_draws(draws: Array, level: float, by_median: bool = False) -> dict[str, Array]:
+    """As `Units.summary`, from `[draws, n]` natural values."""
+    tail = (1 - require_number("level", level, above=0, below=1)) / 2
+    chances = [tail, 1 - tail, 0.025, 0.975, 1 - ONE_SD, 0.5, ONE_SD]
+    ordered = np.sort(draws.T, axis=1)  # far quicker than seven selections
+    lower, upper, least, most, low, middle, high = np.quantile(ordered, chances, 1, method="hazen")
+    mean, sd = ordered.mean(axis=1), ordered.std(axis=1)
+    is_wild = by_median | ~((least <= mean) & (mean <= most) & (sd <= most - least))
+    estimate, se = np.where(is_wild, middle, mean), np.where(is_wild, (high - low) / 2, sd)
+    return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 
 def require_finite(columns: dict[str, Array], what: str) -> dict[str, Array]:

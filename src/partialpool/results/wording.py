@@ -50,8 +50,15 @@ def exposure_name(design: Design) -> str | None:
     return logged[1] if logged else f"exp({offset})"
 
 
+def link_name(design: Design) -> str:
+    """The scale on which a model of counts has its coefficients and SDs."""
+    return design.arms.pooled_as if design.arms else design.spec.family.link.name
+
+
 def size_unit(design: Design) -> str:
     """What the table's `n` counts."""
+    if design.arms and design.spec.exposure:
+        return f"units of {design.spec.exposure}"
     if design.spec.family.has_trials:
         return "trials"
     return f"units of {design.spec.exposure}" if design.spec.exposure else "rows"

@@ -6,6 +6,7 @@ from typing import Any
 from partialpool.data.labels import Labels
 from partialpool.design.arms import Arms
 from partialpool.design.basis import Basis
+from partialpool.design.case_mix import CaseMix
 from partialpool.design.design import Design, Factor
 from partialpool.design.formula.coding import Column
 from partialpool.design.formula.contrasts import Contrast
@@ -161,6 +162,19 @@ _PROFILE = record(
     leftover=ARRAY,
     absorbed=ARRAY,
 )
+_CASE_MIXES = listed(
+    record(
+        CaseMix,
+        observed=ARRAY,
+        expected=ARRAY,
+        sizes=ARRAY,
+        noise=optional(ARRAY),
+        fixed=optional(ARRAY),
+        terms=listed(ARRAY, list),
+        offset=ARRAY,
+        shifts=optional(ARRAY),
+    )
+)
 DESIGN = record(
     Design,
     model=("spec", MODEL),
@@ -189,6 +203,7 @@ DESIGN = record(
     residual_factor=("repeated", optional(WHOLE)),
     imprint=optional(_IMPRINT),
     profiles=listed(_PROFILE),
+    case_mixes=Schema(_CASE_MIXES.write, lambda found: _CASE_MIXES.read(found or [])),
 )
 SUMMARY = record(
     dict,

@@ -16,6 +16,7 @@ from partialpool.fitting.integrators.scale_mixture import MixedGroups, ScaleMixt
 from partialpool.posterior.joint import Own
 from partialpool.results.design_effect import DesignEffect, RSquared, design_effect, r_squared
 from partialpool.results.profiles import profiles_of
+from partialpool.results.relative import case_mixes_of
 from partialpool.store import document, posteriors
 from partialpool.store.checking import require_consistent, write_check
 from partialpool.store.model import DESIGN, TEXTS
@@ -78,7 +79,7 @@ def save_fit(saved: SavedFit, path: document.Path, inputs: Sequence[str]) -> Non
         results = {"design_effect": design_effect(fitted), "r_squared": r_squared(fitted)}
         imprint = imprint_of(fitted.design, fitted.sample)
         design = replace(fitted.design, imprint=imprint, profiles=profiles_of(fitted))
-        fitted = replace(fitted, design=design)
+        fitted = replace(fitted, design=replace(design, case_mixes=case_mixes_of(fitted)))
     coding, sums = DESIGN.write(fitted.design), fitted.point.products
     owns = (
         [fitted.own(f) for f in range(len(fitted.design.factors))] if _is_working(fitted) else None
