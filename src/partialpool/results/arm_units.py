@@ -109,7 +109,7 @@ class ArmUnits(Units):
     def drawn(self, values: Array, rng: np.random.Generator) -> Array:
         if self._is_odds_or_rates:
             return np.exp(values)
-        return self._value(values, self._levels(rng.standard_normal(values.shape)))
+        return self._value(values, self._levels(rng.normal(size=np.shape(values) or 1)))
 
     def below(self, mixture: Mixture, threshold: float) -> Array:
         count = mixture.means.shape[1]
