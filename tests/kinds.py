@@ -95,6 +95,16 @@ KINDS = {
     "negative binomial": lambda: pp.fit(
         "events ~ x + arm + offset(log(years)) + (1 | school)", rows(), "negative_binomial"
     ),
+    "survey": lambda: pp.means(
+        rows(), "y", by="school", survey_weights="w", psu=["school", "rater"]
+    ),
+    "survey of proportions": lambda: pp.proportions(
+        rows(), "passed", by="school", adjust="~ x + arm", survey_weights="w"
+    ),
+    "differences": lambda: pp.differences(rows(), "y", between="passed", by="school"),
+    "differences in counts": lambda: pp.differences(
+        rows().query("arm != 'c'"), "k", between="arm", by=NESTED, out_of="trials"
+    ),
     "gamma": lambda: pp.fit("cost ~ x + arm + (1 | school)", rows(), "gamma"),
     "gamma lines": lambda: pp.fit("cost ~ x + offset(log(years)) + (x | school)", rows(), "gamma"),
     "poisson crossed": lambda: pp.fit("events ~ x + (1 | school) + (1 | rater)", rows(), "poisson"),

@@ -29,8 +29,14 @@ def traits(fit):
     return {
         "No `robust=`": not spec.is_robust,
         "No slope that varies by group": not numbers,
+        "An outcome that is not ordinal": not spec.family.has_levels,
         "No predictor": "arm" not in design.levels,
         "Several random terms or factors": not design.is_scalar,
+        "Those, unless they pool estimates": not (design.is_scalar or spec.se),
+        "No `between=`": not spec.between,
+        "`differences` as its call": bool(spec.between),
+        "`slopes` as its call": spec.absorbs,
+        "`survey_weights=` or `psu=`": spec.is_survey,
         "Crossed factors": bool(fit._fitted.point.products.layout.crossed),
         "An outcome that is not Gaussian": not spec.family.is_linear,
         "An estimator other than REML": spec.method != "reml",
@@ -41,13 +47,14 @@ def traits(fit):
         "A known `tau`": reported.pattern.is_known,
         "Every parameter known": not fit._estimates.named(design),
         "Summaries in place of rows": not fit._fitted.has_rows,
-        "A `Summary` as its data": not (fit._fitted.has_rows or spec.n),
+        "A `Summary` as its data": not (fit._fitted.has_rows or spec.n or spec.between),
     }
 
 
 def members(fit):
     keys = fit.groups().loc[:, :"n"].iloc[:2, :-1].itertuples(index=False)
     first, second = map(tuple, keys)
+    cells = rows()[:9].assign(row=range(9))
 
     def plot(name):
         return lambda: getattr(fit.plot, name)(ax=Figure().subplots())
@@ -61,6 +68,8 @@ def members(fit):
         "contrast": lambda: fit.contrast(first, second),
         "exceeds": lambda: fit.exceeds(float(fit.groups()["estimate"].median())),
         "predict": lambda: fit.predict(rows()[:9].assign(se=0.4), "observation"),
+        "poststratify": lambda: fit.poststratify(cells, size="w", by="arm"),
+        "groups(relative=True)": lambda: fit.groups(relative=True),
         "hypothesis": lambda: fit.hypothesis([*fit.fixed["term"], "any"][0]),
         "marginal_means": lambda: fit.marginal_means("arm"),
         "pairwise": lambda: fit.pairwise("arm"),

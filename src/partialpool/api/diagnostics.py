@@ -172,4 +172,5 @@ class Diagnostics(FitCore):
         """
         from partialpool.inference.validation import cross_validate
 
+        self._design.spec.require_likelihood("cross_validate()")
         return self._frame(cross_validate(self._with_rows, folds, seed))

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 class Inference(FitCore):
     def _for_test(self, df: TestMethod) -> Fitted:
+        if df in ("lr", "kenward-roger", "cr2"):
+            self._design.spec.require_likelihood(f"df={df!r}")
         return self._with_rows if df == "cr2" else self._fitted
 
     def _margins(
@@ -36,6 +38,7 @@ class Inference(FitCore):
         from partialpool.inference.grid import UnknownMean
         from partialpool.inference.marginal_means import Margins
 
+        self._design.spec.require_outcomes("A marginal mean")
         try:
             return self._frame(table(Margins(self._for_test(df), at, df, level)))
         except UnknownMean:
@@ -346,6 +349,7 @@ class Inference(FitCore):
         require_number("level", level, above=0, below=1)
         if method == "profile":
             return self._frame(profile(self._fitted, level))
+        self._design.spec.require_likelihood("The bootstrap")
         return self._frame(bootstrap(self._with_rows, level, runs, seed))
 
     @long_running
@@ -366,6 +370,7 @@ class Inference(FitCore):
         """
         from partialpool.inference.simulation import simulate
 
+        self._design.spec.require_likelihood("simulate()")
         return simulate(self._with_rows, n, seed)
 
     @long_running
@@ -393,4 +398,6 @@ class Inference(FitCore):
         """
         from partialpool.plan.pilot import from_pilot
 
+        self._design.spec.require_outcomes("plan()")
+        self._design.spec.require_likelihood("plan()")
         return from_pilot(self._fitted, lambda: self._with_rows, self._library, design, changes)

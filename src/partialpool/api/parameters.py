@@ -443,6 +443,8 @@ class Parameters(FitCore):
         """
         from partialpool.results.design_effect import design_effect
 
+        self._design.spec.require_outcomes("design_effect()")
+        self._design.spec.require_likelihood("design_effect()")
         return self._results.get("design_effect") or design_effect(self._fitted)
 
     @long_running
@@ -462,4 +464,6 @@ class Parameters(FitCore):
         """
         from partialpool.results.design_effect import r_squared
 
+        self._design.spec.require_outcomes("r_squared()")
+        self._design.spec.require_likelihood("r_squared()")
         return self._results.get("r_squared") or r_squared(self._fitted)

@@ -108,6 +108,21 @@ class Spec:
                         f"{other} cannot be combined with {option}. Leave one of them out."
                     )
 
+    def require_outcomes(self, what: str) -> None:
+        if self.between:
+            raise PartialPoolError(
+                f"{what} needs a model of the outcome itself, and `differences` models only how "
+                "the arms differ. See groups() and overall(), or use pp.fit."
+            )
+
+    def require_likelihood(self, what: str) -> None:
+        if self.is_survey:
+            raise PartialPoolError(
+                f"{what} takes the rows as independent draws from the model, which a survey's are "
+                "not. Use the design-based `fixed`, anova() and hypothesis(), and the table's "
+                "`effective_n`."
+            )
+
     def call(self, **changes: object) -> str:
         """Python that repeats the fit."""
         kept = [text for text in self.arguments if text.partition("=")[0] not in changes]

@@ -30,6 +30,8 @@ def compare(fits: list[Fitted]) -> Table:
 
     Each is tested against the one before, if nested in it.
     """
+    for fit in fits:
+        fit.design.spec.require_likelihood("compare()")
     candidates = [Candidate(fit) for fit in fits]
     candidates.sort(key=lambda candidate: candidate.fitted.estimates.parameter_count)
     for pair in combinations(candidates, 2):

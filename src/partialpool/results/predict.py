@@ -33,6 +33,7 @@ def predict(
     require_choice("interval", interval, ("mean", "observation"))
     design = fitted.design
     spec = fitted.design.spec
+    spec.require_outcomes("predict()")
     is_observation = interval == "observation"
     if is_observation and not effects:
         raise PartialPoolError(
