@@ -30,6 +30,8 @@ def minimise_many(model: Likelihood) -> tuple[newton.Minimum, Array]:
             if again.converged[row] and (is_lower or not found.converged[problem]):
                 for kept, better in zip(vars(found).values(), vars(again).values(), strict=True):
                     kept[problem] = better[row]
+    # The last step goes unchecked, and near an SD of 0 it changes the Hessian, and so the df.
+    found = _descend(model, np.nan_to_num(found.x), np.arange(len(starts)))
     is_trusted = found.converged & (abs(found.x).max(axis=1) <= search.LARGE)
     return search.settled(found, model.patterns, _TOLERANCE), is_trusted
 
