@@ -42,7 +42,8 @@ class Mixture(ABC):
     def average(self, values: Array, items: Array | slice = slice(None)) -> Array:
         if self.weights.shape[1] == 1:
             return self.weights[:, 0] @ values
-        return np.einsum("kn,kn->n", self.weights[:, items], values)
+        own = self.weights[:, items] if isinstance(items, slice) else self.weights.take(items, 1)
+        return np.einsum("kn,kn->n", own, values)
 
     def moments(self, transform: Transform | None = None) -> tuple[Array, Array]:
         """The mean and the SD."""

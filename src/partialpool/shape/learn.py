@@ -21,6 +21,7 @@ from partialpool.shape.evidence import Bins
 from partialpool.shape.mixtures import Shapes
 
 _PRIOR_CHANCES = (0.80, 0.08, 0.05, 0.04, 0.02, 0.01)  # of one component, two, ...
+_ROUNDS = (3, 6, 0.02), (1, 20, 0.02), (1, 100, 1e-9)  # the starts kept, the steps, the tolerance
 _NEGLIGIBLE = 1e-3
 _MOST_NODES = 128
 _BUDGET = 300_000  # groups times nodes
@@ -45,8 +46,9 @@ class Target:
     def mixtures(self, x: Array) -> tuple[Array, Array, Array]:
         """The `[points, K]` shares, means and SDs."""
         logits, means, logs = np.split(x, 3, axis=1)
+        odds = np.exp(logits.clip(-40, 40))
         return (
-            rules.normalised(logits.clip(-40, 40)),
+            odds / odds.sum(axis=1, keepdims=True),
             self.unit * means,
             abs(self.unit) * np.exp(logs.clip(-20, 10)),
         )
@@ -118,9 +120,9 @@ class _Peak:
 
 
 def _highest(target: Target, starts: Array) -> _Peak:
-    rough = newton.minimise(target.probe, starts, tolerance=0.02, limit=30, radius=0.7)
-    best = rough.x[[np.nanargmin(rough.value)]]
-    found = newton.minimise(target.probe, best, tolerance=1e-9, limit=100, radius=0.7)
+    for kept, steps, tolerance in _ROUNDS:
+        found = newton.minimise(target.probe, starts, tolerance=tolerance, limit=steps, radius=0.7)
+        starts = found.x[np.argsort(found.value)[:kept]]
     size = starts.shape[1] // 3
     x = found.x[0]
     order = (np.argsort(x[:size]) + size * np.arange(3)[:, None]).ravel()
