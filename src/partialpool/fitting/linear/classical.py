@@ -50,7 +50,7 @@ class Between:
     @property
     def trace(self) -> float:
         products = self.likelihood.products
-        sums = products.data[0][:, :, :-1]
+        sums = products.data[products.layout.chain[0]][:, :, :-1]
         gram = stacks.inner(products.own[:, :, :-1], sums)[0] + products.within[0, :-1, :-1]
         return float(
             products.chain.sum() - np.trace(np.linalg.solve(gram, stacks.inner(sums, sums)[0]))
