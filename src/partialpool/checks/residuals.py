@@ -67,7 +67,8 @@ def outlying_rows(residuals: Residuals, offer: Offer) -> list[Finding]:
         t = t * np.sqrt(df / np.maximum(df + 1 - t**2, 1e-6))  # against the σ of the other rows
         tail = special.stdtr(df, -abs(t))
     else:
-        family = fitted.family
+        covariates = None if seen.covariates is None else seen.covariates[:, suspects]
+        family = fitted.family.for_rows(covariates)
         y = seen.response[suspects]
         size = seen.size[suspects]
         mean = family.mean(-unexplained(fitted, residuals.sample)[suspects])
@@ -97,8 +98,13 @@ def outlying_rows(residuals: Residuals, offer: Offer) -> list[Finding]:
 
 def _dispersion_remedy(fitted: Fitted) -> Remedy:
     spec = fitted.design.spec
-    if wider := spec.family.overdispersed:
-        return Remedy(("overdispersed", True) if spec.kind == "rates" else ("family", wider))
+    family = spec.family
+    if family.overdispersed and spec.kind in ("rates", "proportions"):
+        return Remedy(("overdispersed", True))
+    if family.overdispersed and spec.kind == "fit" and family.link is family.links[0]:
+        return Remedy(("family", family.overdispersed))
+    if not family.is_discrete:
+        return Remedy(advice="Look for mistakes in the most extreme rows, or for a missing term.")
     factor = fitted.design.factors[fitted.design.innermost]
     step = (
         "add (1 | row) to the formula"
@@ -122,17 +128,20 @@ def overdispersion(residuals: Residuals) -> list[Finding]:
     assert seen.size is not None and rows.weights is not None
     usable = (seen.size > (1 if fitted.family.has_trials else 0)) & (rows.weights[0] > 1e-3)
     df = (1 - residuals.leverage)[usable].sum()
-    if df < 3 or residuals.sample.innermost.counts.max() < 2:
+    if df < 3 or fitted.family.has_levels or residuals.sample.innermost.counts.max() < 2:
         return []
     weights = 1.0 if seen.frequency is None else seen.frequency[usable]
     ratio = (residuals.scaled[usable] ** 2 / weights).sum() / df
     # Small expected counts make each square more variable than a χ²'s.
     extra = ((1 - residuals.leverage[usable]) ** 2 / rows.weights[0, usable]).sum()
-    extra += df * 6 / (fitted.estimates.scalar("dispersion") or np.inf)
+    if fitted.family.is_discrete:
+        extra += df * 6 / (fitted.estimates.scalar("dispersion") or np.inf)
+    else:  # an amount's excess kurtosis is up to six times a count's
+        extra *= 7
     equivalent = 2 * df**2 / (2 * df + extra)
     if ratio < 1.2 or special.chdtrc(equivalent, ratio * equivalent) > ALPHA:
         return []
-    if fitted.family.parameters:  # the spread is fitted, so the shape is at fault
+    if "dispersion" in fitted.estimates.scalars:  # the spread is fitted, so the shape is at fault
         message = (
             "The outcome has a heavier tail than the fitted dispersion allows: its variance "
             f"within groups is {number(ratio, 2)} times the model's. A few large values steer the "

@@ -6,7 +6,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
-from partialpool.checks import groups, leverage, residuals
+from partialpool.checks import groups, leverage, outcomes, residuals
 from partialpool.checks.dependence import dependence
 from partialpool.checks.finding import Finding, Offer, Remedy
 from partialpool.checks.tails import Tails, two_valued_finding
@@ -19,10 +19,6 @@ from partialpool.fitting.integrators.heavy_noise import is_two_valued
 
 _ROW_ADVICE = "Look for a mistake in the data there, and correct any that you find."
 _TAIL_ADVICE = "Look for mistakes in the most extreme rows, and correct any that you find."
-_SKEW_ADVICE = (
-    "The estimates are still of means, which a robust fit of this outcome would not give. "
-    "If ratios matter more and it is positive, fit its log, which gives geometric means."
-)
 _LEVERAGE_ADVICE = "In Python, fit.leverage() gives each slope without that point."
 
 
@@ -69,9 +65,13 @@ def _on_numbers(left: residuals.Residuals) -> list[Finding]:
         return unequal_variance(left, tails)
     if is_two_valued(response):  # its rarer value is no outlier, and its mean sets its variance
         return _leverage(left, _advise(_LEVERAGE_ADVICE)) + two_valued_finding(spec, tails)
+    if as_ratings := outcomes.ratings_finding(spec, response, tails):  # and likewise for these
+        return _leverage(left, _advise(_LEVERAGE_ADVICE)) + as_ratings
 
     def for_the_shape() -> Remedy:
-        return tails.remedy(spec, _SKEW_ADVICE if tails.would_move_the_mean else _TAIL_ADVICE)
+        if tails.would_move_the_mean:
+            return Remedy(advice=outcomes.skew_advice(spec, response, tails))
+        return tails.remedy(spec, _TAIL_ADVICE)
 
     return [
         *residuals.outlying_rows(left, partial(tails.remedy, spec, _ROW_ADVICE)),
@@ -85,6 +85,7 @@ def _on_counts(left: residuals.Residuals) -> list[Finding]:
     return [
         *residuals.outlying_rows(left, _advise(_ROW_ADVICE)),
         *_leverage(left, _advise(_LEVERAGE_ADVICE)),
+        *outcomes.extra_zeros(left),
         *residuals.overdispersion(left),
     ]
 

@@ -19,8 +19,9 @@ def settled(spec: Spec, seen: Observations) -> tuple[Spec, Observations, tuple[C
     """The last is the columns of the extra zeros' logit, if it has more than an intercept."""
     if seen.settings:
         spec = replace(spec, family=spec.family.with_settings(seen.settings))
-    if spec.kind == "amounts" and spec.family.without_zeros and seen.response[seen.sizes > 0].all():
-        spec = replace(spec, family=family_named(spec.family.without_zeros))
+    is_pilots = bool(spec.family.values)  # they hold only in the family and basis that gave them
+    if spec.kind == "amounts" and not is_pilots and seen.response[seen.sizes > 0].all():
+        spec = replace(spec, family=family_named(spec.family.without_zeros or spec.family.name))
     if not spec.formula.zeros:
         return spec, seen, ()
     terms = ((), *spec.formula.zeros)
@@ -30,6 +31,14 @@ def settled(spec: Spec, seen: Observations) -> tuple[Spec, Observations, tuple[C
         )
     columns = tuple(code_terms(terms, seen.parts, spec.schemes))
     raw = design_matrix(columns, seen)
+    names = [column.name for column in columns]
+    if is_pilots:
+        if names != list(spec.family.zero_terms):
+            raise PartialPoolError(
+                f"The pilot's extra zeros have the terms {listing(spec.family.zero_terms)}, and "
+                f"the design's are {listing(names)}. Give it the same categories."
+            )
+        return spec, replace(seen, covariates=raw), columns
     centre = np.append(0, raw[1:].mean(axis=1))
     factor, kept = triangular_factor(raw - centre[:, None], centre, None, raw.shape[1])
     if aliased := [column.name for j, column in enumerate(columns) if j not in kept]:
@@ -37,5 +46,5 @@ def settled(spec: Spec, seen: Observations) -> tuple[Spec, Observations, tuple[C
             f"In zero_inflated=, earlier terms already determine {listing(aliased)}. Leave it out."
         )
     basis = Basis(np.linalg.inv(factor / factor[0, 0]), centre).full
-    family = spec.family.with_settings({"terms": [c.name for c in columns], "basis": basis})
+    family = spec.family.with_settings({"terms": names, "basis": basis})
     return replace(spec, family=family), replace(seen, covariates=raw), columns

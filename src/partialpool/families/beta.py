@@ -7,6 +7,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.families.beta_shapes import Shapes
+from partialpool.families.binomial import Binomial
 from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOGIT
 from partialpool.families.parameters import FamilyParameter
@@ -24,6 +25,10 @@ class Beta(Family):
     def precision(self) -> Array | float:
         return self.values["dispersion"]
 
+    @property
+    def additive(self) -> Family:
+        return Binomial(LOGIT)
+
     def starting_values(self, y: Array, mean: Array, size: Array) -> dict[str, float]:
         spread = np.mean((y - mean) ** 2 / (mean * (1 - mean)))
         return {"dispersion": float(1 / np.clip(spread, 1e-10, 0.7) - 1)}
@@ -35,7 +40,8 @@ class Beta(Family):
         return Outcome(y, np.ones(len(y)))
 
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
-        logs = np.array([np.log(y), np.log1p(-y)])
+        share = np.where(size > 0, y, 0.5)
+        logs = np.array([np.log(share), np.log1p(-share)])
         totals = np.array([size @ frequency, logs.sum(axis=0) @ (size * frequency)])
         return Tallied(Tally(y * size, size, logs), 0.0 if offset is None else offset, totals)
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol, Self
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.families import family_named
 from partialpool.families.links import Link
 from partialpool.families.parameters import FamilyParameter, Reported
 from partialpool.families.tally import Grouped, Predicted, Tally
@@ -94,7 +95,7 @@ class Family(ABC):
     has_extra_zeros: ClassVar[bool] = False
     has_levels: ClassVar[bool] = False  # and thresholds, which users read in the intercept's place
     is_log_concave: ClassVar[bool] = True  # in η, so that no row's weight is negative
-    fits_totals: ClassVar[bool] = True  # the likelihood of like rows peaks at their plain mean
+    fits_totals: ClassVar[bool] = True  # a group's own value needs no correction to be its mean
 
     link: Link
     values: Mapping[str, Array | float] = field(default_factory=dict)
@@ -108,6 +109,17 @@ class Family(ABC):
     def shown(self) -> slice:
         """The coefficients that users read."""
         return slice(1 if self.has_levels else 0, None)
+
+    def widenings_to(self, other: "Family") -> int | None:
+        """How many parameters the other holds at a bound to be this family, if it can be."""
+        if other.link is not self.link:
+            return None
+        if other.name == self.name:
+            return 0
+        for name in filter(None, (self.overdispersed, self.zero_inflated)):
+            if (further := family_named(name).widenings_to(other)) is not None:
+                return further + 1
+        return None
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         return replace(self, **{name: settings[name] for name in self.settings if name in settings})
@@ -214,10 +226,6 @@ class Family(ABC):
     def weight_slope(self, rows: Predicted) -> Array:
         return -self.derivatives(rows, THIRD)[0]
 
-    def expected(self, rows: Predicted) -> Array:
-        """Of each row's `y`."""
-        return rows.tally.size * self.mean(rows.eta)
-
     # The distribution of one row's outcome.
 
     @property
@@ -242,6 +250,10 @@ class Family(ABC):
     def counted_share(self) -> Array | float:
         """The share of rows that are not extra zeros."""
         return 1.0
+
+    @property
+    def zero_terms(self) -> Sequence[str]:
+        return ()
 
     @property
     def zero_coefficients(self) -> Array:
@@ -288,7 +300,7 @@ class Family(ABC):
                 middle = np.where(low > 0, np.sqrt(low * high), high / 100)
             is_enough = shares @ self.cdf(middle[:, None], means, size) >= wanted
             low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
-        return high
+        return high + 0.0  # never −0
 
     @abstractmethod
     def sample(self, mean: Array, size: Array, rng: np.random.Generator) -> Array: ...

@@ -15,6 +15,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.families.bands import Band, band_of
+from partialpool.families.binomial import Binomial
 from partialpool.families.family import Family, Levels, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOGIT, PROBIT, ChanceLink
 from partialpool.families.parameters import FamilyParameter, Reported
@@ -121,6 +122,11 @@ class Ordinal(Family):
     @property
     def bounds(self) -> tuple[float, float]:
         return float(self._scores[0]), float(self._scores[-1])
+
+    @property
+    def additive(self) -> Family:
+        """For ratings as shares of their range."""
+        return Binomial(LOGIT)
 
     @property
     def step(self) -> float:

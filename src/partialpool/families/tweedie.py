@@ -17,6 +17,7 @@ from partialpool.engine.grouping import Grouping
 from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOG
 from partialpool.families.parameters import FamilyParameter
+from partialpool.families.poisson import Poisson
 from partialpool.families.tally import Predicted, Tally
 
 _REACH = 0.49  # of p from 1.5. At 1 the density is a comb, and at 2 there are no zeros.
@@ -48,6 +49,11 @@ class Tweedie(Family):
     @property
     def power(self) -> Array | float:
         return self.values["power"]
+
+    @property
+    def additive(self) -> Family:
+        """A sum is Tweedie too, but its distribution function is too slow for a funnel's curves."""
+        return Poisson(LOG)
 
     def starting_values(self, y: Array, mean: Array, size: Array) -> dict[str, float]:
         misfit = self.with_values({"dispersion": 1.0, "power": 1.5}).deviance(y, mean, size)

@@ -82,7 +82,7 @@ class ZeroInflated(Family):
     links = (LOG,)
     settings = "terms", "basis"
     is_discrete = has_extra_zeros = True
-    is_log_concave = fits_totals = False
+    is_log_concave = False
 
     terms: Sequence[str] = ("Intercept",)
     basis: Array = field(default_factory=lambda: np.ones((1, 1)))  # carries γ to the user's
@@ -106,6 +106,10 @@ class ZeroInflated(Family):
     @cached_property
     def _gamma(self) -> Array:
         return self.stacked_values(self._coefficients)
+
+    @property
+    def zero_terms(self) -> Sequence[str]:
+        return self.terms
 
     @property
     def zero_coefficients(self) -> Array:
@@ -183,10 +187,6 @@ class ZeroInflated(Family):
 
     def constant(self, totals: Array) -> Array | float:
         return self.counts.constant(totals)
-
-    def expected(self, rows: Predicted) -> Array:
-        assert rows.tally.detail is not None
-        return rows.tally.size * rows.exp * LOGIT.mean(-self.logits(rows.tally.detail[1:]))
 
     @property
     def additive(self) -> Family:

@@ -40,6 +40,7 @@ class Averages:
     columns: Array  # [fixed columns, cells]
     offset: Array
     exists: Array  # false for a level of a nested category under a parent that lacks it
+    zeros: Array | None = None  # the columns of the extra zeros' logit, unless it is constant
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Grid:
     ) -> None:
         formula = design.spec.formula
         self._design, self._imprint = design, imprint
-        fixed = [part for term in formula.fixed for part in term]
+        fixed = [part for term in (*formula.fixed, *formula.zeros) for part in term]
         self._parts = list(dict.fromkeys([*fixed, *formula.offsets]))
         self._axes = self._default_axes()
         self._set(at)
@@ -88,17 +89,19 @@ class Grid:
     def averages(self, shifts: Mapping[str, float] | None = None) -> Averages:
         """`shifts` moves numeric axes."""
         design = self._design
-        columns = np.ones((len(design.columns), self.size))
+        wanted = *design.columns, *design.zero_columns
+        columns = np.ones((len(wanted), self.size))
         offset, exists = np.zeros(self.size), np.ones(self.size, bool)
         for axes in self._tied_axes():
             block = self._block(axes, shifts or {})
-            for line, column in zip(columns, design.columns, strict=True):
+            for line, column in zip(columns, wanted, strict=True):
                 line *= block.mean_product(column.pieces)
             for part in design.spec.formula.offsets:
                 if part.name in block.parts:
                     offset += block.mean(np.asarray(block.parts[part.name]))
             exists &= block.mean(1.0) > 0
-        return Averages(columns, offset, exists)
+        columns, zeros = np.split(columns, [len(design.columns)])
+        return Averages(columns, offset, exists, zeros if len(zeros) else None)
 
     def slopes(self, name: str) -> Averages:
         """The derivatives along a numeric column, by central differences."""
@@ -111,6 +114,11 @@ class Grid:
             raise PartialPoolError(f"{name!r} is a category in this model, so it has no slope.")
         if any(name not in self._needs[part] for part in users):
             raise _unknown_mean(name)
+        if any(part in term for term in self._design.spec.formula.zeros for part in users):
+            raise PartialPoolError(
+                f"{name!r} also moves the extra zeros, so the mean has no one slope along it. Ask "
+                "for marginal means at some of its values."
+            )
         typical = 0.1 * abs(_numbers(self._axes[name])).max()
         step = 1e-4 * (self._imprint.spreads.get(name) or typical or 1.0)
         low, high = (self.averages({name: shift}) for shift in (-step, step))

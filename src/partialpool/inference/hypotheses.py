@@ -123,11 +123,14 @@ def _standard(design: Design, weights: Array, value: Array | float = 0.0) -> tup
 
 def tests(fitted: Fitted, method: Method, level: float) -> Table:
     design, tester = fitted.design, Tester(fitted, method)
-    estimate, contrasts = design.coefficients(fitted.estimates.beta), design.coefficient_map
+    shown = fitted.family.shown
+    estimate = design.coefficients(fitted.estimates.beta)[shown]
+    contrasts = design.coefficient_map[shown]
     columns = t_columns(estimate, tester.se(contrasts), tester.df(contrasts), level)
-    table = Table({"term": np.array(design.terms, object), **columns})
+    table = Table({"term": np.array(design.terms[shown], object), **columns})
     if method == "lr":
-        found = [tester.test(*_standard(design, line[None])) for line in np.eye(len(table))]
+        lines = np.eye(len(design.terms))[shown]
+        found = [tester.test(*_standard(design, line[None])) for line in lines]
         table.columns["p"] = np.array([test.p for test in found])
         table.columns["chi2"] = np.array([test.f for test in found])
     return table
@@ -146,8 +149,8 @@ def hypothesis(
         for term, weight in (
             {combination: 1.0} if isinstance(combination, str) else combination
         ).items():
-            if term not in design.terms:
-                raise unknown("fixed term", term, design.terms)
+            if term not in (terms := design.terms[fitted.family.shown]):
+                raise unknown("fixed term", term, terms)
             line[design.terms.index(term)] = require_number(f"The weight of {term}", weight)
     if not listed or not weights.any(axis=1).all() or np.size(equals) not in (1, len(listed)):
         raise PartialPoolError(

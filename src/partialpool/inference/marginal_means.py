@@ -8,6 +8,7 @@ import ast
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -20,11 +21,13 @@ from partialpool.design.design import Design
 from partialpool.design.imprinting import unmarked_imprint_of
 from partialpool.design.queries import make_query
 from partialpool.engine.newton import chunks
+from partialpool.families.family import Family
 from partialpool.fitting.fitted import Fitted
 from partialpool.inference.estimable import is_estimable, require_null_space
 from partialpool.inference.grid import Averages, Grid
 from partialpool.inference.hypotheses import Tester
 from partialpool.inference.multiplicity import Adjustment, adjusted, tukey
+from partialpool.results.outcomes import Shift, shifted
 from partialpool.results.population import t_columns
 from partialpool.results.units import Units
 
@@ -85,7 +88,8 @@ class Margins:
     def means(self, by: By, scale: Scale) -> Table:
         require_choice("scale", scale, get_args(Scale))
         grid = self._grid_of_means(_listed(by))
-        columns = self._estimated(grid.averages())
+        averages = grid.averages()
+        columns = self._estimated(averages, shift=self._shift_of_means(averages, scale))
         del columns["p"]
         if scale == "response":
             columns = _converted(columns, _Logarithm.of(self._design) or Units.of(self._design))
@@ -141,10 +145,30 @@ class Margins:
                 means.offset[a] - means.offset[b],
                 means.exists[a] & means.exists[b],
             )
-            found.append(self._estimated(gaps, abs(means.columns[:, a]) + abs(means.columns[:, b])))
+            sizes = abs(means.columns[:, a]) + abs(means.columns[:, b])
+            shift = None if means.zeros is None else partial(_log_ratio, means.zeros, a, b)
+            found.append(self._estimated(gaps, sizes, shift))
         return {name: np.concatenate([piece[name] for piece in found]) for name in found[0]}
 
-    def _estimated(self, functions: Averages, sizes: Array | None = None) -> dict[str, Array]:
+    def _shift_of_means(self, means: Averages, scale: Scale) -> Shift | None:
+        """On the link scale, an ordinal's origin is the mean of its thresholds, as in emmeans."""
+        fitted = self._fitted.family
+
+        def of_zeros(family: Family, eta: Array) -> Array:
+            share = family.for_rows(means.zeros).counted_share
+            return np.log(share / (fitted.counted_share if scale == "response" else 1.0)) + 0 * eta
+
+        def of_levels(family: Family, eta: Array) -> Array:
+            assert family.levels
+            if scale == "link":
+                return 0 * eta - family.levels.cuts.mean()
+            return fitted.predictor(Units.of(self._design).inside(family.mean(eta))) - eta
+
+        return of_zeros if fitted.has_extra_zeros else of_levels if fitted.has_levels else None
+
+    def _estimated(
+        self, functions: Averages, sizes: Array | None = None, shift: Shift | None = None
+    ) -> dict[str, Array]:
         """On the link scale. `sizes` are those of the numbers that were subtracted, if any were."""
         null_space = require_null_space(self._imprint.null_space, "A marginal mean")
         sizes = abs(functions.columns) if sizes is None else sizes
@@ -152,9 +176,13 @@ class Margins:
         raw = np.vstack([functions.columns, np.zeros(len(is_known))])
         query = make_query(self._design, raw, [], functions.offset)
         estimate, contrasts = query.at(self._fitted.estimates.beta, []), query.scale * query.fixed.T
-        is_fixed = is_known & ~contrasts.any(axis=1)  # as a difference of offsets is
+        further = np.zeros(len(estimate))
+        if shift:
+            estimate, further = shifted(self._fitted, shift, estimate, contrasts)
+        is_fixed = is_known & ~contrasts.any(axis=1) & (further == 0)  # as offsets' differences are
         is_tested = is_known & ~is_fixed
         se, df = self._tester.se(contrasts[is_tested]), self._tester.df(contrasts[is_tested])
+        se = np.sqrt(se**2 + further[is_tested]) if shift else se
         columns = {}
         for name, values in t_columns(estimate[is_tested], se, df, self._level).items():
             columns[name] = np.full(len(estimate), np.nan)
@@ -169,13 +197,19 @@ class Margins:
         logarithm = _Logarithm.of(self._design)
         if logarithm and not logarithm.added:
             return logarithm.unit
-        low, high = Units.of(self._design).natural(np.array([-2.0, -1.0]))
+        low, high = self._design.spec.family.link.mean(np.array([-2.0, -1.0]))
         if np.isclose([high / low, high * (1 - low) / (low * (1 - high))], math.e).any():
             return 1.0
         raise PartialPoolError(
             "ratios=True needs a log or logit link, or a response such as log(y). Here a "
             "difference is not the logarithm of a ratio."
         )
+
+
+def _log_ratio(zeros: Array, a: Array, b: Array, family: Family, eta: Array) -> Array:
+    """Of two cells' shares that are not extra zeros."""
+    shares = np.asarray(family.for_rows(zeros).counted_share)
+    return np.log(shares[a] / shares[b])
 
 
 def _listed(names: By) -> list[str]:

@@ -139,13 +139,21 @@ def added_variances(small: Candidate, large: Candidate) -> int | None:
     """How many variances the small model holds at zero, or None if it is not nested."""
     if not _residuals_within(small.fitted, large.fitted):
         return None
-    gains_dispersion = small.design.spec.family.overdispersed == large.design.spec.family.name
+    boundaries = small.fitted.family.widenings_to(large.fitted.family)
+    if boundaries is None or not _zeros_within(small.design, large.design):
+        return None
     for a, b in _evidence(small, large):
         if _fixed_within(small.design, a, large.design, b):
             added = _added_random_terms(small.design, a, large.design, b)
             if added is not None:
-                return added + gains_dispersion
+                return added + boundaries
     return None
+
+
+def _zeros_within(small: Design, large: Design) -> bool:
+    """With no extra zeros their other coefficients mean nothing, and then no χ² holds."""
+    mine, theirs = ({column.name for column in d.zero_columns} for d in (small, large))
+    return mine <= theirs and (small.spec.family.has_extra_zeros or not theirs)
 
 
 def _evidence(first: Candidate, other: Candidate) -> Iterator[tuple[Observations, Observations]]:
@@ -161,9 +169,7 @@ def _residuals_within(small: Fitted, large: Fitted) -> bool:
     a, b = small.design.spec, large.design.spec
     series = [set(fit.design.factors[fit.design.finest].keys) for fit in (small, large)]
     return (
-        a.family.link.name == b.family.link.name
-        and b.family.name in (a.family.name, a.family.overdispersed)
-        and b.sigma in (None, a.sigma)
+        b.sigma in (None, a.sigma)
         and a.variance_by in (None, b.variance_by)
         and a.ar1 in (None, b.ar1)
         and (series[0] == series[1] or not (a.ar1 or a.absorbs))

@@ -33,7 +33,7 @@ def draw_responses(
     ]
     eta = truth.beta @ rows.columns[0, :-1] + row_effects(sample.rowmap, rows.terms, effects)
     if not spec.family.is_linear:
-        family = spec.family.with_values(truth.scalars)
+        family = spec.family.with_values(truth.scalars).for_rows(seen.covariates)
         outcomes = family.sample(family.mean(eta - rows.columns[0, -1]), seen.sizes, rng)
         return outcomes.astype(float), effects
 
@@ -59,7 +59,8 @@ def simulate(fitted: Fitted, count: int, seed: int) -> Array:
         design, sample, fitted.estimates, count, np.random.default_rng(seed)
     )[0]
     if not design.spec.family.is_linear:
-        return responses.astype(np.int64) if design.spec.family.is_discrete else responses
+        is_whole = design.spec.family.is_discrete and not (responses % 1).any()
+        return responses.astype(np.int64) if is_whole else responses
     return sample.observations.response + design.scale * (responses - sample.rows.columns[0, -1])
 
 

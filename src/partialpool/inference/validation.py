@@ -121,7 +121,7 @@ def _count_folds(
     design = fitted.design
     seen = sample.observations
     rows = sample.rows
-    family = fitted.family
+    family = fitted.family.for_rows(seen.covariates)
     free = Patterns(
         tuple(
             replace(pattern, known_sd=_UNPOOLED_LINK, basis=np.eye(len(pattern.basis)))

@@ -1,6 +1,6 @@
 """Power and borrowing for any formula and family, by simulating and fitting."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.values import Values
 from partialpool.inference.refit import with_response
 from partialpool.inference.simulation import draw_responses
+from partialpool.plan.families import stated_scalars, with_shares
 from partialpool.plan.rows import outcome_free, unweighted
 from partialpool.results.groups import group_columns, quantity_of
 from partialpool.results.population import fixed_table
@@ -119,9 +120,10 @@ class ModelPlan:
         with work.working("Simulating"):
             tables = [fixed_table(fit) for fit, _ in self._fits(runs, seed) if fit]
         power = np.sum([table["p"] < alpha for table in tables], axis=0) / runs
+        shown = self.design.spec.family.shown
         columns = {
-            "term": np.array(self.design.terms, object),
-            "effect": self.stated.beta,
+            "term": np.array(self.design.terms[shown], object),
+            "effect": self.stated.beta[shown],
             "se": np.median([table["se"] for table in tables], axis=0),
             "power": power,
             "power_se": np.sqrt(power * (1 - power) / runs),
@@ -213,6 +215,9 @@ def model(
     ratios: Mapping[str, float] | None = None,
     correlation: float = 0.0,
     dispersion: float | None = None,
+    power: float | None = None,
+    shares: Sequence[float] | None = None,
+    zero_inflated: float | None = None,
     link: LinkName | None = None,
     weights: str | None = None,
 ) -> ModelPlan:
@@ -241,7 +246,13 @@ def model(
     correlation : float, default 0
         That of every pair of a factor's correlated terms.
     dispersion : float, optional
-        The θ that a negative binomial plan needs.
+        The family's own scale, as in `Fit.dispersion`, if it has one.
+    power : float, optional
+        The p that a Tweedie plan needs.
+    shares : sequence of float, optional
+        For an ordinal plan, each answer's share at the baseline, from lowest to highest.
+    zero_inflated : float, optional
+        The share of counts that are extra zeros. `mean` includes them.
     link : str, optional
         The link, as for `pp.fit`.
     weights : str, optional
@@ -259,21 +270,15 @@ def model(
     >>> pp.plan.model(formula, design, "binomial", mean=0.3, ratios={"treated": 1.8}, sd=0.4)
     <A plan for 30 rows in 30 groups of clinic. See power() and groups().>
     """
-    spec = formula_spec(formula, Options(family=family, link=link, weights=weights))
-    given = {"sigma": sigma, "dispersion": dispersion}
-    scalars = {name: require_number(name, v, above=0) for name, v in given.items() if v is not None}
-    needed = ["sigma"] if spec.family.is_linear else [own.name for own in spec.family.parameters]
-    if scalars.keys() != set(needed):
-        wanted = " and ".join(f"{name}=" for name in needed)
-        raise PartialPoolError(
-            f"A {spec.family.label} plan "
-            + (
-                f"needs {wanted}, and no other scale."
-                if needed
-                else "takes no sigma= or dispersion=."
-            )
-        )
+    inflated = zero_inflated is not None
+    options = Options(family=family, link=link, weights=weights, zero_inflated=inflated)
+    spec, baseline = with_shares(formula_spec(formula, options), shares)
+    given = {"sigma": sigma, "dispersion": dispersion, "power": power}
+    scalars = stated_scalars(spec, given, zero_inflated)
     effects = dict(effects or {})
+    if baseline and (mean is not None or "Intercept" in effects):
+        raise PartialPoolError("An ordinal plan has no mean= or intercept: shares= sets its level.")
+    effects |= baseline
     if ratios and not spec.family.link.ratio:
         raise PartialPoolError(
             f"ratios= is not defined for the {spec.family.link.name} link. Use effects=."
@@ -283,8 +288,10 @@ def model(
         for term, r in (ratios or {}).items()
     }
     if mean is not None:
-        mean = replace(spec, mean=mean).mean
-        effects["Intercept"] = float(spec.family.link.predictor(np.array(mean)))
+        stated_family = spec.family.with_values(scalars)
+        low, high = stated_family.bounds
+        mean = require_number("mean", mean, above=low, below=high)
+        effects["Intercept"] = float(stated_family.predictor(np.array(mean)))
     with work.working("Planning"):
         observations, library = outcome_free(spec, design)
         coded = build(spec, observations)[0]

@@ -35,14 +35,14 @@ def outcome_free(spec: Spec, data: object, pilot: Design | None = None) -> tuple
     loaded = source.load(list(dict.fromkeys(wanted.values())))
     loaded.columns = {request: loaded.columns[read] for request, read in wanted.items()}
     if not is_read:
-        size = loaded.size
-        placeholder = (
-            np.random.default_rng(0).uniform(1, 2, size)
-            if not spec.family.is_discrete
-            else np.zeros(size)
-        )
+        placeholder = np.random.default_rng(0).uniform(0.2, 0.8, loaded.size)
+        if spec.family.is_discrete:
+            placeholder = np.arange(loaded.size) % 2.0 * spec.family.has_levels
         loaded.columns |= {response: placeholder, (response[0], Role.NUMBER): placeholder}
-    seen = observe(replace(spec, success=None), loaded, None if pilot is None else pilot.memory)
+        loaded.columns[response[0], Role.EITHER] = placeholder
+    plain = replace(spec, success=None, levels=None)
+    seen = observe(plain, loaded, None if pilot is None else pilot.memory)
+    seen = replace(seen, settings={})  # a family takes nothing from a placeholder
     if pilot is None:
         return seen, source.library
     ordered = {

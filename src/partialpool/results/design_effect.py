@@ -118,11 +118,12 @@ def _on_response_scale(
     fitted: Fitted, sample: Sample, shared: list[Array], counts: Array
 ) -> tuple[list[Array], Array]:
     """Rescales the effects so that they add up to the variance of each row's proportion or rate."""
-    family, size = fitted.family, sample.observations.size
+    family, size = fitted.family.for_rows(sample.observations.covariates), sample.observations.size
     assert size is not None
     fixed = -unexplained(fitted, sample, [0 * b for b in fitted.modes])
     sd = np.sqrt(sum((sds**2).sum(axis=0) for sds in shared))
-    unit = np.ones(len(size)) if family.has_trials else np.maximum(size, 1e-300)
+    is_plain_trial = family.has_trials and family.additive is family
+    unit = np.ones(len(size)) if is_plain_trial else np.maximum(size, 1e-300)
     mean, square, noise = 0.0, 0.0, 0.0
     for point, weight in zip(*normal_rule(21), strict=True):
         rate = family.mean(fixed + point * sd)

@@ -19,7 +19,6 @@ from partialpool.results.groups import expected, group_columns, own_values, spre
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.shape import when_it_mattered
-from partialpool.results.units import Units
 from partialpool.results.wording import (
     amount,
     exposure_name,
@@ -104,9 +103,7 @@ class _Case:
         weights = 1.0 if seen.frequency is None else seen.frequency
         sizes = self.fitted.design.factors[self.quantity.factor].n
         if units.is_multiplicative and seen.offset is not None and seen.size is not None:
-            sizes = groups.sum(
-                weights * seen.size * Units.of(self.fitted.design).natural(seen.offset)
-            )
+            sizes = groups.sum(weights * seen.size * np.exp(seen.offset))
         return np.column_stack([groups.sum(weights * seen.response), sizes]).tolist()
 
 
@@ -211,6 +208,8 @@ def _reasons(case: _Case, group: int, row: Row) -> list[str]:
         if spec.is_plain and spec.absorbs and not spec.weights:
             squares = (design.scale * (fitted.estimates.sigma or 0) / own_se) ** 2
             basis += f" Here Σ(x − x̄)² is {number(squares)}."
+    elif spec.family.has_levels:
+        basis = f"That comes from its {size}. Answers at an end of the scale say least."
     elif not spec.family.is_discrete:
         basis = f"That comes from its size: {size}."
     else:
@@ -219,10 +218,11 @@ def _reasons(case: _Case, group: int, row: Row) -> list[str]:
             "seen: few carry little information."
         )
     if not math.isfinite(own_se):
+        is_count = spec.family.is_discrete and not spec.family.has_levels
         return [
             basis,
-            "So extreme a count sets a limit on one side only. Groups differ by SD "
-            f"{number(spread)}{scale}.",
+            f"So extreme a {'count' if is_count else 'value'} sets a limit on one side only. "
+            f"Groups differ by SD {number(spread)}{scale}.",
         ]
     if design.factors[quantity.factor].pattern.known_sd == 0:
         versus = "and groups were given as not differing at all"

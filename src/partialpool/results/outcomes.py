@@ -9,6 +9,9 @@ from partialpool.data.table import Table
 from partialpool.families.family import Family
 from partialpool.fitting.fitted import Fitted
 from partialpool.results.population import t_columns
+from partialpool.results.wording import number
+
+Shift = Callable[[Family, Array], Array]  # of some values of η
 
 _NUDGE = 1e-6
 _FLATTEST = 1e-9  # a curvature of the deviance
@@ -39,6 +42,25 @@ def slopes_of(fitted: Fitted, function: Callable[[Family, Array], Array]) -> tup
     return found[0], (above - below).T / (2 * _NUDGE)
 
 
+def shifted(fitted: Fitted, shift: Shift, eta: Array, contrasts: Array) -> tuple[Array, Array]:
+    """η plus a function of the family's own parameters, and the variance that they add.
+
+    η is the `[n, p]` contrasts times β, and may have an offset.
+    """
+    family, (centre, covariance) = fitted.family, own_and_beta(fitted)
+    count = len(family.parameters)
+
+    def at(free: Array) -> Array:
+        values = family.at(free[None]).values
+        return shift(family.with_values({name: np.ravel(v)[0] for name, v in values.items()}), eta)
+
+    slopes = np.zeros((len(eta), count))
+    for column, step in zip(slopes.T, 1e-4 * np.eye(count), strict=True):
+        column[:] = (at(centre[:count] + step) - at(centre[:count] - step)) / 2e-4
+    joint = slopes @ covariance[:count, :count] + 2 * contrasts @ covariance[count:, :count]
+    return eta + shift(family, eta), np.vecdot(joint, slopes)
+
+
 def _with_errors(fitted: Fitted, function: Callable[[Family, Array], Array]) -> tuple[Array, Array]:
     values, slopes = slopes_of(fitted, function)
     return values, np.sqrt(np.vecdot(slopes @ own_and_beta(fitted)[1], slopes))
@@ -62,15 +84,49 @@ def has_no_extra_zeros(fitted: Fitted) -> bool:
     return not fitted.design.zero_columns and bool(1 - fitted.family.counted_share < _NO_ZEROS)
 
 
-def zero_table(fitted: Fitted) -> Table | None:
+def zero_table(fitted: Fitted, level: float = 0.95) -> Table | None:
     if not fitted.family.has_extra_zeros:
         return None
     estimate, se = _with_errors(fitted, lambda family, _: family.zero_coefficients)
     if has_no_extra_zeros(fitted):
         estimate, se = np.array([-np.inf]), np.array([np.nan])
-    terms = [column.name for column in fitted.design.zero_columns] or ["Intercept"]
-    columns = t_columns(estimate, se, np.full(len(terms), np.inf))
+    terms = fitted.family.zero_terms
+    columns = t_columns(estimate, se, np.full(len(terms), np.inf), level)
     return Table({"term": np.array(terms, object), **columns})
+
+
+def own_tables(fitted: Fitted, level: float = 0.95) -> dict[str, Table]:
+    """By heading."""
+    tables = {
+        f"Thresholds ({fitted.family.link.name} scale)": threshold_table(fitted),
+        "Extra zeros (logit scale)": zero_table(fitted, level)
+        if fitted.design.zero_columns
+        else None,
+    }
+    return {heading: table for heading, table in tables.items() if table is not None}
+
+
+def own_sentences(fitted: Fitted, digits: int = 3) -> list[str]:
+    family, sentences = fitted.family, []
+    for own in family.parameters:
+        value = own_value(fitted, own.name)
+        if value == np.inf:
+            sentences.append(
+                "Overdispersion: none found. The rows vary no more than chance allows."
+            )
+        elif own.description and value is not None:
+            at_limit = (
+                ", which is its limit" if np.isclose(value, own.bounds, 1e-5, 0).any() else ""
+            )
+            sentences.append(
+                f"The {family.label}'s {own.description} is {number(value, digits)}{at_limit}."
+            )
+    if family.has_extra_zeros and has_no_extra_zeros(fitted):
+        sentences.append("Extra zeros: none found. The counts' own zeros explain them all.")
+    elif family.has_extra_zeros and not fitted.design.zero_columns:
+        share = number(100 * (1 - float(family.counted_share)), 2)
+        sentences.append(f"About {share}% of rows are extra zeros, which the values include.")
+    return sentences
 
 
 def own_value(fitted: Fitted, name: str) -> float | None:

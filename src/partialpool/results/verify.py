@@ -175,7 +175,8 @@ def _log_likelihood(
     weights = np.ones(len(chosen)) if weights is None else weights.ravel()[chosen]
 
     if not spec.family.is_linear:
-        tally, offset, _ = fitted.family.tallied(
+        covariates = None if seen.covariates is None else seen.covariates[:, chosen]
+        tally, offset, _ = fitted.family.for_rows(covariates).tallied(
             seen.response[chosen], seen.sizes[chosen], None, weights
         )
 
