@@ -19,7 +19,7 @@ from partialpool.posterior.rules import normal_points
 from partialpool.present import style
 from partialpool.present.group_plots import View
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
-from partialpool.results.rows import fitted_values, unexplained
+from partialpool.results.rows import fitted_values, quantile_residuals, unexplained
 
 _MOST_LINES = 25
 
@@ -163,7 +163,12 @@ def _on_link_scale(fitted: Fitted, sample: Sample) -> tuple[Array, Array, Array 
 
 def residuals(fitted: Fitted, ax: Any) -> Any:
     sample, ax = fitted.require_sample("plot.residuals()"), style.axes(ax)
-    left = Residuals.of(fitted, sample).studentised
+    is_normal = fitted.family.is_linear
+    left = (
+        Residuals.of(fitted, sample).studentised
+        if is_normal
+        else quantile_residuals(fitted, sample)
+    )
     order = np.argsort(-abs(left))
     shown = np.append(order[:20], style.evenly(order[20:], style.MOST_POINTS - 20))
     ax.scatter(
@@ -177,6 +182,5 @@ def residuals(fitted: Fitted, ax: Any) -> Any:
         ax.axhline(height, color=POPULATION, linewidth=0.8, linestyle=line)
     some = f" ({len(shown):,} of {len(order):,} rows)" if len(shown) < len(order) else ""
     across = f"Fitted {fitted.design.spec.response_name}"
-    return style.label(
-        ax, f"What the model leaves unexplained{some}", across, "Residual, in SDs", legend=False
-    )
+    upward = "Residual, in SDs" if is_normal else "Quantile residual, in SDs"
+    return style.label(ax, f"What the model leaves unexplained{some}", across, upward, legend=False)

@@ -12,6 +12,7 @@ from partialpool.fitting.fitted import Fitted, Given
 from partialpool.present.text_tables import keys_of, labels_of
 from partialpool.results import population
 from partialpool.results.groups import expected, group_table, spread_of
+from partialpool.results.outcomes import own_sentences, own_tables
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.shape import when_it_mattered
@@ -98,6 +99,8 @@ def _details(fitted: Fitted, level: float) -> dict[str, Table]:
     if len(design.kept) > 1 or spec.kind == "fit":
         scale = "" if spec.family.is_linear else f" ({spec.family.link.name} scale)"
         details[f"Population effects{scale}"] = population.fixed_table(fitted, level=level)
+    if details or design.zero_columns:
+        details |= own_tables(fitted, level)
     if not design.is_scalar:
         details["SDs between groups"] = population.variance_table(fitted)
         details["Correlations"] = population.correlation_table(fitted)
@@ -203,10 +206,7 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
             f"By {spec.variance_by}, the rows' SD runs from {number(sds.min())} to "
             f"{number(sds.max())}."
         )
-    for own in spec.family.parameters:
-        value = number(float(estimates.scalars[own.name]))
-        sentences.append(f"The {spec.family.label}'s {own.description} is {value}.")
-    return sentences
+    return sentences + own_sentences(fitted)
 
 
 def _borrowing(fitted: Fitted, quantity: Quantity, table: Table) -> str:

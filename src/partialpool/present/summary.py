@@ -9,6 +9,7 @@ from partialpool.fitting.fitted import Fitted
 from partialpool.present.text import aligned, paragraph
 from partialpool.present.text_tables import TextTable
 from partialpool.results import population
+from partialpool.results.outcomes import own_sentences, own_tables
 from partialpool.results.wording import decimals, number
 
 _METHODS = {
@@ -30,7 +31,7 @@ class Text(str):
 
 def summary_text(fitted: Fitted) -> Text:
     notes = [paragraph(note, "Note: ", "  ") for note in fitted.notes]
-    sections = _heading, _criteria, _random_effects, _heterogeneity, _fixed_effects
+    sections = _heading, _criteria, _random_effects, _heterogeneity, _fixed_effects, _of_the_family
     blocks = [*(section(fitted) for section in sections), notes]
     return Text("\n\n".join("\n".join(lines) for lines in blocks if lines))
 
@@ -88,8 +89,7 @@ def _random_effects(fitted: Fitted) -> list[str]:
         lines.append("Under robust=True, a Student-t's scale stands in the place of its SD.")
     if estimates.rho is not None:
         lines.append(f"AR(1) correlation at one unit of {design.spec.ar1}: {estimates.rho:.3f}")
-    for own in design.spec.family.parameters:
-        lines.append(f"{own.name.capitalize()}: {number(float(estimates.scalars[own.name]), 4)}")
+    lines += own_sentences(fitted, 4)
     groups = "; ".join(f"{factor.name}, {factor.size:,}" for factor in design.factors)
     count = counted(design.n_obs, "estimate" if design.spec.se else "row")
     lines.append(count if design.spec.numbered else f"{count}. Groups: {groups}")
@@ -152,6 +152,22 @@ def _fixed_effects(fitted: Fitted) -> list[str]:
     )
     heading += ", with Satterthwaite's df" if has_df else ""
     return [heading, *aligned(TextTable(list(columns), rows, [name == "term" for name in columns]))]
+
+
+def _of_the_family(fitted: Fitted) -> list[str]:
+    """The thresholds, or the extra zeros' coefficients."""
+    lines = []
+    for heading, table in own_tables(fitted).items():
+        key = next(iter(table.columns))
+        rows = []
+        for name, estimate, se in zip(table[key], table["estimate"], table["se"], strict=True):
+            places = decimals(np.array([se])) + 1
+            rows.append(
+                [name, f"{estimate:,.{places}f}", f"{se:,.{places}f}", f"{estimate / se:,.3f}"]
+            )
+        shown = TextTable([key, "estimate", "se", "z"], rows, [True, False, False, False])
+        lines += [heading, *aligned(shown)]
+    return lines
 
 
 def _p(p: float, equals: str = "") -> str:
