@@ -13,6 +13,7 @@ from partialpool.base.arrays import Array
 from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.design import Sample
 from partialpool.engine.products import Rows
+from partialpool.families import family_named
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.leverage import fitted_variances, residuals_of
 from partialpool.results.rows import unexplained
@@ -102,7 +103,9 @@ def _dispersion_remedy(fitted: Fitted) -> Remedy:
     if family.overdispersed and spec.kind in ("rates", "proportions"):
         return Remedy(("overdispersed", True))
     if family.overdispersed and spec.kind == "fit" and family.link is family.links[0]:
-        return Remedy(("family", family.overdispersed))
+        wider = family_named(family.overdispersed)
+        is_by_keyword = any(text.startswith("zero_inflated=") for text in spec.arguments)
+        return Remedy(("family", wider.without_zeros if is_by_keyword else wider.name))
     if not family.is_discrete:
         return Remedy(advice="Look for mistakes in the most extreme rows, or for a missing term.")
     factor = fitted.design.factors[fitted.design.innermost]

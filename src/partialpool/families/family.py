@@ -83,6 +83,7 @@ class Family(ABC):
     name: ClassVar[str]
     label: ClassVar[str]  # in a sentence
     quantity: ClassVar[str] = "mean"  # what a group's value is called
+    lacking: ClassVar[tuple[str, str]] = "events", "failures"  # in the lowest and highest rows
     links: ClassVar[tuple[Link, ...]]  # the first is the default
     settings: ClassVar[tuple[str, ...]] = ()  # its fields that the data decides
     is_linear: ClassVar[bool] = False  # the outcome is η plus normal noise

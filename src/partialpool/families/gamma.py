@@ -17,6 +17,7 @@ from partialpool.families.tally import Grouped, Predicted, Tally
 class Gamma(OneExponential):
     name, label = "gamma", "gamma"
     parameters = (FamilyParameter("dispersion", "shape", np.exp, np.log),)
+    lacking = "amounts above 0", "finite amounts"
     sign = -1
 
     @property

@@ -32,6 +32,7 @@ class Ordinal(Family):
     settings = "labels", "numbers", "chosen"
     is_discrete = has_levels = True
     fits_totals = False
+    lacking = "answers above the lowest", "answers below the highest"
 
     link: ChanceLink
     labels: Sequence[str] = ("1", "2")  # every level, in order

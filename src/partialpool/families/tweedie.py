@@ -40,6 +40,7 @@ class Tweedie(Family):
         FamilyParameter("dispersion", "dispersion φ", np.exp, np.log),
         FamilyParameter("power", "power p", _power, _free, (1.5 - _REACH, 1.5 + _REACH)),
     )
+    lacking = "amounts above 0", "finite amounts"
     without_zeros = "gamma"
 
     @property

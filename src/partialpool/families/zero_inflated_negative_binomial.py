@@ -4,7 +4,7 @@ from partialpool.families.zero_inflation import ZeroInflated
 
 
 class ZeroInflatedNegativeBinomial(ZeroInflated):
-    name, plain = "zero_inflated_negative_binomial", "negative_binomial"
+    name, without_zeros = "zero_inflated_negative_binomial", "negative_binomial"
     label = "zero-inflated negative binomial"
 
 

@@ -4,7 +4,7 @@ from partialpool.families.zero_inflation import ZeroInflated
 
 
 class ZeroInflatedPoisson(ZeroInflated):
-    name, label, plain = "zero_inflated_poisson", "zero-inflated Poisson", "poisson"
+    name, label, without_zeros = "zero_inflated_poisson", "zero-inflated Poisson", "poisson"
     overdispersed = "zero_inflated_negative_binomial"
 
 

@@ -10,7 +10,7 @@ the average row, which stands in wherever the family is not given the rows' own 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -77,7 +77,6 @@ class _Zeros:
 
 @dataclass(frozen=True, eq=False)
 class ZeroInflated(Family):
-    plain: ClassVar[str]  # the family of the counts
     quantity = "rate"
     links = (LOG,)
     settings = "terms", "basis"
@@ -90,7 +89,7 @@ class ZeroInflated(Family):
 
     @cached_property
     def counts(self) -> Family:
-        counts = family_named(self.plain)
+        counts = family_named(str(self.without_zeros))
         return counts.with_values(self.values) if self.values else counts
 
     @cached_property

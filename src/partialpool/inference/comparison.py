@@ -68,7 +68,14 @@ def _test(small: Candidate, large: Candidate, gain: float) -> tuple[float, float
 
 
 def _require_one_scale(first: Spec, other: Spec) -> None:
-    if (first.family.is_discrete, first.absorbs) != (other.family.is_discrete, other.absorbs):
+    def scale(spec: Spec) -> tuple[bool, bool]:
+        return spec.family.is_discrete, spec.absorbs
+
+    # A lump of chance at zero cannot be set against a normal density there.
+    has_lump = first.family.without_zeros or other.family.without_zeros
+    if scale(first) != scale(other) or (
+        has_lump and first.family.is_linear != other.family.is_linear
+    ):
         raise PartialPoolError(
             f"The likelihoods of {first.call()} and {other.call()} are not on one scale."
         )

@@ -97,6 +97,7 @@ def _of_scores(positions: Array, scores: Array, grid: Array, across: str, by_siz
 def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
     # An overdispersed count is taken as a plain one of a smaller size, with the same information.
     family = fitted.family.additive
+    low, width = _range_of(quantity.units)
     own = quantity.units.natural(own_values(fitted, quantity)[0])
     typical, centres = expected(fitted, quantity)
     taus, means = spread_of(fitted, typical), typical.units.natural(centres)
@@ -106,20 +107,28 @@ def _of_counts(fitted: Fitted, quantity: Quantity) -> Funnel:
     taus, effects, shares = _population(fitted, quantity, taus)
 
     def rates(groups: slice) -> Array:
-        return typical.units[groups].natural(centres[groups] + effects[:, None] * taus[groups])
+        values = typical.units[groups].natural(centres[groups] + effects[:, None] * taus[groups])
+        return (values - low) / width
 
     if _is_even(taus, 1) and _is_even(centres, 1):
         grid = _grid_over(sizes)
-        limits = _count_limits(family, rates(slice(1)), shares, grid) / grid
+        limits = low + width * _count_limits(family, rates(slice(1)), shares, grid) / grid
         return Funnel(sizes, own, means[0], grid, limits, across, "{}", True)
     if _is_even(taus, 1) and family.adds_exposures:
         counts = sizes * means
         grid = _grid_over(counts)
         limits = _count_limits(family, rates(slice(1)) / means[0], shares, grid) / grid
         across = "Expected count" + ("" if family is fitted.family else " (effective)")
+        across = across if fitted.family.is_discrete else "Effective size"
         return Funnel(counts, own / means, 1.0, grid, limits, across, "{}: own over expected", True)
-    scores = _count_scores(family, own, sizes, rates, shares)
+    scores = _count_scores(family, (own - low) / width, sizes, rates, shares)
     return _of_scores(sizes, scores, _grid_over(sizes), across, True)
+
+
+def _range_of(units: Units) -> tuple[float, float]:
+    """A bounded value, such as a rating, is taken as a share of its range: from here, so wide."""
+    low, high = units.bounds
+    return (low, high - low) if units.is_bounded else (0.0, 1.0)
 
 
 def _of_ratios(fitted: Fitted, quantity: Relative) -> Funnel:
@@ -198,12 +207,18 @@ def _sizes(fitted: Fitted, quantity: Quantity, family: Family) -> tuple[Array, s
     direction = quantity.direction
     variance = np.einsum("ag,abg,bg->g", direction, fitted.point.own(factor).covariance, direction)
     modes = quantity.query.at(fitted.estimates.beta, fitted.modes)
-    noise = family.variance(quantity.units.natural(modes), np.ones(len(modes)))
+    low, width = _range_of(quantity.units)
+    means = (quantity.units.natural(modes) - low) / width
+    noise = width**2 * family.variance(means, np.ones(len(modes)))
     with np.errstate(divide="ignore", invalid="ignore"):
         sizes = noise / (quantity.units.slope(modes) ** 2 * variance)
     exposure = exposure_name(design)
     unit = f"units of {exposure}" if exposure else size_unit(design)
-    return np.where(np.isfinite(sizes), sizes, np.nan), f"Effective size ({unit})"
+    is_counted = fitted.family.is_discrete and not fitted.family.has_levels
+    across = (
+        f"Effective size ({unit})" if is_counted or family is fitted.family else "Effective size"
+    )
+    return np.where(np.isfinite(sizes), sizes, np.nan), across
 
 
 def is_plain_count(fitted: Fitted, factor: int) -> bool:

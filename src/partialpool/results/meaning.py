@@ -73,6 +73,11 @@ def meaning_of(place: Place, term: int, chosen: Mapping[str, Any], rest: Rest) -
         )
     conditions += [f"at {joined(settings)}"] if settings else []
     sentences += _what_is_kept(place, chosen) if conditions or design.spec.kind == "fit" else []
+    if design.spec.family.has_extra_zeros and not place.changed:
+        sentences.append(
+            "Each value includes the extra zeros. A group's own value takes their chance from the "
+            "model, so it can differ from the group's crude rate."
+        )
     return Meaning(_name(place, term), tuple(conditions), tuple(sentences))
 
 
@@ -118,6 +123,8 @@ def _name(place: Place, term: int) -> str:
         )
         return name + (f" ({spec.family.link.name} scale)" if units.to_natural else "")
     name = y if spec.se else f"{'robust centre' if spec.robust else spec.family.quantity} of {y}"
+    if spec.family.quantity.endswith(f" {y.lower().removesuffix('s')}"):  # not "rating of rating"
+        name = spec.family.quantity
     if units.is_multiplicative and (exposure := exposure_name(design)):
         name += f" per {exposure}"
     is_one_category = bool(column.pieces) and column.parts <= place.held.keys()

@@ -98,6 +98,8 @@ class Units:
 
     def drawn(self, values: Array, rng: np.random.Generator) -> Array:
         """Natural draws, from `[draws, G]` ones on the link scale."""
+        if self.doubt is not None:  # it comes from a few parameters that all the groups share
+            values = values + rng.standard_normal((len(values), 1)) * self.doubt
         return self.natural(values)
 
     @property
@@ -107,7 +109,13 @@ class Units:
 
     def below(self, mixture: Mixture, threshold: float) -> Array:
         """Each value's chance of lying under a natural one."""
-        return mixture.cdf(np.full(mixture.means.shape[1], self.link(threshold)))[0]
+        cut = np.full(mixture.means.shape[1], self.link(threshold))
+        if self.doubt is not None:  # as in `summary`, it stretches each distance from the median
+            middle = mixture.quantile(0.5)
+            sd = abs(mixture.quantile(0.975) - middle), abs(mixture.quantile(0.025) - middle)
+            side = np.where(cut > middle, *sd) / NormalDist().inv_cdf(0.975) + 1e-300
+            cut = middle + (cut - middle) * side / np.hypot(side, self.doubt)
+        return mixture.cdf(cut)[0]
 
     def link(self, values: Any) -> Array:
         linked = self.to_link(np.asarray(values)) if self.to_link else np.asarray(values)

@@ -181,9 +181,24 @@ class Generalised(Integrator):
         given = Conditioned(block, fit.family, Grouped(runs, self._predictor(fit, held)[:, order]))
         effects, score, weight = given.mode(0.0, fit.modes[factor], 1e-5)
         information = block.sum(weight)
+        if not fit.family.fits_totals:
+            effects, score = _at_plain_means(given, effects), 0 * score
         limit = np.where(fit.family.is_lowest(merged.tally.merged(grouping)), -np.inf, np.inf)
         with np.errstate(divide="ignore", invalid="ignore"):
             # One more step squares what is left of the error.
             effects = np.where(one_sided, limit, effects + block.sum(score) / information)
             variance = np.where(information > 0, 1 / information, np.nan)
         return Own(effects, variance[None], (one_sided | (information > 0))[None].astype(float))
+
+
+def _at_plain_means(given: Conditioned, effects: Array) -> Array:
+    """The intercepts that give each group its observed total: its own value as users know it."""
+    family, block, tally = given.family, given.block, given.block.runs.tally
+    for _ in range(50):
+        eta = given.at(effects).eta
+        slope = np.maximum(block.sum(tally.size * family.slope(eta)), 1e-300)
+        step = block.sum(tally.y - tally.size * family.mean(eta)) / slope
+        effects = effects + step.clip(-0.5, 0.5)
+        if abs(step).max() < 1e-7:
+            break
+    return effects

@@ -24,14 +24,17 @@ def require_events(design: Design, merged: MergedRows) -> None:
     is_known = spec.mean is not None and not design.patterns.size
     is_empty = spec.family.is_lowest(merged.tally).all()
     if (is_empty or spec.family.is_highest(merged.tally).all()) and not is_known:
+        lacking = spec.family.lacking[0 if is_empty else 1]
         raise PartialPoolError(
-            f"{name!r} has no {'events' if is_empty else 'failures'} at all, so there is no "
-            "rate to estimate. With mean= and tau= known, the groups can still be pooled."
+            f"{name!r} has no {lacking} at all, so there is no {spec.family.quantity} to "
+            "estimate. With mean= and tau= known, the groups can still be pooled."
         )
     for factor, one_sided in zip(design.factors, merged.one_sided, strict=True):
         if not factor.pattern.is_known and one_sided.sum() == np.count_nonzero(factor.n):
+            mixed = "successes and failures"
+            mixed = " and ".join(spec.family.lacking) if spec.family.has_levels else mixed
             raise PartialPoolError(
-                f"No group of {factor.name!r} has both successes and failures of {name!r}, so "
+                f"No group of {factor.name!r} has both {mixed} of {name!r}, so "
                 "nothing limits how much groups could differ. Pool larger groups, or give tau=."
             )
 
@@ -63,7 +66,8 @@ def runaway(design: Design, seen: Observations, step: Array) -> PartialPoolError
     ]
     return PartialPoolError(
         f"{listing(names)} separates the outcome {design.spec.response_name!r}: on one side of it "
-        "there are no events, or nothing else, so its coefficient has no finite estimate. "
+        f"there are no {design.spec.family.lacking[0]}, or nothing else, so its coefficient has no "
+        "finite estimate. "
         f"{_REMEDY}"
     )
 
@@ -87,7 +91,8 @@ def _one_sided(design: Design, seen: Observations, parts: Mapping[str, Labels]) 
     groupings = [part.grouping for part in parts.values()]
     combinations = reduce(lambda first, second: first.crossed_with(second)[0], groupings)
     family, totals = design.spec.family, Tally(seen.response, seen.sizes).merged(combinations)
-    lacking = {"events": family.is_lowest(totals), "failures": family.is_highest(totals)}
+    ends = family.is_lowest(totals), family.is_highest(totals)
+    lacking = dict(zip(family.lacking, ends, strict=True))
     causes = []
     for outcome, is_lacking in lacking.items():
         rows = combinations.member[is_lacking & (totals.size > 0)]
