@@ -1,6 +1,5 @@
 """Tables as CSV, JSON, Parquet and workbooks."""
 
-import csv
 import io
 import json
 import math
@@ -8,20 +7,24 @@ import os
 import re
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.base.writing import replacing
-from partialpool.data.labels import text_of
+from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
 
 SUFFIXES = (".csv", ".json", ".parquet", ".xlsx")
+_BLOCK_ROWS = 20_000
 _SHEET_ROWS = 1_048_575
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -36,20 +39,57 @@ def _cells(values: Array) -> list[Any]:
     return [None if value != value else value for value in values.tolist()]
 
 
-def _inert(value: object) -> object:
+def _field(value: object) -> str:
     """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
-    is_formula = (
-        isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value)
-    )
-    return f"'{value}" if is_formula else value
+    text = "" if value is None else str(value)
+    if isinstance(value, str) and _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _speller(column: Array | Labels) -> Callable[[slice], Any]:
+    """Gives some rows' fields as an Arrow array, with nulls for what is missing."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if isinstance(column, Labels):  # each level is spelled only once
+        levels, codes = _speller(column.levels)(slice(None)), column.codes
+        return lambda rows: levels.take(pa.array(codes[rows], mask=codes[rows] < 0))
+    values = np.asarray(column)
+    if values.dtype.kind == "b":
+        return _speller(Labels(values.astype(np.int8), np.array([False, True], object)))
+    if values.dtype.kind not in "iuf":
+        return lambda rows: pa.array(map(_field, _cells(values[rows])), pa.string())
+
+    def digits(rows: slice) -> Any:
+        texts = pa.array(values[rows], from_pandas=True).cast(pa.string())
+        if values.dtype.kind == "f" and (values[rows] == values[rows].round()).any():
+            return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0")  # still a float
+        return texts
+
+    return digits
+
+
+def _csv_blocks(table: Table) -> Iterator[bytes]:
+    """Arrow spells and joins the fields. Its own writer would put every label in quotes."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    spellers = [_speller(column) for column in table.columns.values()]
+
+    def block(start: int) -> bytes:
+        fields = [spell(slice(start, start + _BLOCK_ROWS)) for spell in spellers]
+        lines = pc.binary_join_element_wise(*fields, ",", null_handling="replace")
+        text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
+        return text.as_buffer().to_pybytes() + b"\n"
+
+    yield ",".join(map(_field, table.columns)).encode() + b"\n"
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        yield from pool.map(block, range(0, len(table), _BLOCK_ROWS))
 
 
 def csv_text(table: Table) -> str:
-    lines: list[str] = []
-    # The writer quotes the characters of its own line end, so that has both, until it is cut.
-    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
-    writer.writerows(map(_inert, row) for row in [tuple(table.columns), *_records(table)])
-    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
+    return b"".join(_csv_blocks(table)).decode()
 
 
 def json_text(table: Table) -> str:
@@ -86,10 +126,11 @@ def write_table(table: Table, path: str | os.PathLike[str], inputs: Sequence[str
             )
         elif suffix == ".xlsx":
             _write_workbook(table, draft)
+        elif suffix == ".csv":
+            with draft.open("wb") as file:
+                file.writelines(_csv_blocks(table))
         else:
-            draft.write_text(
-                csv_text(table) if suffix == ".csv" else json_text(table), "utf-8", newline=""
-            )
+            draft.write_text(json_text(table), "utf-8", newline="")
 
 
 def _write_workbook(table: Table, path: Path) -> None:
