@@ -67,7 +67,7 @@ class Labels:
 
     @cached_property
     def texts(self) -> list[str]:
-        return [text_of(level) for level in self.levels]
+        return [level if type(level) is str else text_of(level) for level in self.levels]
 
     def recoded(self, known: "Labels") -> Array:
         """Each row's code among the levels of `known`, or −1."""
@@ -77,14 +77,18 @@ class Labels:
             nearest = order[np.searchsorted(known.levels, self.levels, sorter=order) % len(order)]
             found = np.where(known.levels[nearest] == self.levels, nearest, -1)
         else:
-            exact, loose = known._positions
-            found = np.array([exact.get(t, loose.get(_loose(t), -1)) for t in self.texts], np.intp)
+            found = np.array([known._positions.get(text, -1) for text in self.texts], np.intp)
+            for level in np.flatnonzero(found < 0):
+                found[level] = known._loose_positions.get(_loose(self.texts[level]), -1)
         return np.asarray(np.append(found, -1)[self.codes])
 
     @cached_property
-    def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
-        exact = {text: code for code, text in enumerate(self.texts)}
-        return exact, {_loose(text): code for text, code in exact.items()}
+    def _positions(self) -> dict[str, int]:
+        return {text: code for code, text in enumerate(self.texts)}
+
+    @cached_property
+    def _loose_positions(self) -> dict[str, int]:
+        return {_loose(text): code for text, code in self._positions.items()}
 
 
 def text_of(value: object) -> str:
