@@ -31,7 +31,25 @@ def test_ranks_are_those_of_the_draws(kind):
     places = stats.rankdata(-fit_of(kind).draws(4000, seed=0), axis=1)
     ranks, ordered = fit_of(kind).ranks(top=3), np.sort(places, axis=0)
     close(ranks[["rank", "p_top"]].T, [places.mean(axis=0), (places <= 3).mean(axis=0)])
-    close(ranks[["lower", "upper"]].T, ordered[[100, -101]])
+    close(ranks[["lower", "upper"]].T, ordered[[99, -100]])  # 100 / 4,001 is 2.5%
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_few_pinned_draws_rank_many_groups_as_well_as_many_plain_ones(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    truth, size = rng.normal(size=600), rng.uniform(1, 4, 600)
+    if family == "gaussian":
+        fit = pp.estimates({"y": rng.normal(truth, 1 / size), "se": 1 / size}, "y", se="se")
+    else:
+        counts = {"k": rng.poisson(size * np.exp(truth)), "years": size, "g": np.arange(600)}
+        fit = pp.rates(counts, "k", "years", by="g")
+    places = stats.rankdata(-fit.draws(4000, seed=0), axis=1)
+    monkeypatch.setattr("partialpool.results.ranks._VALUES", 0)
+    found, sd = fit.ranks(top=10), places.std(axis=0)
+    # Unpinned, 200 draws would miss by 0.07 SD in the mean and by 0.19 SD at the ends.
+    assert np.std((found["rank"] - places.mean(axis=0)) / sd) < 0.035
+    assert np.std((found["lower"] - np.quantile(places, 0.025, axis=0)) / sd) < 0.11
+    close(found["p_top"], (places <= 10).mean(axis=0))
 
 
 def test_a_contrast_of_independent_normals():

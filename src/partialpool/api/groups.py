@@ -10,6 +10,7 @@ from partialpool.base.documented import Option, documented
 from partialpool.data.source import source_of
 from partialpool.results import decisions, groups, population, predict, shape, shares
 from partialpool.results import options as o
+from partialpool.results.ranks import rank_table
 
 
 class GroupMethods(FitCore):
@@ -320,7 +321,7 @@ class GroupMethods(FitCore):
         ['trial', 'rank', 'lower', 'upper', 'p_top']
         """
         quantity = groups.quantity_of(self._fitted, factor, term, at, relative)
-        return self._frame(decisions.ranks(self._fitted, quantity, top, level, seed, given))
+        return self._frame(rank_table(self._fitted, quantity, top, level, seed, given))
 
     @long_running
     @documented

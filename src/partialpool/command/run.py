@@ -34,6 +34,7 @@ from partialpool.results import decisions, population, predict
 from partialpool.results.explain import explain
 from partialpool.results.groups import quantity_of
 from partialpool.results.quantity import At
+from partialpool.results.ranks import rank_table
 from partialpool.results.wording import number
 from partialpool.sums.summary import Summary
 
@@ -216,11 +217,11 @@ def _group_columns(names: list[str], data: Any, outcome: str) -> str | list[str]
 def _with_decisions(arguments: Namespace, view: Overview) -> Overview:
     columns = dict(view.groups.columns)
     if arguments.ranks:
-        ranks = decisions.ranks(view.fitted, view.quantity, None, view.level, 0, view.given)
+        places = rank_table(view.fitted, view.quantity, None, view.level, 0, view.given)
         columns |= {
-            "rank": ranks["rank"],
-            "rank_lower": ranks["lower"],
-            "rank_upper": ranks["upper"],
+            "rank": places["rank"],
+            "rank_lower": places["lower"],
+            "rank_upper": places["upper"],
         }
     if arguments.above is not None:
         above = decisions.exceeds(view.fitted, view.quantity, arguments.above, view.given)

@@ -9,9 +9,9 @@ from partialpool.base.arrays import Array
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.present import style
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
-from partialpool.results import decisions
 from partialpool.results.funnel import funnel_of
 from partialpool.results.quantity import Quantity
+from partialpool.results.ranks import rank_table
 
 _MOST_ROWS = 120  # groups drawn as rows
 _MOST_NAMED = 8  # outliers in a funnel
@@ -88,7 +88,7 @@ def groups(view: View, ax: Any) -> Any:
 
 
 def ranks(view: View, ax: Any) -> Any:
-    table = decisions.ranks(view.fitted, view.quantity, None, view.level, 0, view.given)
+    table = rank_table(view.fitted, view.quantity, None, view.level, 0, view.given)
     ax, shown, across = view.rows(ax, np.argsort(table["rank"], kind="stable"), "by expected rank")
     _intervals(
         view, ax, [table[name][shown] for name in ("rank", "lower", "upper")], "expected rank"

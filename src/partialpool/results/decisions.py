@@ -1,4 +1,4 @@
-"""Ranks, comparisons and thresholds, from the joint posterior."""
+"""Draws, comparisons and thresholds, from the joint posterior."""
 
 from collections.abc import Iterator
 
@@ -14,8 +14,6 @@ from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.query import pieces
 from partialpool.results.quantity import Quantity
 from partialpool.results.units import ONE_SD, require_finite
-
-RANK_DRAWS = 4000
 
 
 def find_group(factor: Factor, group: object) -> int:
@@ -41,7 +39,7 @@ def find_group(factor: Factor, group: object) -> int:
     return int(matches[0])
 
 
-def _blocks(
+def drawn_blocks(
     fitted: Fitted, quantity: Quantity, count: int, seed: int, given: Given
 ) -> Iterator[Array]:
     done = 0
@@ -66,56 +64,10 @@ def draws(fitted: Fitted, quantity: Quantity, count: int, seed: int, given: Give
         count
     )  # they are made in the order of the nodes
     rng = np.random.default_rng([require_count("seed", seed, at_least=0), 1])
-    for block in _blocks(fitted, quantity, count, seed, given):
+    for block in drawn_blocks(fitted, quantity, count, seed, given):
         found[order[start : start + len(block)]] = quantity.units.drawn(block, rng)
         start += len(block)
     return found
-
-
-def ranks(
-    fitted: Fitted, quantity: Quantity, top: int | None, level: float, seed: int, given: Given
-) -> Table:
-    """Only each group's most extreme ranks are kept, so memory does not grow with all the draws."""
-    groups = len(quantity.query)
-    if top is not None and require_count("top", top) > groups:
-        raise PartialPoolError(f"top is {top}, but there are only {groups:,} groups.")
-    tail = int(RANK_DRAWS * (1 - require_number("level", level, above=0, below=1)) / 2 + 1e-9) + 1
-    memory.require(32 * tail * groups, f"Rank intervals for {groups:,} groups", "Use exceeds().")
-    pool = np.empty((groups, min(4 * tail, RANK_DRAWS)), np.int32)
-    filled = 0
-    total = np.zeros(groups)
-    in_top = np.zeros(groups)
-    places = np.arange(groups, 0, -1, dtype=np.int32)
-    rng = np.random.default_rng([require_count("seed", seed, at_least=0), 1])
-    for block in _blocks(fitted, quantity, RANK_DRAWS, seed, given):
-        if not quantity.units.keeps_order:
-            block = quantity.units.drawn(block, rng)
-        if (block[0, :1] == block[0, 1:50]).any():  # exact ties are broken at random
-            block = (
-                block
-                + 1e-13 * abs(block) * rng.random(block.shape)
-                + 1e-300 * rng.random(block.shape)
-            )
-        pending: Array = np.empty(block.shape, np.int32)
-        np.put_along_axis(pending, block.argsort(axis=1), places, axis=1)
-        total += pending.sum(axis=0)
-        in_top += (pending <= (top or 0)).sum(axis=0)
-        while len(pending):
-            if filled == pool.shape[1]:
-                pool.sort(axis=1)
-                pool[:, tail : 2 * tail], filled = pool[:, -tail:], 2 * tail
-            room = min(pool.shape[1] - filled, len(pending))
-            pool[:, filled : filled + room] = pending[:room].T
-            pending = pending[room:]
-            filled = filled + room
-    pool = np.sort(pool[:, :filled], axis=1)
-    columns = {
-        "rank": total / RANK_DRAWS,
-        "lower": pool[:, tail - 1].astype(int),
-        "upper": pool[:, -tail].astype(int),
-    }
-    columns |= {"p_top": in_top / RANK_DRAWS} if top else {}
-    return Table.keyed(fitted.design.keys(quantity.factor), columns)
 
 
 def contrast(

@@ -15,6 +15,7 @@ from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.results import decisions
 from partialpool.results.quantity import Quantity
+from partialpool.results.ranks import rank_table
 
 EXACT_UP_TO = 2000  # groups; the draws for exact ranks take about 0.3 ms for each
 _VALUES = 400_000  # drawn in all
@@ -25,7 +26,7 @@ MIDDLE = 0.1, 0.9
 class League:
     best: Array  # each group's ranks run from this, where 1 is the largest value,
     worst: Array  # to this
-    is_exact: bool  # as `decisions.ranks` gives them
+    is_exact: bool  # as `rank_table` gives them
     middle: Array  # the `MIDDLE` quantiles of the groups' true values
 
 
@@ -37,7 +38,7 @@ def league_of(
     values = decisions.draws(fitted, quantity, int(np.clip(_VALUES // size, 8, 200)), 0, given)
     middle = np.quantile(values, MIDDLE, axis=1).mean(axis=1)
     if size <= EXACT_UP_TO and not fitted.point.products.layout.is_iterative:
-        ranks = decisions.ranks(fitted, quantity, None, level, 0, given)
+        ranks = rank_table(fitted, quantity, None, level, 0, given)
         return League(ranks["lower"], ranks["upper"], True, middle)
     ordered = np.sort(values, axis=None)
     rounding = 1e-9 * abs(table["estimate"])  # groups that are tied could hold any rank
