@@ -82,12 +82,14 @@ def minimise(
     limit: int = 150,
     radius: float = 1.5,
     as_start: bool = False,
+    slack: float = 0.0,
 ) -> Minimum:
     """With `secant`, the probe's Hessian is taken as a guide that the steps correct.
 
     With `as_start`, x is one step past the last point probed: the next search will check it.
+    A step may lose `slack`, where the gradient is not exactly that of the value.
     """
-    x, problems = start.copy(), np.arange(len(start))
+    x, problems, slack = start.copy(), np.arange(len(start)), slack + _slack(tolerance)
     value, gradient, guide = map(np.array, probe(x, problems))
     correction = np.zeros(guide.shape)
     radii, dawdled = np.full((len(x), 1), radius), np.zeros(len(x))
@@ -110,7 +112,7 @@ def minimise(
             break
         work.report(f"step {iteration + 1}")
         trial = probe(x[active] + step, problems[active])
-        better = trial[0] <= value[active] + 1e-13 * abs(value[active]) + _slack(tolerance)
+        better = trial[0] <= value[active] + 1e-13 * abs(value[active]) + slack
         better &= np.isfinite(trial[2].sum(axis=(1, 2)))
         length = abs(step).max(axis=1, keepdims=True)
         if not better.all():

@@ -163,7 +163,8 @@ class Units:
             else tuple(self.natural(mixture.quantile(p)) for p in (0.025, 0.975))
         )
         width = usual[1] - usual[0]
-        is_wild = ((se > width) | (estimate < usual[0]) | (estimate > usual[1])) & (width > 0)
+        is_wild = (se > width) | (estimate < usual[0]) | (estimate > usual[1])
+        is_wild &= (width > 0) | (se > 1e-9 * abs(estimate))  # a known value has rounding error
         is_wild |= by_median | ~np.isfinite(se)
         if is_wild.any():
             low, middle, high = (

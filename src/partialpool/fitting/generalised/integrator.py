@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from partialpool.posterior.variances import Prior, variance_nodes
 from partialpool.shape.effect import MovedLikelihood
 
 REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
+_CLEAR = 0.02  # a fall in log-likelihood that is beyond the quadrature's error
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class Generalised(Integrator):
         values = self.merged.coordinates.values(x)
         deviance.approximation.effects_at(x)
         rows = self.merged.at(deviance.approximation.last_predictor(x))
-        require_finite_effects(design, values.roots, rows)
+        require_finite_effects(design, values.roots, rows, partial(self.is_peak, x))
 
         working = deviance.working(x)
         tilt = working.gram[0, :-1, :-1] @ values.beta[0] - working.gram[0, :-1, -1]
@@ -78,10 +80,23 @@ class Generalised(Integrator):
         method = replace(method, points=deviance.approximation.points)
         return Fitted(design, method, self, estimates, point, sample)
 
+    def is_peak(self, x: Array) -> bool:
+        """Whether the true likelihood is clearly lower with every SD and coefficient larger."""
+        coordinates, patterns, larger = self.merged.coordinates, self.merged.patterns, x.copy()
+        larger[:, : patterns.size] = patterns.of_entries(
+            2 * patterns.entries(x[:, : patterns.size])
+        )
+        larger[:, coordinates.beta_start :] *= 2
+        return self.true_loglik(larger) < self.true_loglik(x) - _CLEAR
+
+    def true_loglik(self, x: Array) -> float:
+        """At one point, or NaN if it is out of this integrator's reach."""
+        return np.nan
+
     def joint(self, fit: Fitted, what: str) -> Joint:
         deviance = self.deviance(fit)
         values, cost = self.merged.coordinates.values, deviance.approximation.cost
-        return Joint.near(fit.estimates.x, deviance.objective, values, cost)
+        return Joint.near(fit.estimates.x, deviance.objective, values, cost, deviance.slack)
 
     def ml_loglik(self, fit: Fitted, points: int | None) -> float:
         if points in (None, fit.method.points):

@@ -44,6 +44,7 @@ class Approximation(Protocol):
 @dataclass
 class Deviance:
     approximation: Approximation
+    slack: float = 0.0  # see `newton.minimise`
     _information: tuple[Array, Array] | None = field(default=None, repr=False)  # and its point
 
     @property
@@ -115,6 +116,10 @@ class Deviance:
         near = self.approach(x, max(floor, 1e-4))
         tolerance = 1e-9 if near is x else max(floor, 2e-5)
         found = newton.minimise(
-            newton.differenced(self.objective), near, tolerance=tolerance, radius=0.7
+            newton.differenced(self.objective),
+            near,
+            tolerance=tolerance,
+            radius=0.7,
+            slack=self.slack,
         )
         return settled(found.best(), self.merged.patterns, tolerance)

@@ -1,6 +1,6 @@
 """Naming the cause when a generalised model's coefficients or effects have no finite size."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 
 import numpy as np
@@ -13,8 +13,8 @@ from partialpool.design.observations import Observations
 from partialpool.families.tally import Predicted, Tally
 from partialpool.fitting.generalised.merged import MergedRows
 
-_RUNAWAY = 40  # an SD on the link scale at which the likelihood has run away
-_STALLED = 10  # one at which quadrature's error can stop a search that would run away
+_VAST = 10  # an SD on the link scale at which a method's error can stop a search that runs away
+_RUNAWAY = 40  # one at which the likelihood has run away, unless it is known to have a peak
 _REMEDY = "Remove the term, merge its categories, or pool them with a random term."
 
 
@@ -39,14 +39,19 @@ def require_events(design: Design, merged: MergedRows) -> None:
             )
 
 
-def require_finite_effects(design: Design, roots: list[Array], rows: Predicted) -> None:
-    """`rows` has the fitted predictor, which may put every success above every failure."""
+def require_finite_effects(
+    design: Design, roots: list[Array], rows: Predicted, is_peak: Callable[[], bool]
+) -> None:
+    """`rows` has the fitted predictor, which may put every success above every failure.
+
+    `is_peak` says whether the true likelihood is known to fall as all the effects grow.
+    """
     family, eta = design.spec.family, rows.eta[0]
     highest_failure = eta.max(where=~family.is_highest(rows.tally), initial=-np.inf)
     is_separated = highest_failure < eta.min(where=~family.is_lowest(rows.tally), initial=np.inf)
-    largest = _STALLED if is_separated else _RUNAWAY
+    largest = _VAST if is_separated else _RUNAWAY
     for factor, root in zip(design.factors, roots, strict=True):
-        if not factor.pattern.is_known and np.linalg.norm(root) > largest:
+        if not factor.pattern.is_known and np.linalg.norm(root) > largest and not is_peak():
             raise PartialPoolError(
                 f"Within the groups of {factor.name!r} the predictors separate the outcome "
                 f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "

@@ -35,6 +35,7 @@ from partialpool.fitting.integrators.propagation import Propagation
 _MOST_TERMS = 3  # in a run of factors with slopes
 _MOST_WORK = 4e7  # rows times points
 _AFFORDABLE = 1000  # points, however many the rows
+_SLACK = 0.02  # in deviance: the gradient leaves out how the points move
 _BLOCK = 40_000  # numbers in a working array that stays in cache
 
 
@@ -51,7 +52,7 @@ class ProductQuadrature(Propagation):
     def accurate_optimum(self, x: Array, modes: list[Array]) -> tuple[Deviance, newton.Minimum]:
         rule = ProductRule(self.merged)
         rule.start_from(modes)
-        deviance, start = Deviance(rule), x
+        deviance, start = Deviance(rule, _SLACK), x
         while rule.refine(x):
             counts, near = rule.counts, deviance.approach(x, 0.1)
             if _is_near(near, x) or (rule.refine(near) and rule.counts == counts):
@@ -62,13 +63,17 @@ class ProductQuadrature(Propagation):
             x = near
         return super().accurate_optimum(start, modes)
 
+    def true_loglik(self, x: Array) -> float:
+        rule = ProductRule(self.merged)
+        return float(rule.evaluate(x)[0][0]) if rule.refine(x) else np.nan
+
     def deviance(self, fit: Fitted) -> Deviance:
         if fit.method.points in (None, 1):
             return super().deviance(fit)
         rule = ProductRule(self.merged)
         rule.start_from(fit.modes)
         rule.refine(fit.estimates.x[None])
-        return Deviance(rule)
+        return Deviance(rule, _SLACK)
 
 
 def _is_near(x: Array, other: Array) -> bool:

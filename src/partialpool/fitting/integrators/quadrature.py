@@ -66,6 +66,9 @@ class Quadrature(Generalised):
             if growth < 0.05 or rule.points_needed(x) == rule.points:
                 return deviance, found
 
+    def true_loglik(self, x: Array) -> float:
+        return float(self.approximation(LADDER[-1]).evaluate(x)[0][0])
+
     def integrated(self, fit: Fitted) -> IndependentPosterior:
         deviance, groups = self.deviance(fit), ExactGroups(self.merged, fit.modes[0][0])
         rule = deviance.approximation
