@@ -82,6 +82,8 @@ def _added(source: "Source", measure: str, names: dict[str, _Column]) -> dict[st
 
 def sized_table(source: "Source", measure: str, names: dict[str, _Column]) -> "Table":
     """Every column of the source, and then the two that are added."""
+    import numpy as np
+
     from partialpool.data.request import Role
     from partialpool.data.table import Table
 
@@ -96,8 +98,11 @@ def sized_table(source: "Source", measure: str, names: dict[str, _Column]) -> "T
             values: Any = source.load([(name, Role.EITHER), *numbers]).columns[name, Role.EITHER]
         except PartialPoolError:  # numbers with some text among them
             return labels
-        distinct = getattr(values, "levels", None)
-        count = len({v for v in values.tolist() if v == v} if distinct is None else distinct)
-        return values if count == len(labels.levels) or name in wanted else labels
+        if not isinstance(values, np.ndarray):
+            return labels
+        if name not in wanted and len(np.unique(values[~np.isnan(values)])) < len(labels.levels):
+            return labels
+        is_whole = (values % 1 == 0).all() and abs(values).max(initial=0) < 2**53
+        return values.astype(np.int64) if is_whole else values
 
     return Table({name: column(name) for name in source.names(wanted) if name} | added)

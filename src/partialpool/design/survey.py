@@ -22,6 +22,7 @@ from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
 
 _TINY = 1e-300
+_RHOS = np.linspace(0, 1, 2001) ** 2  # closest near 0, where large clusters make ρ matter most
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,23 +52,28 @@ class _Sampled:
         of_mean = spread(self.owners.sum(self.part_variances(rho)) / totals / totals)
         return (1 - rho) * self.sizes + self.sizes**2 * (rho - 2 * with_mean + of_mean)
 
-    def expected_part_squares(self, rho: float) -> float:
+    def expected_part_squares(self, rho: float) -> Array:
         variances = self.part_variances(rho)
         shares = self.parts.sum(self.weights * self.sizes) / self.owners.spread(self.totals)
         in_group = self.owners.spread(self.owners.sum(variances))
-        return float(variances @ (1 - 2 * shares) + in_group @ shares**2)
+        return variances * (1 - 2 * shares) + in_group * shares**2
 
     def correlation(self, residuals: Array) -> float:
-        """ρ. Both expectations are straight lines in it."""
-        squared_weights = self.weights**2
-        by_rows = squared_weights @ residuals**2
+        """ρ's posterior mean, under a flat prior: a few clusters can agree by chance.
+
+        The clusters' sum of squares is taken as a χ². Both expectations are straight lines in ρ.
+        """
+        by_rows = self.weights**2 @ residuals**2
         by_parts = (self.parts.sum(self.weights * residuals) ** 2).sum()
-        at_zero, at_one = (
-            by_parts * (squared_weights @ self.expected_row_squares(rho))
-            - by_rows * self.expected_part_squares(rho)
-            for rho in (0.0, 1.0)
-        )
-        return float(at_zero / (at_zero - min(at_one, 0))) if at_zero > 0 else 0.0
+        if by_rows <= 0:
+            return 0.0
+        rows = [self.weights**2 @ self.expected_row_squares(rho) for rho in (0.0, 1.0)]
+        parts = np.array([self.expected_part_squares(rho) for rho in (0.0, 1.0)])
+        expected = np.interp(_RHOS, [0, 1], parts.sum(axis=1)) / np.interp(_RHOS, [0, 1], rows)
+        df = min(self.parts.size - self.groups.size, parts[0].sum() ** 2 / (parts[0] @ parts[0]))
+        log_density = -df / 2 * (np.log(expected) + by_parts / by_rows / expected)
+        masses = np.exp(log_density - log_density.max()) * np.gradient(_RHOS)
+        return float(_RHOS @ masses / masses.sum())
 
     def inflation(self, residuals: Array, rho: float) -> float:
         """κ, which is not 1 where the rows of large weight lie nearer to the mean, or further."""

@@ -35,7 +35,7 @@ class Between:
         values, axes = np.linalg.eigh(within[:-1, :-1])
         varying = values > 1e-9 * likelihood.count
         rss = within[-1, -1] - ((within[-1, :-1] @ axes[:, varying]) ** 2 / values[varying]).sum()
-        groups = np.count_nonzero(products.chain)
+        groups = np.count_nonzero(products.chain[0, 0, 0])
         spare = likelihood.count - groups - varying.sum()
         variance = likelihood.sigma**2 if likelihood.sigma else rss / max(spare, 1)
         return cls(likelihood, rss, variance, groups - (~varying).sum())
@@ -53,7 +53,7 @@ class Between:
         sums = products.data[products.layout.chain[0]][:, :, :-1]
         gram = stacks.inner(products.own[:, :, :-1], sums)[0] + products.within[0, :-1, :-1]
         return float(
-            products.chain.sum() - np.trace(np.linalg.solve(gram, stacks.inner(sums, sums)[0]))
+            products.chain[0, 0, 0].sum() - np.trace(np.linalg.solve(gram, stacks.inner(sums, sums)[0]))
         )
 
     def ratio_where(self, target: float) -> float:
