@@ -1,8 +1,8 @@
 """The report's pictures, as layers of numbers that the page only has to place.
 
-A layer has a `mark` (dots, rings, spans, line or band), a `tone`, and its `x`, `y` and perhaps
-`y2`. Each of these is a list, or the name of a column with one number for each group. A layer of
-named columns is drawn for the chart's `groups`, and for the group that the reader has chosen.
+A layer has a `mark` (dots, rings, spans, line, band or limits), a `tone`, and its `x`, `y` and
+perhaps `y2`. Each of these is a list, or the name of a column with one number for each group. A
+layer of named columns is drawn for the chart's `groups`, and for the one that the reader has chosen.
 Groups are counted by their place in the page's list.
 """
 
@@ -19,6 +19,7 @@ from partialpool.present.report.words import axis_name, reference, sentence_case
 from partialpool.present.style import evenly
 from partialpool.present.text_tables import labels_of
 from partialpool.results.funnel import funnel_of
+from partialpool.results.shape import density_table, description, when_it_mattered
 from partialpool.results.wording import joined
 
 ALL_NAMED_UP_TO = 30  # groups
@@ -41,7 +42,9 @@ class Charts:
     def add(
         self, section: str, title: str, caption: str, layers: list[Chart], **settings: Any
     ) -> None:
-        """`settings` are the axes' labels `x` and `y`, and any of `log`, `groups` and `named`."""
+        """`settings` are the axes' labels `x` and `y`, and any of: the `groups` to draw, those that
+        are `named`, `log` for the x axis, and `bare` for a y axis whose numbers mean nothing.
+        """
         groups = np.asarray(settings.pop("groups", []), int)
         if 0 < len(groups) < len(self.view.groups) and len(self.view.groups) > _MOST_SPANS:
             caption += (
@@ -62,6 +65,8 @@ def charts_of(view: Overview, order: Array, listed: Array) -> Charts:
     found = Charts(view, listed)
     if len(order) > ALL_NAMED_UP_TO:
         _everyone(found, order)
+    if when_it_mattered(view.fitted, view.quantity, view.given):
+        _shape(found)
     if np.isfinite(view.groups["own"]).any():
         _borrowing(found)
         _funnel(found)
@@ -116,6 +121,28 @@ def _everyone(found: Charts, order: Array) -> None:
     )
 
 
+def _shape(found: Charts) -> None:
+    view = found.view
+    curve = density_table(view.fitted, view.quantity, view.level)
+    values = curve["value"]
+    band = f"{100 * view.level:g}% interval"
+    layers = [
+        _layer("band", "inner", band, x=values, y=curve["lower"], y2=curve["upper"]),
+        _layer("line", "pooled", "True values", x=values, y=curve["density"]),
+    ]
+    caption = "The curve is high where many groups' true values lie."
+    groups = np.empty(0, int)
+    if np.ptp(view.groups["population"]) <= 1e-6 * np.median(view.groups["se"]):
+        found.columns["floor"] = np.zeros(len(view.groups))
+        layers.append(_layer("dots", "side", "Pooled estimate", x="estimate", y="floor"))
+        groups = evenly(np.arange(len(found.listed)), _MOST_SPANS)
+    else:
+        caption += " It is drawn for groups of which an average value is expected."
+    title = description(view.fitted, view.quantity).removesuffix(".")
+    axes = {"x": axis_name(view), "y": "How common", "bare": True}
+    found.add("standing", title, caption, layers, groups=groups, **axes)
+
+
 def _borrowing(found: Charts) -> None:
     table = found.view.groups
     found.columns["percent"] = 100 * table["borrowed"]
@@ -156,7 +183,10 @@ def _funnel(found: Charts) -> None:
     if count := int(funnel.is_outside.sum()):
         title = f"{counted(count, 'group')} {'lies' if count == 1 else 'lie'} beyond the usual "
         title += "differences between groups"
-        caption += " Chance alone puts about 1 in 500 outside."
+        caption += " Chance alone puts about 1 in 500 outside"
+        caption += f", which is {len(judged) / 500:,.0f} here." if len(judged) >= 500 else "."
+    if len(outside) and len(judged) > _MOST_DOTS:
+        caption += " Those outside are drawn first, so they seem more common than they are."
     if 0 < len(outside) <= _NAMED_ON_A_SIDE:
         caption += f" Outside here: {joined(labels_of(view.groups.take(listed[outside])))}."
     low, lower, upper, high = funnel.limits
@@ -165,8 +195,8 @@ def _funnel(found: Charts) -> None:
         title,
         caption,
         [
-            _layer("band", "outer", "Where 499 in 500 should lie", x=funnel.grid, y=low, y2=high),
-            _layer("band", "inner", "Where 19 in 20 should lie", x=funnel.grid, y=lower, y2=upper),
+            _layer("limits", "outer", "Where 499 in 500 should lie", x=funnel.grid, y=low, y2=high),
+            _layer("limits", "inner", "Where 19 in 20 should lie", x=funnel.grid, y=lower, y2=upper),
             _layer(
                 "line", "reference", "Expected", x=funnel.grid[[0, -1]], y=np.full(2, funnel.centre)
             ),

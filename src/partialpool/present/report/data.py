@@ -17,6 +17,7 @@ from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.base.terminal import printable
+from partialpool.data.labels import text_of
 from partialpool.data.table import Table
 from partialpool.present.export import csv_text
 from partialpool.present.overview import Overview, overview
@@ -27,6 +28,7 @@ from partialpool.present.text_tables import keys_of, labels_of, text_table
 from partialpool.results.explain import explanations
 from partialpool.results.groups import quantity_of
 from partialpool.results.league import League, league_of
+from partialpool.results.shares import share_table
 from partialpool.results.wording import decimals
 
 MOST_LISTED = 200_000  # groups in one view
@@ -98,6 +100,7 @@ def _view_data(view: Overview) -> dict[str, Any]:
             "ranksAreExact": league.is_exact,
             "named": charts.named_rows(view, listed),
             "charts": drawn.charts,
+            "answers": _answers(view, listed),
             "batch": _BATCH,
             "explanations": list(_explained(view, listed)),
             "csv": _packed(csv_text(_for_download(table))),
@@ -111,6 +114,19 @@ def _full_table(view: Overview, league: League) -> Table:
     keys = keys_of(view.groups)
     columns = {name: column for name, column in view.groups.columns.items() if name not in keys}
     return Table.keyed(keys, columns | added)
+
+
+def _answers(view: Overview, listed: Array) -> list[dict[str, Any]]:
+    """For ratings: each answer, with every group's share of it."""
+    levels = view.fitted.family.levels
+    if levels is None or not view.quantity.is_level:
+        return []
+    table = share_table(view.fitted, view.quantity, view.level, view.given)
+    shares = table["estimate"].reshape(len(view.groups), -1)[listed].round(3)
+    return [
+        {"label": printable(text_of(label)), "shares": column.tolist()}
+        for label, column in zip(levels.as_given, shares.T, strict=True)
+    ]
 
 
 def _for_download(table: Table) -> Table:

@@ -21,6 +21,16 @@ function ownAndPooled(view, group) {
   return html("div", { class: "strip" }, track(view, group, across, ["own"]), ruler(across, 4), legend(marks));
 }
 
+/** For ratings: the share of each answer. */
+function answers(view, group) {
+  if (!view.answers.length) return [];
+  const rows = view.answers.map(({ label, shares }) => html("tr", {},
+    html("th", { scope: "row" }, label),
+    html("td", {}, view.forms.share(shares[group])),
+    html("td", { "aria-hidden": true }, html("i", { style: `width: ${percent(shares[group])}` }))));
+  return [html("h3", {}, "The answers that it can expect"), html("table", { class: "shares" }, ...rows)];
+}
+
 async function showCard(view) {
   const group = view.chosen;
   const why = group === null ? "" : await view.explanation(group);
@@ -34,6 +44,7 @@ async function showCard(view) {
       ` ${view.level} interval ${view.text(group, ["lower", "upper"])}`),
     html("p", {}, html("b", {}, standing(view, group)), " ", ranks(view, group)),
     ownAndPooled(view, group),
+    ...answers(view, group),
     html("h3", {}, "Why this estimate?"),
     html("p", {}, why));
 }

@@ -11,16 +11,19 @@ function circle([x, y], radius) {
   return `M${x - radius},${y}${arc}${2 * radius},0${arc}${-2 * radius},0`;
 }
 
+function area(points) {
+  const back = points.map(([x, , y2]) => [x, y2]).reverse();
+  return `M${joinedUp([...points.map(([x, y]) => [x, y]), ...back])}Z`;
+}
+
 /** Each mark's outline, from points that are [x, y] or [x, y, y2]. */
 const OUTLINES = {
   dots: (points, radius) => points.map(point => circle(point, radius)).join(""),
   rings: (points, radius) => points.map(point => circle(point, radius)).join(""),
   spans: points => points.map(([x, y, y2]) => `M${x},${y}V${y2}`).join(""),
   line: points => `M${joinedUp(points)}`,
-  band: points => {
-    const back = points.map(([x, , y2]) => [x, y2]).reverse();
-    return `M${joinedUp([...points.map(([x, y]) => [x, y]), ...back])}Z`;
-  },
+  band: area,
+  limits: area,
 };
 
 function legend(layers) {
@@ -49,13 +52,11 @@ class Chart {
     return typeof place === "string" ? this.view.values[place] : (place ?? []);
   }
 
-  /** Groups set the range. A band beside them need show only where it is narrowest. */
+  /** Limits need show only where they are narrowest. */
   setScales() {
     const { layers, log } = this.spec;
-    const hasGroups = layers.some(isOfGroups);
     const heights = layers.flatMap(layer => {
-      const lists = [this.numbers(layer.y), this.numbers(layer.y2)];
-      if (layer.mark !== "band" || !hasGroups) return lists;
+      if (layer.mark !== "limits") return [this.numbers(layer.y), this.numbers(layer.y2)];
       return [[extent([layer.y])[1], extent([layer.y2])[0]]];
     });
     this.across = scale(extent(layers.map(layer => this.numbers(layer.x))), log);
@@ -95,8 +96,8 @@ class Chart {
     const width = this.plot.clientWidth;
     if (!width || width === this.width) return;
     const height = Math.round(Math.min(300, Math.max(200, 0.45 * width)));
-    const levels = this.upward.ticks(5);
-    const left = 10 + 7 * Math.max(...levels.map(tick => tick.text.length));
+    const levels = this.spec.bare ? [] : this.upward.ticks(5);
+    const left = 10 + 7 * Math.max(0, ...levels.map(tick => tick.text.length));
     Object.assign(this, { width, height, left, right: width - 12, bottom: height - 22 });
     const grid = levels.flatMap(({ value, text }) => [
       svg("path", { class: "grid", d: `M${left},${this.y(value)}H${this.right}` }),
