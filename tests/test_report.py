@@ -9,8 +9,8 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from kinds import fit_of
-from support import close, table
+from kinds import fit_of, rows
+from support import EXAMPLES, close, table
 
 import partialpool as pp
 from partialpool.present.report import data
@@ -107,3 +107,31 @@ def test_code_is_kept_for_the_analyst_and_terms_are_explained(written):
     for_reader, for_analyst = text.split("For the analyst</h2>")
     assert "robust=True" in for_analyst and "pp." not in for_reader.split("</style>")[1]
     assert "<dt>Logit scale</dt>" in written(fit_of("proportions"))[0]
+
+
+def test_ranks_are_offered_where_the_intervals_share_their_uncertainty(written):
+    text, _ = written(pp.fit("diameter ~ 1 + (1 | plate) + (1 | sample)", table("penicillin")))
+    assert "None of the 24 groups" in text and "The ranks tell more than the intervals" in text
+
+
+def test_a_learned_shape_is_drawn_unless_the_population_is_given_as_normal(written):
+    fit = fit_of("means, not normal")
+    for given, count in ((None, 1), ("normal", 0)):
+        titles = [chart["title"] for chart in written(fit, given=given)[1][0]["charts"]]
+        assert titles.count(fit.shape().description.removesuffix(".")) == count
+
+
+def test_a_rating_comes_with_the_shares_that_make_it(written):
+    _, [view] = written(pp.ratings(EXAMPLES / "wine.csv", "rating", by="judge"))
+    mean = sum(int(answer["label"]) * np.array(answer["shares"]) for answer in view["answers"])
+    close(mean, view["values"]["estimate"], 0, 0.01)
+
+
+@pytest.mark.parametrize(("scale", "neutral"), [("difference", 0), ("ratio", 1)])
+def test_two_arms_are_first_set_against_no_difference(written, scale, neutral):
+    frame = rows().assign(high=rows()["x"] > 0)
+    fit = pp.differences(frame, "k", out_of="trials", between="high", by="school", scale=scale)
+    text, [view] = written(fit)
+    higher = (fit.groups()["lower"] > neutral).sum()
+    assert higher and f"is clearly higher in {higher} of the 18 groups" in text
+    assert view["values"]["arms"].count(1) == higher

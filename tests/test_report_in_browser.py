@@ -1,6 +1,8 @@
 """The report as its reader uses it, in Chromium."""
 
 import csv
+import io
+import re
 import shutil
 
 import numpy as np
@@ -10,6 +12,7 @@ from kinds import fit_of, rows
 import partialpool as pp
 
 playwright = pytest.importorskip("playwright.sync_api")
+pypdf = pytest.importorskip("pypdf")
 expect = playwright.expect
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 
@@ -111,16 +114,14 @@ def test_on_a_phone_nothing_overflows_and_names_stay_in_sight(opened, wards):
 
 
 def test_paper_gets_every_row_under_its_headings_and_no_controls(opened, wards):
-    page = opened(wards[1], width=680)
-    page.emulate_media(media="print")
-    page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert sorted(names(page)) == sorted(NAMES)
-    assert page.evaluate("document.documentElement.scrollWidth") == 680
-    expect(page.locator("#table thead")).to_have_css("display", "table-header-group")
-    expect(page.locator("#table thead")).to_have_css("break-inside", "avoid")
-    expect(page.get_by_text("This is partial pooling")).to_be_visible()
-    expect(page.locator("#search")).to_be_hidden()
-    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    page = opened(wards[1])
+    paper = pypdf.PdfReader(io.BytesIO(page.pdf(format="A4")))
+    sheets = [" ".join(sheet.extract_text().split()) for sheet in paper.pages]
+    of_table = [sheet for sheet in sheets if re.search(r"(Not clearly|Above|Below) \d+ to", sheet)]
+    assert len(of_table) > 3 and all("Borrowed" in sheet for sheet in of_table)
+    text = " ".join(sheets)
+    assert len(set(re.findall(r"ward (\d+)", text))) == 193
+    assert "This is partial pooling" in text and "Download" not in text
     assert len(names(page)) == 15
 
 

@@ -2,8 +2,8 @@
 
 A layer has a `mark` (dots, rings, spans, line, band or limits), a `tone`, and its `x`, `y` and
 perhaps `y2`. Each of these is a list, or the name of a column with one number for each group. A
-layer of named columns is drawn for the chart's `groups`, and for the one that the reader has chosen.
-Groups are counted by their place in the page's list.
+layer of named columns is drawn for the chart's `groups`, and for the one that the reader has
+chosen. Groups are counted by their place in the page's list.
 """
 
 from dataclasses import dataclass, field
@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import counted
+from partialpool.base.errors import PartialPoolError
 from partialpool.present.overview import Overview
 from partialpool.present.report.plain import plain
-from partialpool.present.report.words import axis_name, reference, sentence_case
+from partialpool.present.report.words import axis_name, no_difference, reference, sentence_case
 from partialpool.present.style import evenly
 from partialpool.present.text_tables import labels_of
 from partialpool.results.funnel import funnel_of
@@ -76,6 +76,8 @@ def charts_of(view: Overview, order: Array, listed: Array) -> Charts:
 def named_rows(view: Overview, listed: Array) -> dict[str, Any]:
     """The groups that the first picture names: all of a few, or else those that stand out most."""
     against = f"The dashed mark is {reference(view)}."
+    if no_difference(view) is not None:
+        against += " The solid one is no difference between the arms."
     if len(listed) <= ALL_NAMED_UP_TO:
         title, rows, caption = "Every group's estimate", np.arange(len(listed)), against
     else:
@@ -99,11 +101,13 @@ def _everyone(found: Charts, order: Array) -> None:
     view, size = found.view, len(order)
     found.columns["place"] = np.argsort(order) + 1
     name = sentence_case(reference(view))
-    if view.overall:
-        level = np.full(2, view.overall.estimate)
-        against = _layer("line", "reference", name, x=np.array([1, size]), y=level)
+    ends, references = np.array([1, size]), view.standing.reference
+    if np.ptp(references):
+        against = [_layer("rings", "reference", name, x="place", y="reference")]
     else:
-        against = _layer("rings", "reference", name, x="place", y="reference")
+        against = [_layer("line", "reference", name, x=ends, y=references[:2])]
+    if (neutral := no_difference(view)) is not None:
+        against.append(_layer("line", "neutral", "No difference", x=ends, y=np.full(2, neutral)))
     found.add(
         "standing",
         f"All {size:,} groups, in the order of their estimates",
@@ -112,7 +116,7 @@ def _everyone(found: Charts, order: Array) -> None:
             _layer(
                 "spans", "side", f"{100 * view.level:g}% interval", x="place", y="lower", y2="upper"
             ),
-            against,
+            *against,
             _layer("dots", "side", "Pooled estimate", x="place", y="estimate"),
         ],
         x="Place in that order",
@@ -167,7 +171,10 @@ def _borrowing(found: Charts) -> None:
 
 def _funnel(found: Charts) -> None:
     view, listed = found.view, found.listed
-    funnel = funnel_of(view.fitted, view.quantity)
+    try:
+        funnel = funnel_of(view.fitted, view.quantity)
+    except PartialPoolError:  # not every model can say where own values should lie
+        return
     found.columns |= {"precision": funnel.positions, "against": funnel.values}
     outside = np.flatnonzero(funnel.is_outside[listed])
     judged = np.flatnonzero(np.isfinite(funnel.positions + funnel.values)[listed])
@@ -175,14 +182,13 @@ def _funnel(found: Charts) -> None:
         return
     spread = evenly(judged[np.argsort(funnel.values[listed][judged])], _MOST_DOTS)
     caption = (
-        "Own values scatter more where the data are thin, to the "
-        f"{'left' if funnel.by_size else 'right'}. The bands allow for chance and for the usual "
-        "differences between groups, so a group can stand out and yet lie inside them."
+        f"The further to the {'left' if funnel.by_size else 'right'}, the less a group's data "
+        "know. The bands allow for chance and for the real differences between groups, so a group "
+        "can stand out and yet lie inside them."
     )
-    title = "No group lies beyond the usual differences between groups"
-    if count := int(funnel.is_outside.sum()):
-        title = f"{counted(count, 'group')} {'lies' if count == 1 else 'lie'} beyond the usual "
-        title += "differences between groups"
+    count = int(funnel.is_outside.sum())
+    title = f"Own values outside the range expected of them: {count:,} of {len(view.groups):,}"
+    if count:
         caption += " Chance alone puts about 1 in 500 outside"
         caption += f", which is {len(judged) / 500:,.0f} here." if len(judged) >= 500 else "."
     if len(outside) and len(judged) > _MOST_DOTS:
@@ -196,7 +202,9 @@ def _funnel(found: Charts) -> None:
         caption,
         [
             _layer("limits", "outer", "Where 499 in 500 should lie", x=funnel.grid, y=low, y2=high),
-            _layer("limits", "inner", "Where 19 in 20 should lie", x=funnel.grid, y=lower, y2=upper),
+            _layer(
+                "limits", "inner", "Where 19 in 20 should lie", x=funnel.grid, y=lower, y2=upper
+            ),
             _layer(
                 "line", "reference", "Expected", x=funnel.grid[[0, -1]], y=np.full(2, funnel.centre)
             ),

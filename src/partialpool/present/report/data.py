@@ -19,6 +19,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.base.terminal import printable
 from partialpool.data.labels import text_of
 from partialpool.data.table import Table
+from partialpool.fitting.fitted import Fitted
 from partialpool.present.export import csv_text
 from partialpool.present.overview import Overview, overview
 from partialpool.present.report import charts, glossary, words
@@ -28,6 +29,7 @@ from partialpool.present.text_tables import keys_of, labels_of, text_table
 from partialpool.results.explain import explanations
 from partialpool.results.groups import quantity_of
 from partialpool.results.league import League, league_of
+from partialpool.results.quantity import Quantity
 from partialpool.results.shares import share_table
 from partialpool.results.wording import decimals
 
@@ -56,20 +58,29 @@ def _views(first: Overview) -> tuple[list[Overview], list[str]]:
     """One for each factor and term, and a note on any that the data cannot give."""
     fitted, notes = first.fitted, []
     views = {(first.quantity.factor, first.quantity.meaning.label): first}
-    for factor in fitted.design.factors:
-        usual = quantity_of(fitted, factor.name, None, None)
-        terms = [term for t, term in enumerate(factor.terms) if t != usual.term]
-        for quantity in [usual, *(quantity_of(fitted, factor.name, term, None) for term in terms)]:
-            label = quantity.meaning.label
-            if (quantity.factor, label) in views:
-                continue
-            try:
-                views[quantity.factor, label] = overview(
-                    fitted, quantity, first.level, first.given, findings=first.findings
-                )
-            except PartialPoolError as error:
-                notes.append(f"The {label} by {factor.name} is not in this page. {error}")
+    for quantity in _quantities(fitted):
+        label, by = quantity.meaning.label, fitted.design.factors[quantity.factor].name
+        if (quantity.factor, label) in views:
+            continue
+        try:
+            views[quantity.factor, label] = overview(
+                fitted, quantity, first.level, first.given, findings=first.findings
+            )
+        except PartialPoolError as error:
+            notes.append(f"The {label} by {by} is not in this page. {error}")
     return list(views.values()), notes
+
+
+def _quantities(fitted: Fitted) -> Iterator[Quantity]:
+    design = fitted.design
+    for index, factor in enumerate(design.factors):
+        if index == design.repeated:  # its effects are the residuals
+            continue
+        usual = quantity_of(fitted, factor.name, None, None)
+        yield usual
+        for place, term in enumerate(factor.terms):
+            if place != usual.term and not design.arms:  # there only the difference is pooled
+                yield quantity_of(fitted, factor.name, term, None)
 
 
 def _view_data(view: Overview) -> dict[str, Any]:
@@ -83,6 +94,9 @@ def _view_data(view: Overview) -> dict[str, Any]:
     numbers = {name: table[name] for name in table.columns if table[name].dtype.kind in "iuf"}
     numbers = {name: values for name, values in numbers.items() if name not in keys_of(table)}
     numbers |= {"side": view.standing.sides[listed], "reference": view.standing.reference[listed]}
+    if (neutral := words.no_difference(view)) is not None:
+        numbers["neutral"] = np.full(len(listed), neutral)
+        numbers["arms"] = (table["lower"] > neutral).astype(int) - (table["upper"] < neutral)
     numbers |= {name: values[listed] for name, values in drawn.columns.items()}
     said = words.view_words(view, league, len(listed))
     return {
@@ -97,6 +111,8 @@ def _view_data(view: Overview) -> dict[str, Any]:
             "count": len(order),
             "level": f"{100 * view.level:g}%",
             "reference": words.reference(view),
+            "arms": view.fitted.design.arms
+            and list(map(printable, view.fitted.design.arms.labels)),
             "ranksAreExact": league.is_exact,
             "named": charts.named_rows(view, listed),
             "charts": drawn.charts,

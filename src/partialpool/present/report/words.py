@@ -86,6 +86,7 @@ def view_words(view: Overview, league: League, listed: int) -> dict[str, Any]:
         "extent": extent,
         "by": by,
         "lead": _lead(view),
+        "arms": _against_no_difference(view),
         "counts": {"above": above, "unclear": size - above - below, "below": below},
         "headline": view.headline,
         "standouts": view.standouts,
@@ -97,6 +98,23 @@ def view_words(view: Overview, league: League, listed: int) -> dict[str, Any]:
         "sentences": view.sentences,
         "statistics": view.statistics,
     }
+
+
+def no_difference(view: Overview) -> float | None:
+    """In a comparison of two arms, the value at which they are equal."""
+    return view.quantity.neutral if view.fitted.design.arms else None
+
+
+def _against_no_difference(view: Overview) -> str:
+    arms, neutral = view.fitted.design.arms, no_difference(view)
+    if arms is None or neutral is None:
+        return ""
+    old, new = arms.labels
+    higher, lower = (view.groups["lower"] > neutral).sum(), (view.groups["upper"] < neutral).sum()
+    return (
+        f"Against {old}, {new} is clearly higher in {higher:,} of the {len(view.groups):,} "
+        f"groups, and clearly lower in {lower:,}."
+    )
 
 
 def _lead(view: Overview) -> str:
@@ -128,11 +146,19 @@ def _order(view: Overview, league: League) -> list[str]:
                 f"The {end} estimate is that of {name}, whose true rank could be anywhere from "
                 f"{_ordinal(best)} to {_ordinal(worst)}."
             )
-    span = np.median(league.worst - league.best + 1)
-    if span > size / 3 and size > 3:
+    upper, lower = (league.worst <= size / 2).sum(), (league.best > (size + 1) / 2).sum()
+    if upper + lower > 2 * np.count_nonzero(sides) and view.overall:
         sentences.append(
-            f"Do not read the order as a ranking: a typical group could hold any of {span:,.0f} "
-            f"of the {size:,} places."
+            "The ranks tell more than the intervals here, because much of the uncertainty is "
+            f"shared by all the groups: the table shows {upper:,} clearly in the upper half, and "
+            f"{lower:,} in the lower."
+        )
+    span = np.median(league.worst - league.best + 1)
+    if span > size / 2 and size > 3:
+        some = f"any of {span:,.0f} of the" if span < size else "any of the"
+        sentences.append(
+            f"Do not read the order as a ranking: a typical group could hold {some} "
+            f"{size:,} places."
         )
     return sentences
 

@@ -6,6 +6,13 @@ function standing(view, group) {
   return tone === "unclear" ? `It could be above or below ${against}.` : `It is clearly ${tone} ${against}.`;
 }
 
+function betweenArms(view, group) {
+  if (!view.arms) return [];
+  const [old, changed] = view.arms;
+  const verdict = { "1": "is clearly higher", "0": "could be higher or lower", "-1": "is clearly lower" };
+  return [html("p", {}, html("b", {}, `Here ${changed} ${verdict[view.values.arms[group]]} than ${old}.`))];
+}
+
 function ranks(view, group) {
   const [best, worst] = [view.values.rank_lower[group], view.values.rank_upper[group]];
   const among = `of ${whole(view.count)}, where 1st is the largest value`;
@@ -15,7 +22,7 @@ function ranks(view, group) {
 }
 
 function ownAndPooled(view, group) {
-  const across = rowScale(view, [group], ["lower", "upper", "reference", "own"]);
+  const across = rowScale(view, [group], ["lower", "upper", "own"]);
   const marks = [{ mark: "dots", tone: view.tone(group), label: "Pooled estimate" }];
   if (view.values.own[group] !== null) marks.push({ mark: "rings", tone: "own", label: "Own value" });
   return html("div", { class: "strip" }, track(view, group, across, ["own"]), ruler(across, 4), legend(marks));
@@ -42,6 +49,7 @@ async function showCard(view) {
     html("h2", {}, html("bdi", {}, view.labels[group])),
     html("p", { class: "estimate" }, html("b", {}, view.text(group, ["estimate"])),
       ` ${view.level} interval ${view.text(group, ["lower", "upper"])}`),
+    ...betweenArms(view, group),
     html("p", {}, html("b", {}, standing(view, group)), " ", ranks(view, group)),
     ownAndPooled(view, group),
     ...answers(view, group),

@@ -6,15 +6,18 @@ function figure(title, caption, ...parts) {
   return html("figure", {}, html("h3", {}, title), ...parts, html("figcaption", {}, caption));
 }
 
+const landmarks = view => (view.arms ? ["reference", "neutral"] : ["reference"]);
+
 function rowScale(view, groups, names) {
-  return scale(extent(names.map(name => groups.map(group => view.values[name][group]))));
+  const lists = [...names, ...landmarks(view)];
+  return scale(extent(lists.map(name => groups.map(group => view.values[name][group]))));
 }
 
 /** A group's interval, estimate and reference, and any other `marks`, on one line. */
 function track(view, group, across, marks = []) {
   const at = name => across.at(view.values[name][group]);
   const bar = `left: ${percent(at("lower"))}; width: ${percent(at("upper") - at("lower"))}`;
-  const points = ["reference", ...marks, "estimate"]
+  const points = [...landmarks(view), ...marks, "estimate"]
     .filter(name => view.values[name][group] !== null)
     .map(name => html("i", { class: `at-${name}`, style: `left: ${percent(at(name))}` }));
   const attributes = { class: `track ${view.tone(group)}`, "aria-hidden": true };
@@ -30,7 +33,7 @@ function ruler(across, count) {
 function namedRows(view) {
   const { title, caption, x, groups } = view.named;
   if (!groups.length) return [];
-  const across = rowScale(view, groups, ["lower", "upper", "reference"]);
+  const across = rowScale(view, groups, ["lower", "upper"]);
   const rows = groups.map(group => {
     const interval = view.text(group, ["lower", "upper"]);
     const row = html("button", { type: "button", class: "row", "aria-pressed": false },
