@@ -120,7 +120,7 @@ def test_paper_gets_every_row_under_its_headings_and_no_controls(opened, wards):
     of_table = [sheet for sheet in sheets if re.search(r"(Not clearly|Above|Below) \d+ to", sheet)]
     assert len(of_table) > 3 and all("Borrowed" in sheet for sheet in of_table)
     text = " ".join(sheets)
-    assert len(set(re.findall(r"ward (\d+)", text))) == 193
+    assert len(set(re.findall(r", ward (\d+)", text))) == 193
     assert "This is partial pooling" in text and "Download" not in text
     assert len(names(page)) == 15
 
