@@ -32,6 +32,7 @@ def fit(
     ar1: o.Ar1 = None,
     toward_size: o.TowardSize = False,
     contrasts: o.Contrasts = None,
+    neighbours: o.Neighbours = None,
 ) -> "Fit":
     """Fits any mixed model, written as an lme4 formula.
 
@@ -55,6 +56,7 @@ def fit(
         success=success, robust=robust, variance_by=variance_by, ar1=ar1, toward_size=toward_size,
         contrasts=contrasts, levels=levels, zero_inflated=zero_inflated,
         survey_weights=survey_weights, psu=psu,
+        neighbours=neighbours,
     )  # fmt: skip
     return fit_formula(formula, data, options)
 
@@ -80,6 +82,8 @@ def means(
     robust: o.Robust = False,
     variance_by: o.VarianceBy = None,
     ar1: o.Ar1 = None,
+    over: o.Over = None,
+    neighbours: o.Neighbours = None,
 ) -> "Fit":
     """Pools the groups' means.
 
@@ -101,6 +105,7 @@ def means(
         tau=tau, sigma=sigma, method=method, weights=weights, robust=robust,
         variance_by=variance_by, ar1=ar1,
         survey_weights=survey_weights, psu=psu,
+        over=over, neighbours=neighbours,
     )  # fmt: skip
     return _pooled("means", "gaussian", data, y, options)
 
@@ -159,6 +164,8 @@ def estimates(
     tau: o.Tau = None,
     method: o.Method = None,
     robust: o.Robust = False,
+    over: o.Over = None,
+    neighbours: o.Neighbours = None,
 ) -> "Fit":
     """Pools estimates that have known standard errors, as a meta-analysis does.
 
@@ -177,6 +184,7 @@ def estimates(
     options = Options(
         se=se, by=by, toward=toward, adjust=adjust, toward_size=toward_size, mean=mean, tau=tau,
         method=method, robust=robust,
+        over=over, neighbours=neighbours,
     )  # fmt: skip
     return _pooled("estimates", "gaussian", data, estimate, options)
 
@@ -199,6 +207,8 @@ def proportions(
     psu: o.Psu = None,
     quadrature: o.Quadrature = None,
     overdispersed: o.Overdispersed = False,
+    over: o.Over = None,
+    neighbours: o.Neighbours = None,
 ) -> "Fit":
     """Pools proportions: successes out of trials, or rows that are 0 and 1 or two labels.
 
@@ -217,6 +227,7 @@ def proportions(
         out_of=out_of, by=by, success=success, toward=toward, adjust=adjust,
         toward_size=toward_size, mean=mean, tau=tau, weights=weights, quadrature=quadrature,
         survey_weights=survey_weights, psu=psu, overdispersed=overdispersed,
+        over=over, neighbours=neighbours,
     )  # fmt: skip
     return _pooled("proportions", "binomial", data, successes, options)
 
@@ -239,6 +250,8 @@ def rates(
     quadrature: o.Quadrature = None,
     overdispersed: o.Overdispersed = False,
     zero_inflated: o.ZeroInflated = False,
+    over: o.Over = None,
+    neighbours: o.Neighbours = None,
 ) -> "Fit":
     """Pools rates of events for each unit of exposure.
 
@@ -258,6 +271,7 @@ def rates(
         exposure=exposure, by=by, toward=toward, adjust=adjust, toward_size=toward_size,
         mean=mean, tau=tau, weights=weights, quadrature=quadrature, overdispersed=overdispersed,
         survey_weights=survey_weights, psu=psu, zero_inflated=zero_inflated,
+        over=over, neighbours=neighbours,
     )  # fmt: skip
     return _pooled("rates", "poisson", data, count, options)
 
@@ -277,6 +291,8 @@ def ratings(
     survey_weights: o.SurveyWeights = None,
     psu: o.Psu = None,
     quadrature: o.Quadrature = None,
+    over: o.Over = None,
+    neighbours: o.Neighbours = None,
 ) -> "Fit":
     """Pools ordered answers, such as stars, grades or a Likert scale.
 
@@ -297,6 +313,7 @@ def ratings(
     options = Options(
         by=by, levels=levels, toward=toward, adjust=adjust, toward_size=toward_size, tau=tau,
         weights=weights, survey_weights=survey_weights, psu=psu, quadrature=quadrature,
+        over=over, neighbours=neighbours,
     )  # fmt: skip
     return _pooled("ratings", "ordinal", data, y, options)
 
@@ -317,6 +334,8 @@ def amounts(
     survey_weights: o.SurveyWeights = None,
     psu: o.Psu = None,
     quadrature: o.Quadrature = None,
+    over: o.Over = None,
+    neighbours: o.Neighbours = None,
 ) -> "Fit":
     """Pools skewed amounts that cannot be negative, such as claims, revenue or waits.
 
@@ -335,6 +354,7 @@ def amounts(
     options = Options(
         by=by, exposure=exposure, toward=toward, adjust=adjust, toward_size=toward_size, mean=mean,
         tau=tau, weights=weights, survey_weights=survey_weights, psu=psu, quadrature=quadrature,
+        over=over, neighbours=neighbours,
     )  # fmt: skip
     return _pooled("amounts", "tweedie", data, y, options)
 

@@ -76,6 +76,7 @@ class Diagnostics(FitCore):
         """
         from partialpool.checks.run import findings_table, run_checks, times_of
 
+        self._design.require_independent("check()")
         fitted = self._with_rows
         name, values = (time, self._column(time)) if isinstance(time, str) else (None, time)
         order = None if time is None else times_of(fitted, values)
@@ -142,6 +143,7 @@ class Diagnostics(FitCore):
         """
         from partialpool.inference.influence import influence
 
+        self._design.require_independent("influence()")
         return self._frame(influence(self._fitted, self._design.factor_index(factor)))
 
     @long_running
@@ -173,4 +175,5 @@ class Diagnostics(FitCore):
         from partialpool.inference.validation import cross_validate
 
         self._design.spec.require_likelihood("cross_validate()")
+        self._design.require_independent("cross_validate()")
         return self._frame(cross_validate(self._with_rows, folds, seed))

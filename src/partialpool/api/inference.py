@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Inference(FitCore):
     def _for_test(self, df: TestMethod) -> Fitted:
         if df in ("lr", "kenward-roger", "cr2"):
+            self._design.require_independent(f"A test by {df!r}")
             self._design.spec.require_likelihood(f"df={df!r}")
         return self._with_rows if df == "cr2" else self._fitted
 
@@ -347,6 +348,7 @@ class Inference(FitCore):
 
         require_choice("method", method, ("profile", "bootstrap"))
         require_number("level", level, above=0, below=1)
+        self._design.require_independent("confint()")
         if method == "profile":
             return self._frame(profile(self._fitted, level))
         self._design.spec.require_likelihood("The bootstrap")
@@ -371,6 +373,7 @@ class Inference(FitCore):
         from partialpool.inference.simulation import simulate
 
         self._design.spec.require_likelihood("simulate()")
+        self._design.require_independent("simulate()")
         return simulate(self._with_rows, n, seed)
 
     @long_running
@@ -400,4 +403,5 @@ class Inference(FitCore):
 
         self._design.spec.require_outcomes("plan()")
         self._design.spec.require_likelihood("plan()")
+        self._design.require_independent("plan()")
         return from_pilot(self._fitted, lambda: self._with_rows, self._library, design, changes)

@@ -45,7 +45,7 @@ class Parameters(FitCore):
         >>> fit.n_groups
         {'county': 85}
         """
-        return {factor.name: factor.size for factor in self._design.factors}
+        return population.group_counts(self._design)
 
     @property
     def loglik(self) -> float:
@@ -172,6 +172,42 @@ class Parameters(FitCore):
         0.49
         """
         return self._estimates.rho
+
+    @property
+    def persistence(self) -> float | None:
+        """Under `over`, the correlation of a group's drift at one unit of time: for dates, a day.
+
+        Returns
+        -------
+        float or None
+            None for any other fit.
+
+        Examples
+        --------
+        >>> data = "examples/fatalities.csv"
+        >>> fit = pp.rates(data, "nfatal1820", exposure="pop1820", by="state", over="year")
+        >>> 0 < fit.persistence < 1
+        True
+        """
+        return population.of_relation(self._fitted).get("persistence")
+
+    @property
+    def spatial_share(self) -> float | None:
+        """Under `neighbours`, the share of the groups' variance that follows the map.
+
+        Returns
+        -------
+        float or None
+            From 0 to 1; None for any other fit.
+
+        Examples
+        --------
+        >>> towns = {"town": [1, 2, 3, 4, 5, 6], "cases": [9, 14, 22, 35, 41, 60]}
+        >>> road = [(1, 2), (2, 3), (3, 4), (4, 5), (5, 6)]
+        >>> pp.rates(towns, "cases", by="town", neighbours=road).spatial_share
+        1.0
+        """
+        return population.of_relation(self._fitted).get("spatial_share")
 
     @property
     def dispersion(self) -> float | None:
@@ -445,6 +481,7 @@ class Parameters(FitCore):
 
         self._design.spec.require_outcomes("design_effect()")
         self._design.spec.require_likelihood("design_effect()")
+        self._design.require_independent("design_effect()")
         return self._results.get("design_effect") or design_effect(self._fitted)
 
     @long_running
@@ -466,4 +503,5 @@ class Parameters(FitCore):
 
         self._design.spec.require_outcomes("r_squared()")
         self._design.spec.require_likelihood("r_squared()")
+        self._design.require_independent("r_squared()")
         return self._results.get("r_squared") or r_squared(self._fitted)

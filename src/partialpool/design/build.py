@@ -72,6 +72,10 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
     rowmap = arrange([g.rows for g in grouped], [len(f.columns) for f in factors], nested)
     standard = _transformed(raw, basis.matrix)
     rows = Rows(standard[None], terms, None if weights is None else weights[None])
+    if spec.relating:
+        from partialpool.design.related import related
+
+        return related(design, Sample(seen, rowmap, rows))
     return with_repeated_measures(design, Sample(seen, rowmap, rows))
 
 

@@ -15,12 +15,14 @@ from partialpool.design.formula.coding import Column
 from partialpool.design.formula.evaluate import Memory, Values
 from partialpool.design.imprint import Imprint
 from partialpool.design.observations import Observations
+from partialpool.design.periods import Calendar
 from partialpool.design.profile import Profile
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import RowMap, widest_chain
 from partialpool.engine.patterns import Pattern, Patterns
 from partialpool.engine.products import Rows
+from partialpool.populations.relation import Relation
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,8 @@ class Design:
     independent_count: float | None = None  # see `Observations`
     arms: Arms | None = None  # in a fit of differences, those of the innermost groups
     zero_columns: tuple[Column, ...] = ()  # of the extra zeros' logit, unless it is constant
+    relation: Relation | None = None  # among the groups of its one factor
+    calendar: Calendar | None = None
     # These are filled in when the fit is saved. Format 1 has neither.
     imprint: Imprint | None = None
     profiles: tuple[Profile, ...] = ()  # one for each factor
@@ -158,6 +162,17 @@ class Design:
     def effect_map(self, factor: int) -> Array:
         """Carries a factor's standard effects to the user's."""
         return self.scale * self.factors[factor].basis.full
+
+    def related_refusal(self, what: str) -> PartialPoolError:
+        option = self.spec.relating
+        return PartialPoolError(
+            f"{what} takes the groups to be independent, and {option} ties them to each other. "
+            f"It needs a fit without {option}."
+        )
+
+    def require_independent(self, what: str) -> None:
+        if self.relation:
+            raise self.related_refusal(what)
 
     def require_scalar(self, what: str) -> None:
         if not self.is_scalar:

@@ -59,7 +59,7 @@ def groups_of(
                 "way, so their variances cannot be told apart. Keep one of them."
             )
     for groups, tau in zip(grouped, spec.tau or [None] * len(grouped), strict=True):
-        if tau is None:
+        if tau is None and not spec.over:  # over time, one row a period is enough
             _require_replication(spec, seen, groups, is_last=groups is grouped[-1])
     return grouped, nested
 

@@ -13,6 +13,7 @@ from partialpool.data.request import Loaded, Role
 from partialpool.design.cleaning import Cleaner, complete_rows
 from partialpool.design.formula.evaluate import Memory, Values
 from partialpool.design.outcomes import Response, require_frequencies, whole_counts
+from partialpool.design.periods import Calendar
 from partialpool.design.spec import Spec
 
 
@@ -39,6 +40,7 @@ class Observations:
     settings: Mapping[str, Any] = field(default_factory=dict)  # what the family takes from them
     covariates: Array | None = None  # [terms, rows] of the extra zeros' logit
     time: Array | None = None
+    calendar: Calendar | None = None  # by which the periods of over= became `time`
     strata: Labels | None = None
     arms: Labels | None = None
     transformed: dict[str, float] = field(default_factory=dict)  # means of columns inside calls
@@ -165,6 +167,12 @@ def observe(spec: Spec, loaded: Loaded, memory: Memory | None = None) -> Observa
         spelled=loaded.spelled,
         notes=tuple(dict.fromkeys(cleaner.notes)),
     )  # fmt: skip
+    if spec.over:
+        periods = cleaner.columns[spec.over, Role.ID]
+        assert isinstance(periods, Labels)
+        calendar = Calendar.of(spec.over, periods)
+        times = calendar.times(periods, cleaner.columns[spec.over, Role.EITHER])
+        observations = replace(observations, time=times, calendar=calendar)
     return _from_summaries(spec, cleaner, observations) if spec.n else observations
 
 

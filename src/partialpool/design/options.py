@@ -3,6 +3,7 @@
 Nothing heavy is imported here, so that the command's help is instant.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Literal
@@ -145,6 +146,21 @@ VarianceBy = Annotated[str | None, _column("Gives each level of this column its 
 Ar1 = Annotated[
     str | None, _column("Lets a group's residuals correlate over time, which this column holds.")
 ]
+Over = Annotated[
+    str | None,
+    _column(
+        "Follows each group over the periods in this column, so that it also borrows from its own "
+        "other periods. They are numbers, dates or ordered categories."
+    ),
+]
+Neighbours = Annotated[
+    object,
+    Option(
+        "Lets groups borrow from those that they touch: a table or file whose first two columns "
+        "name such pairs.",
+        "PAIRS",
+    ),
+]
 SurveyWeights = Annotated[
     str | None,
     _column("The column that holds a survey's sampling weights. Their scale does not matter."),
@@ -201,8 +217,14 @@ class Options:
     robust: bool = False
     variance_by: str | None = None
     ar1: str | None = None
+    over: str | None = None
+    neighbours: object = None
 
     def as_typed(self) -> list[str]:
         """Those that were given, as keyword=value."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return [f"{k}={v!r}" for k, v in values.items() if v is not None and v is not False]
+        pairs = values.pop("neighbours")
+        typed = [f"{k}={v!r}" for k, v in values.items() if v is not None and v is not False]
+        if isinstance(pairs, str | os.PathLike):
+            return [*typed, f"neighbours={os.fspath(pairs)!r}"]
+        return typed if pairs is None else [*typed, "neighbours=pairs"]

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from partialpool.base.errors import PartialPoolError, require_choice, require_count, require_number
 from partialpool.data.interface import Source
+from partialpool.data.labels import Labels
 from partialpool.data.request import Request, Role
 from partialpool.design.formula.contrasts import SCHEMES
 from partialpool.design.formula.expression import Part
@@ -42,6 +43,10 @@ class Spec:
     exposure: str | None = None
     variance_by: str | None = None
     ar1: str | None = None
+    # Groups that are related.
+    over: str | None = None  # the periods, which are also the last key of the groups
+    has_lasting: bool = False  # an effect, beside the drift
+    pairs: Labels | None = None  # of neighbours: all first ends, then all second ones; not saved
     # Known values.
     mean: float | None = None
     sigma: float | None = None
@@ -84,13 +89,17 @@ class Spec:
             "toward=": bool(self.toward),
             "tau=": any(tau is not None for tau in self.tau),
             "robust=": self.is_robust,
+            "quadrature= above 1": (self.quadrature or 1) > 1,
+            self.relating: bool(self.relating),
             "a survey's weights or clusters": self.is_survey,
         }
         names = "weights", "n", "variance_by", "ar1", "mean", "sigma", "quadrature", "success"
         used |= {f"{name}=": getattr(self, name) is not None for name in names}
         used |= {"levels=": bool(self.levels), "zero_inflated=": self.family.has_extra_zeros}
         repairs = "robust=", "variance_by=", "ar1="
+        not_related = (*repairs, "a classical method=", "tau=", "quadrature= above 1")
         for option, others in {
+            self.relating: not_related,
             family: ("quadrature=",) if self.family.is_linear else (*repairs, "sigma="),
             "success=": () if self.family.has_trials else (family,),
             "levels=": () if self.family.has_levels else (family,),
@@ -139,13 +148,19 @@ class Spec:
         return self.robust or not self.population.is_normal
 
     @property
+    def relating(self) -> str:
+        """What ties the groups to each other, as it is typed. Empty if they are independent."""
+        return self.population.formula_option if self.kind == "fit" else self.population.option
+
+    @property
     def is_survey(self) -> bool:
         return bool(self.survey_weights or self.psu)
 
     @property
     def is_plain(self) -> bool:
         """Whether outcome and effects are normal, and the residuals alike and independent."""
-        return self.family.is_linear and not (self.is_robust or self.variance_by or self.ar1)
+        unusual = self.is_robust or self.variance_by or self.ar1 or self.relating
+        return self.family.is_linear and not unusual
 
     @property
     def absorbs(self) -> bool:
@@ -199,4 +214,5 @@ class Spec:
         found += [(name, Role.NUMBER) for name in (*numbers, self.survey_weights) if name]
         ids = [*([] if self.numbered else self.formula.keys), self.variance_by, self.between]
         ids += self.psu
+        found += [(self.over, Role.EITHER)] if self.over else []
         return list(dict.fromkeys(found + [(name, Role.ID) for name in ids if name is not None]))

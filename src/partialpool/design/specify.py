@@ -11,6 +11,7 @@ from partialpool.design.formula.expression import Part
 from partialpool.design.formula.parse import Bar, Formula, Term, parse_formula, parse_terms
 from partialpool.design.options import Options, ShortCall
 from partialpool.design.ratings import stated_levels
+from partialpool.design.relating import relating
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.families import FamilyName, family_named
 from partialpool.families.family import Family
@@ -23,7 +24,8 @@ def formula_spec(formula: str, options: Options) -> Spec:
     if options.toward_size:
         parsed = replace(parsed, fixed=(*parsed.fixed, (LOG_SIZE,)))
     typed = replace(options, family=None) if family.is_linear else options
-    return _spec("fit", parsed, (repr(formula), "data", *typed.as_typed()), family, options)
+    spec = _spec("fit", parsed, (repr(formula), "data", *typed.as_typed()), family, options)
+    return relating(spec, None, options.neighbours)
 
 
 def short_spec(call: ShortCall, family_name: FamilyName, y: str, options: Options) -> Spec:
@@ -45,13 +47,14 @@ def short_spec(call: ShortCall, family_name: FamilyName, y: str, options: Option
     if call == "estimates":  # the errors are known, so heavy tails can only be the groups'
         population = population_named("student") if options.robust else population
         options = replace(options, sigma=1.0, robust=False)
-    return replace(
+    spec = replace(
         _spec(call, formula, arguments, family, options),
         population=population,
         toward=tuple(dict.fromkeys(part.name for term in toward for part in term)),
         numbered=by is None,
         tau=_by_level(options.tau, len(keys)),
     )
+    return relating(spec, options.over, options.neighbours)
 
 
 def _terms(text: str | None, option: str) -> tuple[Term, ...]:

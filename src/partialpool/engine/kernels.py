@@ -29,6 +29,32 @@ def _compiled(function: Any) -> Any:
 
 
 @_compiled
+def selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array) -> Array:
+    """The diagonal of (LDLᵀ)⁻¹, by Takahashi's recurrence, which needs it only on L's pattern.
+
+    L is in compressed columns, without its unit diagonal.
+    """
+    diagonal, inverse = 1 / pivots, np.zeros(len(lower))
+    factor, sums = np.zeros(len(pivots)), np.zeros(len(pivots))  # of one column, spread out
+    for column in range(len(pivots) - 1, -1, -1):
+        entries = range(starts[column], starts[column + 1])
+        for entry in entries:
+            factor[rows[entry]], sums[rows[entry]] = lower[entry], 0.0
+        for entry in entries:
+            row, value = rows[entry], lower[entry]
+            total = diagonal[row] * value
+            for other in range(starts[row], starts[row + 1]):
+                below = np.uint64(rows[other])
+                total += inverse[other] * factor[below]
+                sums[below] += inverse[other] * value
+            sums[row] += total
+        for entry in entries:
+            inverse[entry], factor[rows[entry]] = -sums[rows[entry]], 0.0
+            diagonal[column] -= lower[entry] * inverse[entry]
+    return diagonal
+
+
+@_compiled
 def _subtract(
     schur: Array, order: Array, groups: Array, effects: Array, bounds: Array, cross: Array,
     pull: Array,

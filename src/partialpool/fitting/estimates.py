@@ -57,6 +57,10 @@ class Estimates(Values):
         return float(self.scalars[name]) if name in self.scalars else None
 
     @property
+    def numbers(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.scalars.items()}
+
+    @property
     def sigma(self) -> float | None:
         return self.scalar("sigma")
 

@@ -35,7 +35,7 @@ class Fitted:
     method: Method
     integrator: "Integrator"
     estimates: Estimates
-    point: JointPosterior  # the normal posterior at the optimum
+    at_optimum: JointPosterior | None  # see `point`; related groups have none
     sample: Sample | None
     posteriors: dict[Given, Posterior] = field(default_factory=dict)  # those found so far
     shapes: dict[Subject, Learned | WhyNormal] = field(default_factory=dict)  # likewise
@@ -46,6 +46,13 @@ class Fitted:
         if spec.family.parameters:
             design = replace(self.design, spec=replace(spec, family=self.family))
             object.__setattr__(self, "design", design)
+
+    @property
+    def point(self) -> JointPosterior:
+        """The normal posterior at the optimum. Whatever reads it rests on independent groups."""
+        if self.at_optimum is None:
+            raise self.design.related_refusal("This")
+        return self.at_optimum
 
     def posterior(self, given: Given, about: Query | None = None) -> Posterior:
         """By default it averages over one population's shape: that of the groups in the table
@@ -136,6 +143,9 @@ class Fitted:
     @property
     def unchecked(self) -> list[str]:
         """A note on the checks that need the rows, if there are none."""
+        if self.design.relation:
+            option = self.design.spec.relating
+            return [f"The checks are for independent groups: to run them, fit without {option}."]
         if self.has_rows or self.design.spec.se:
             return []
         last = "unequal_variance, non_normal" if self.family.is_linear else "overdispersion"

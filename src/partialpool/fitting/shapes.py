@@ -14,7 +14,8 @@ from partialpool.shape.rows import Scatter
 def is_stated(design: Design, factor: int) -> bool:
     """Whether the call itself says what the factor's population is."""
     spec, pattern = design.spec, design.factors[factor].pattern
-    return pattern.known_sd is not None or spec.method in CLASSICAL or not spec.population.is_normal
+    is_chosen = bool(spec.relating) or not spec.population.is_normal
+    return pattern.known_sd is not None or spec.method in CLASSICAL or is_chosen
 
 
 def directions(design: Design, factor: int) -> Array:

@@ -12,6 +12,8 @@ from partialpool.populations.population import Population
 PopulationName = Literal[
     "normal",
     "student",
+    "drift",
+    "neighbours",
 ]
 
 

@@ -21,6 +21,8 @@ class Components(NamedTuple):
 class Population(ABC):
     name: ClassVar[str]
     variance: ClassVar[float]  # of one u
+    option: ClassVar[str] = ""  # that asks for it, if it ties groups together: see `relation`
+    formula_option: ClassVar[str] = ""  # the same in `fit`
     information: ClassVar[float]  # that one u holds about the population's centre
 
     @property

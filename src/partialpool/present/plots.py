@@ -1,6 +1,6 @@
 """`fit.plot`: the pictures of a fit. Each takes `ax=` and returns the Matplotlib axes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal
 
 from partialpool.base import work
@@ -8,7 +8,7 @@ from partialpool.base.documented import Option, documented
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.leverage import slope_terms
 from partialpool.fitting.fitted import Fitted
-from partialpool.present import group_plots, model_plots, population_plot
+from partialpool.present import group_plots, model_plots, population_plot, trend_plot
 from partialpool.present.forest import forest
 from partialpool.present.group_plots import View
 from partialpool.results import options as o
@@ -125,6 +125,7 @@ class Plots:
         >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
         >>> fit.plot.funnel().figure.savefig("funnel.svg")
         """
+        self._fitted.design.require_independent("plot.funnel()")
         with work.working("Plotting"):
             return group_plots.funnel(self._view(factor, term, at, relative), ax)
 
@@ -150,6 +151,7 @@ class Plots:
         >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
         >>> fit.plot.population().figure.savefig("population.svg")
         """
+        self._fitted.design.require_independent("plot.population()")
         with work.working("Plotting"):
             return population_plot.population(self._view(factor, term, at, relative), ax)
 
@@ -195,6 +197,7 @@ class Plots:
         >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
         >>> fit.plot.tau().figure.savefig("tau.svg")
         """
+        self._fitted.design.require_independent("plot.tau()")
         with work.working("Plotting"):
             return model_plots.tau(self._view(factor, term, at), ax)
 
@@ -225,6 +228,26 @@ class Plots:
             return model_plots.lines(self._view(factor, term, "mean"), self._with_rows(), ax)
 
     @documented
+    def trends(self, groups: o.Followed = None, *, at: o.At = None, ax: o.Axes = None) -> Any:
+        """Under `over`, each group's path, and for a few of them its band and own values.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+
+        Examples
+        --------
+        >>> data = "examples/fatalities.csv"
+        >>> fit = pp.rates(data, "nfatal1820", exposure="pop1820", by="state", over="year")
+        >>> fit.plot.trends(["wy", "ri"]).figure.savefig("trends.svg")
+        """
+        chosen = [groups] if isinstance(groups, str) or not isinstance(groups, Iterable) else groups
+        with work.working("Plotting"):
+            view = self._view(None, None, at)
+            return trend_plot.trends(view, None if groups is None else list(chosen), ax)
+
+    @documented
     def residuals(self, *, ax: o.Axes = None) -> Any:
         """Studentised residuals against fitted values. A right model gives an even band.
 
@@ -238,5 +261,6 @@ class Plots:
         >>> fit = pp.fit("Reaction ~ Days + (Days | Subject)", "examples/sleepstudy.csv")
         >>> fit.plot.residuals().figure.savefig("residuals.svg")
         """
+        self._fitted.design.require_independent("plot.residuals()")
         with work.working("Plotting"):
             return model_plots.residuals(self._with_rows(), ax)

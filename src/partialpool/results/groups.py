@@ -33,6 +33,11 @@ def quantity_of(
     if term is not None or at is not None:
         what = "A relative value" if relative else "A difference between arms"
         raise PartialPoolError(f"{what} stands at each group's own rows: leave out term= and at=.")
+    if design.spec.over and design.spec.kind != "fit":
+        raise PartialPoolError(
+            "Under over= what is expected moves from period to period, and relative=True does not "
+            "follow that. Use ranks(), which compares groups within a period."
+        )
     return relative_value(fitted, index) if relative else difference_value(fitted, index)
 
 
@@ -96,7 +101,7 @@ def group_columns(
     typical, centres = expected(fitted, quantity)
     centres = centres[groups]
     # With few counts, τ's long tail drags the intercept's posterior mean far from any real group.
-    if design.ancestors(quantity.factor) or not units.to_natural:
+    if design.ancestors(quantity.factor) or design.relation or not units.to_natural:
         at_estimates = query.population.at(fitted.estimates.beta, fitted.modes)
         centres = centres + pooled["population"] - at_estimates
     columns: dict[str, Array] = {

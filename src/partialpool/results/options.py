@@ -45,4 +45,7 @@ Draws = Annotated[int, Option("How many to draw.")]
 Destination = Annotated[
     str | os.PathLike[str], Option("The file to write. It is never one that the data came from.")
 ]
+Followed = Annotated[
+    object, Option("The labels of the groups to name. By default six, from highest to lowest.")
+]
 Axes = Annotated[Any, Option("The Matplotlib axes to draw on. By default, those of a new figure.")]

@@ -7,6 +7,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.data.table import Table
+from partialpool.design.design import Design
 from partialpool.engine.solution import Solution
 from partialpool.fitting.estimates import Estimates
 from partialpool.fitting.fitted import Fitted
@@ -66,7 +67,31 @@ def user_root(fitted: Fitted, factor: int) -> Array:
     return fitted.design.effect_map(factor) @ fitted.estimates.roots[factor]
 
 
+def group_counts(design: Design) -> dict[str, int]:
+    """A group that is followed over time counts once."""
+    relation = design.relation
+    return {f.name: relation.group_count if relation else f.size for f in design.factors}
+
+
+def of_relation(fitted: Fitted) -> dict[str, float]:
+    relation = fitted.design.relation
+    return relation.reported(fitted.estimates.numbers) if relation else {}
+
+
+def _variances_of_parts(fitted: Fitted) -> Table:
+    design = fitted.design
+    assert design.relation is not None
+    unit, name = abs(design.effect_map(0)[0, 0]), design.factors[0].name
+    rows = [
+        (design.spec.over if part.is_of_periods else name, part.term, unit * part.sd)
+        for part in design.relation.parts(fitted.estimates.numbers)
+    ]
+    return Table.of_rows({"factor": str, "term": str, "sd": float}, rows)
+
+
 def variance_table(fitted: Fitted) -> Table:
+    if fitted.design.relation:
+        return _variances_of_parts(fitted)
     rows = [
         (factor.name, term, np.linalg.norm(line))
         for f, factor in enumerate(fitted.design.factors)
@@ -127,6 +152,7 @@ def heterogeneity(fitted: Fitted) -> Heterogeneity:
     design = fitted.design
     if not design.spec.se:
         design.require_scalar("heterogeneity")
+    design.require_independent("heterogeneity")
     likelihood = fitted.integrator.linear_likelihood
     if likelihood is None or design.spec.ar1 or design.spec.variance_by:
         raise PartialPoolError(

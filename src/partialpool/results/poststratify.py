@@ -54,6 +54,11 @@ def poststratify(
     ids = {name: cast(Labels, loaded.columns[name, role]).compacted() for name, role in labelled}
     only = Loaded({request: loaded.columns[request] for request in predictors})
     rows = new_rows(design, only, ids, loaded.size)
+    if design.spec.over and (rows.groups[0] < 0).any():
+        raise PartialPoolError(
+            f"Under {design.spec.relating} every cell needs data for its group in its period, and "
+            f"row {rows.groups[0].argmin() + 1:,} has none. Use predict() for gaps and forecasts."
+        )
     totals = combined([ids[name] for name in by]) if by else Grouping(np.zeros(len(sizes), int), 1)
     n = totals.sum(sizes)
     shares = sizes / totals.spread(np.where(n > 0, n, 1))

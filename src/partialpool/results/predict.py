@@ -45,11 +45,16 @@ def predict(
     has_keys = effects and (not spec.numbered or "row" in present)
     extras = _observation_requests(fitted, present) if is_observation else []
     requests = [*predictors, *((key, Role.ID) for key in keys if has_keys), *extras]
+    requests += [(spec.over, Role.EITHER)] if spec.over and has_keys else []
     loaded = source.load(list(dict.fromkeys(requests)) or [(source.names()[0], Role.ID)])
     unseen = Labels(np.full(loaded.size, -1), np.empty(0, object))
     ids = {key: cast(Labels, loaded.columns[key, Role.ID]) if has_keys else unseen for key in keys}
     only = Loaded({request: loaded.columns[request] for request in predictors})
     rows = new_rows(design, only, ids, loaded.size)
+    if spec.over:
+        from partialpool.results.over_time import placed_in_time
+
+        fitted, rows = placed_in_time(fitted, rows, loaded if effects else None, given)
     seen = np.all([groups >= 0 for groups in rows.groups], axis=0)
 
     (query, units), sizes = of_new_rows(fitted, rows), None

@@ -66,4 +66,7 @@ def size_unit(design: Design) -> str:
 
 def group_name(design: Design, factor: int, group: int) -> str:
     own = design.factors[factor]
+    if design.spec.over:
+        *labels, period = (key.texts[key.codes[group]] for key in own.keys.values())
+        return f"{own.name} {':'.join(labels)} in {design.spec.over} {period}"
     return f"{own.name} {own.label(group)}"

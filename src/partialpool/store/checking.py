@@ -36,8 +36,8 @@ def write_check(fitted: Fitted) -> Json:
 
 def require_consistent(fitted: Fitted, content: Json) -> None:
     """The evidence must give the estimates, and both must give the numbers that were written."""
-    estimates, point = fitted.estimates, fitted.point
-    if fitted.design.spec.population.is_normal:
+    estimates, point = fitted.estimates, fitted.at_optimum
+    if point and fitted.design.spec.population.is_normal:
         slack = 1e-3 * np.sqrt(np.diag(estimates.beta_covariance))
         _require_close("coefficients", point.solution.beta[0], estimates.beta, slack)
         for saved, relative in zip(estimates.roots, point.roots, strict=True):

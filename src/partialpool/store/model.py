@@ -19,6 +19,7 @@ from partialpool.engine.grouping import Grouping
 from partialpool.engine.patterns import Pattern
 from partialpool.families import family_named
 from partialpool.populations import population_named
+from partialpool.store.related import CALENDAR, RELATION
 from partialpool.store.schema import (
     ARRAY,
     FLAG,
@@ -46,7 +47,7 @@ _FORMULA = record(
     offsets=listed(_PART),
     extra_zeros=("zeros", _TERMS),
 )
-_COLUMN_NAMES = "weights", "se", "n", "sd", "out_of", "exposure", "variance_by", "ar1"
+_COLUMN_NAMES = "weights", "se", "n", "sd", "out_of", "exposure", "variance_by", "ar1", "over"
 _MODEL = record(
     dict,
     call=("kind", TEXT),
@@ -71,6 +72,7 @@ _MODEL = record(
     survey_weights=optional(TEXT),
     psu=Schema(TEXTS.write, lambda names: TEXTS.read(names or [])),
     between=optional(TEXT),
+    has_lasting=Schema(FLAG.write, lambda flag: FLAG.read(flag or False)),
     **dict.fromkeys(_COLUMN_NAMES, optional(TEXT)),
 )
 
@@ -203,6 +205,8 @@ DESIGN = record(
     residual_factor=("repeated", optional(WHOLE)),
     imprint=optional(_IMPRINT),
     profiles=listed(_PROFILE),
+    relation=optional(RELATION),
+    calendar=optional(CALENDAR),
     case_mixes=Schema(_CASE_MIXES.write, lambda found: _CASE_MIXES.read(found or [])),
 )
 SUMMARY = record(

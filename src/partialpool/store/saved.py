@@ -13,7 +13,8 @@ from partialpool.fitting.estimates import Estimates, Method, Sensitivity
 from partialpool.fitting.fitted import Fitted, Given, Integrator
 from partialpool.fitting.integrators.closed_form import ClosedForm, likelihood_of
 from partialpool.fitting.integrators.scale_mixture import MixedGroups, ScaleMixture
-from partialpool.posterior.joint import Own
+from partialpool.posterior.joint import JointPosterior, Own
+from partialpool.posterior.query import Posterior
 from partialpool.results.design_effect import DesignEffect, RSquared, design_effect, r_squared
 from partialpool.results.profiles import profiles_of
 from partialpool.results.relative import case_mixes_of
@@ -21,6 +22,7 @@ from partialpool.store import document, posteriors
 from partialpool.store.checking import require_consistent, write_check
 from partialpool.store.model import DESIGN, TEXTS
 from partialpool.store.recorded import Recorded
+from partialpool.store.related import read_related, write_related
 from partialpool.store.schema import (
     ARRAY,
     ARRAYS,
@@ -54,10 +56,12 @@ _OPTIMUM = record(
     search_curvature=("hessian", ARRAY),
 )
 _OWNS = optional(listed(record(Own, effects=ARRAY, covariance=ARRAY, projection=ARRAY), list))
-_RESULTS = record(
-    dict,
-    design_effect=record(DesignEffect, value=NUMBER, effective_n=NUMBER, icc=named(NUMBER)),
-    r_squared=record(RSquared, marginal=NUMBER, conditional=NUMBER),
+_RESULTS = optional(
+    record(
+        dict,
+        design_effect=record(DesignEffect, value=NUMBER, effective_n=NUMBER, icc=named(NUMBER)),
+        r_squared=record(RSquared, marginal=NUMBER, conditional=NUMBER),
+    )
 )
 _POSTERIOR_NAMES: dict[Given, str] = {
     "normal": "integrated",
@@ -76,22 +80,32 @@ class SavedFit:
 def save_fit(saved: SavedFit, path: document.Path, inputs: Sequence[str]) -> None:
     fitted, results = saved.fitted, saved.results
     if fitted.sample is not None:
-        results = {"design_effect": design_effect(fitted), "r_squared": r_squared(fitted)}
+        if not fitted.design.relation:
+            results = {"design_effect": design_effect(fitted), "r_squared": r_squared(fitted)}
         imprint = imprint_of(fitted.design, fitted.sample)
         design = replace(fitted.design, imprint=imprint, profiles=profiles_of(fitted))
         fitted = replace(fitted, design=replace(design, case_mixes=case_mixes_of(fitted)))
-    coding, sums = DESIGN.write(fitted.design), fitted.point.products
-    owns = (
-        [fitted.own(f) for f in range(len(fitted.design.factors))] if _is_working(fitted) else None
-    )
+    coding = DESIGN.write(fitted.design)
     content = {
         "model": coding.pop("model"),
         "method": _METHOD.write(fitted.method),
         **write_check(fitted),
         "frames": saved.library,
-        "results": _RESULTS.write(results),
+        "results": _RESULTS.write(results or None),
         "coding": coding,
         "optimum": _OPTIMUM.write(fitted.estimates),
+        **(write_related(fitted) if fitted.design.relation else _write_independent(fitted)),
+        "shapes": write_shapes(fitted),
+    }
+    document.write(content, path, inputs)
+
+
+def _write_independent(fitted: Fitted) -> Json:
+    sums = fitted.point.products
+    owns = (
+        [fitted.own(f) for f in range(len(fitted.design.factors))] if _is_working(fitted) else None
+    )
+    return {
         "evidence": {
             "layout": posteriors.write_layout(sums.layout),
             "at_optimum": posteriors.write_posterior(fitted.point, fitted.design, None),
@@ -103,9 +117,7 @@ def save_fit(saved: SavedFit, path: document.Path, inputs: Sequence[str]) -> Non
             for given, name in _POSTERIOR_NAMES.items()
             if fitted.design.spec.population.is_normal and (given == "normal" or owns)
         },
-        "shapes": write_shapes(fitted),
     }
-    document.write(content, path, inputs)
 
 
 def _is_working(fitted: Fitted) -> bool:
@@ -121,26 +133,37 @@ def _log_precision(fitted: Fitted) -> float | None:
 
 def read_fit(content: Json) -> SavedFit:
     design = DESIGN.read(content["coding"] | {"model": content["model"]})
-    evidence = content["evidence"]
-    layout = posteriors.read_layout(evidence["layout"], design)
-    point = posteriors.read_joint(evidence["at_optimum"], layout, None)
+    if design.relation:
+        point, (integrator, found) = None, read_related(content, design)
+    else:
+        point, integrator, found = _read_independent(content, design)
     fitted = Fitted(
         design,
         _METHOD.read(content["method"]),
-        _integrator(design, point.products, evidence),
+        integrator,
         _OPTIMUM.read(content["optimum"]),
         point,
         sample=None,
-        posteriors={
-            given: posteriors.read_posterior(content["posteriors"][name], design, point.products)
-            for given, name in _POSTERIOR_NAMES.items()
-            if name in content["posteriors"]
-        },
+        posteriors=found,
         shapes=read_shapes(content.get("shapes", []), design),
     )
     with np.errstate(all="ignore"):
         require_consistent(fitted, content)
-    return SavedFit(fitted, TEXT.read(content["frames"]), _RESULTS.read(content["results"]))
+    return SavedFit(fitted, TEXT.read(content["frames"]), _RESULTS.read(content["results"]) or {})
+
+
+def _read_independent(
+    content: Json, design: Design
+) -> tuple[JointPosterior, Integrator, dict[Given, Posterior]]:
+    evidence = content["evidence"]
+    layout = posteriors.read_layout(evidence["layout"], design)
+    point = posteriors.read_joint(evidence["at_optimum"], layout, None)
+    found = {
+        given: posteriors.read_posterior(content["posteriors"][name], design, point.products)
+        for given, name in _POSTERIOR_NAMES.items()
+        if name in content["posteriors"]
+    }
+    return point, _integrator(design, point.products, evidence), found
 
 
 def _integrator(design: Design, sums: Products, evidence: Json) -> Integrator:

@@ -31,7 +31,7 @@ def gather(spec: Spec, data: Any) -> Gathered:
     source = source_of(data)
     spec = spec.reading(source)
     requests = spec.requests()
-    selection = None if spec.is_survey else source.in_engine(requests)
+    selection = None if spec.is_survey or spec.relating else source.in_engine(requests)
     summed = _summed(spec, selection) if selection else None
     return Gathered(spec, summed or observe(spec, source.load(requests)), source.library, source)
 
@@ -61,7 +61,8 @@ def _require_summable(spec: Spec) -> None:
     from partialpool.sums.scan import obstacle
 
     of_survey = "a survey's weights and clusters need its rows" if spec.is_survey else None
-    if reason := of_survey or obstacle(spec, may_learn=False):
+    of_relation = f"{spec.relating} needs the rows" if spec.relating else None
+    if reason := of_survey or of_relation or obstacle(spec, may_learn=False):
         raise PartialPoolError(f"This model cannot use a Summary: {reason}.")
 
 

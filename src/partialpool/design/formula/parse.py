@@ -27,6 +27,7 @@ class Bar:
     terms: tuple[Term, ...]
     keys: tuple[str, ...]  # the columns whose combinations are the groups
     correlated: bool = True
+    over: str | None = None  # in ar1(0 + time | g): the column over which the effect drifts
 
 
 @dataclass(frozen=True)
@@ -131,10 +132,21 @@ def _random_term(text: str) -> list[Bar]:
         return []
     if len(_split(inside, "|", "||")) == 1:
         return [] if structure else _random_term(inside.strip())
+    if structure == "ar1":
+        return [_drifting(bar, text) for bar in _bars(inside)]
     if structure not in ("", "us", "diag"):
-        cause = f"{structure}() is not allowed; a random term is (x | g), us(x | g) or diag(x | g)"
+        allowed = "(x | g), us(x | g), diag(x | g) or ar1(0 + time | g)"
+        cause = f"{structure}() is not allowed; a random term is {allowed}"
         raise Malformed(cause, text, 0, len(structure))
     return [replace(b, correlated=b.correlated and structure != "diag") for b in _bars(inside)]
+
+
+def _drifting(bar: Bar, text: str) -> Bar:
+    """glmmTMB needs its times as a factor, so factor(time) means time."""
+    match bar.terms:
+        case ((time,),) if time.is_column or time.name.startswith(("factor(", "C(", "as.factor(")):
+            return Bar(((),), bar.keys, over=time.requests()[0][0])
+    raise _malformed(text, "a drift is written ar1(0 + time | g), where time is a column")
 
 
 def _bars(text: str) -> list[Bar]:

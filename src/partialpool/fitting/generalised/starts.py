@@ -18,7 +18,7 @@ def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
     require_events(design, merged)
     seen, patterns = sample.observations, merged.patterns
     beta = plain_regression(design, sample, merged)
-    family = _roughly(design, sample)
+    family = roughly(design, sample)
     if family.parameters:
         mean = family.mean(np.append(beta, -1) @ sample.rows.columns[0])
         family = family.with_values(family.starting_values(seen.response, mean, seen.sizes))
@@ -41,7 +41,7 @@ def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Arra
     fixed, y, size = merged.fixed, merged.tally.y, merged.tally.size
     if not len(fixed):
         return np.zeros(0)
-    family = _roughly(design, sample)
+    family = roughly(design, sample)
     overall = family.predictor(np.array(y.sum() / size.sum()))
     overall = overall - np.average(merged.offset, weights=size)
     beta = np.linalg.solve(fixed * size @ fixed.T, fixed @ size * overall)
@@ -72,7 +72,7 @@ def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Arra
     raise runaway(design, sample.observations, step)
 
 
-def _roughly(design: Design, sample: Sample) -> Family:
+def roughly(design: Design, sample: Sample) -> Family:
     """The family as if all rows had one mean."""
     family, seen = design.spec.family, sample.observations
     mean = np.array(seen.response.sum() / seen.sizes.sum())

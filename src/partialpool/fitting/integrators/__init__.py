@@ -11,6 +11,7 @@ from typing import Literal, get_args
 from partialpool.fitting.fitted import Integrator
 
 IntegratorName = Literal[
+    "related_groups",
     "closed_form",
     "scale_mixture",
     "heavy_noise",

@@ -1,0 +1,88 @@
+"""Groups that drift over time or resemble their neighbours, for any family: see `related`."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NoReturn, Self
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.design.design import Design, Sample
+from partialpool.fitting.estimates import Method
+from partialpool.fitting.fitted import Fitted, Integrator, refuse_without_rows
+from partialpool.posterior.joint import Own
+from partialpool.posterior.query import Posterior
+
+if TYPE_CHECKING:  # every fit imports this module, and few need those
+    from partialpool.fitting.related.evidence import Evidence
+    from partialpool.fitting.related.model import Optimum
+
+_NODE_COST = 0.25  # of a number here, beside one in the elimination
+
+
+@dataclass(frozen=True, eq=False)
+class RelatedGroups(Integrator):
+    evidence: "Evidence | None"  # a loaded fit has none
+    _optimum: "Optimum | None" = None
+
+    @classmethod
+    def suits(cls, design: Design, sample: Sample) -> bool:
+        return design.relation is not None
+
+    @classmethod
+    def of(cls, design: Design, sample: Sample) -> Self:
+        from partialpool.fitting.related.evidence import GeneralEvidence, NormalEvidence
+
+        assert design.relation is not None
+        kind = NormalEvidence if design.spec.family.is_linear else GeneralEvidence
+        return cls(kind(design, sample, design.relation))
+
+    @property
+    def cost(self) -> float:
+        return _NODE_COST * self._rows("A fit").cost
+
+    @property
+    def optimum(self) -> "Optimum":
+        assert self._optimum is not None
+        return self._optimum
+
+    def _rows(self, what: str) -> "Evidence":
+        return self.evidence or refuse_without_rows(what)
+
+    def fit(self, design: Design, sample: Sample, method: Method) -> Fitted:
+        from partialpool.fitting.related.model import optimum_of
+
+        estimates, optimum = optimum_of(design, self._rows("A fit"))
+        method = replace(method, points=None if design.spec.family.is_linear else 1)
+        return Fitted(design, method, replace(self, _optimum=optimum), estimates, None, sample)
+
+    def joint(self, fit: Fitted, what: str) -> NoReturn:
+        raise fit.design.related_refusal(what)
+
+    def ml_loglik(self, fit: Fitted, points: int | None) -> float:
+        from partialpool.fitting.related.model import greatest_loglik
+
+        if points not in (None, 1):
+            raise fit.design.related_refusal("Quadrature")
+        if fit.design.spec.method == "ml":
+            return fit.estimates.loglik
+        return greatest_loglik(self._rows("compare"), self.optimum)
+
+    def integrated(self, fit: Fitted) -> Posterior:
+        from partialpool.fitting.related.model import integrated
+
+        return integrated(self._rows("The posterior"), self.optimum, fit.method.budget)
+
+    def conditional(self, fit: Fitted, knows_beta: bool) -> Posterior:
+        return replace(self.optimum.posterior, knows_beta=knows_beta)
+
+    def modes(self, fit: Fitted) -> list[Array]:
+        return [self.optimum.modes]
+
+    def mode_covariance(self, fit: Fitted, factor: int) -> Array:
+        return self.optimum.posterior.moments.variances[np.newaxis, :, :-1]
+
+    def own(self, fit: Fitted, factor: int) -> Own:
+        return self.optimum.own
+
+
+INTEGRATOR = RelatedGroups

@@ -1,0 +1,1 @@
+"""Models whose groups are related to each other, over time or on a map."""

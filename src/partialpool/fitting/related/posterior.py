@@ -1,0 +1,153 @@
+"""The posterior of related groups: at each node, jointly normal with a sparse structure.
+
+A group's posterior mean is (1 − B)·own + B·population, where `population` is what all the other
+groups alone say of it, and B = 1 − w·v for its precision w and its posterior variance v.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from partialpool.base import work
+from partialpool.base.arrays import Array
+from partialpool.engine.newton import chunks
+from partialpool.fitting.related.sums import Solved, Sums
+from partialpool.populations.relation import Relation
+from partialpool.posterior.mixture import NormalMixture
+from partialpool.posterior.query import Marginal, Query, evenly_drawn
+
+
+class _Moments(NamedTuple):
+    """At each node. The effects' are given β, and have a last place for an unrelated group."""
+
+    beta: Array
+    beta_covariance: Array
+    effects: Array
+    variances: Array
+    slopes: Array
+    borrowed: Array
+    lent: Array  # `borrowed` times what the other groups say of the effect
+
+
+def _with_last(values: Array, last: Array | float) -> Array:
+    return np.concatenate([values, np.broadcast_to(last, (*values.shape[:-1], 1))], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class RelatedPosterior:
+    relation: Relation
+    settings: dict[str, Array]  # the relation's own
+    sums: Sums
+    variance: Array  # σ² at each node
+    weights: Array
+    knows_beta: bool = False
+
+    def at_nodes(self, nodes: Array, weights: Array) -> "RelatedPosterior":
+        return replace(
+            self,
+            settings={name: values[nodes] for name, values in self.settings.items()},
+            sums=self.sums[nodes],
+            variance=self.variance[nodes],
+            weights=weights,
+        )
+
+    def widened(self, relation: Relation) -> "RelatedPosterior":
+        """For a relation that has further groups, with no rows."""
+        return replace(self, relation=relation, sums=self.sums.padded(relation.size))
+
+    @property
+    def piece(self) -> int:
+        return max(64, int(2e5 // len(self.weights)))
+
+    def _solved(self) -> Iterator[tuple[slice, Solved]]:
+        count = len(self.weights)
+        for nodes in chunks(count, self.relation.cost * self.sums.gram.shape[1]):
+            work.report(f"node {nodes.stop} of {count}")
+            yield nodes, self._solve(nodes)
+
+    def _solve(self, nodes: slice) -> Solved:
+        settings = {name: values[nodes] for name, values in self.settings.items()}
+        return Solved(self.relation, settings, self.sums[nodes].over(self.variance[nodes]))
+
+    @cached_property
+    def moments(self) -> _Moments:
+        parts = []
+        for nodes, solved in self._solved():
+            variances = solved.conditioned.variances()
+            borrowed = (1 - solved.sums.weights * variances).clip(1e-12, 1)
+            lent = borrowed * solved.effects - variances * solved.scores
+            parts.append(
+                _Moments(
+                    beta=solved.beta,
+                    beta_covariance=solved.beta_covariance * (0.0 if self.knows_beta else 1.0),
+                    effects=_with_last(solved.effects, 0.0),
+                    variances=_with_last(variances, self.settings["sd"][nodes, None] ** 2),
+                    slopes=_with_last(solved.slopes, 0.0),
+                    borrowed=_with_last(borrowed, 1.0),
+                    lent=_with_last(lent, 0.0),
+                )
+            )
+        return _Moments(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
+        found, (groups, term) = self.moments, _effects_in(query)
+        fixed = found.beta @ query.fixed
+        slopes = query.fixed - term * found.slopes[:, :, groups]
+        variances = term**2 * found.variances[:, groups]
+        variances += np.einsum("kpn,kpn->kn", found.beta_covariance @ slopes, slopes)
+        if query.noise is not None:
+            variances += query.noise * self.variance[:, None]
+        means = query.offset + query.scale * (fixed + term * found.effects[:, groups])
+        mixture = NormalMixture(self.weights[:, None], means, query.scale**2 * variances.clip(0))
+        if not as_groups:
+            return Marginal(mixture)
+        each = found.borrowed[:, groups]
+        borrowed = self.weights @ each
+        lent = self.weights @ (each * fixed + term * found.lent[:, groups])
+        return Marginal(mixture, query.offset + query.scale * lent / borrowed, borrowed)
+
+    def from_relatives(self) -> Array:
+        """The part of each group's borrowing that comes from those that it is tied to.
+
+        Its precision is its own rows', plus the population's 1 / sd², plus what they add.
+        """
+        found = self.moments
+        from_everyone = found.variances / np.maximum(self.settings["sd"][:, None] ** 2, 1e-300)
+        return self.weights @ (found.borrowed - from_everyone).clip(0)[:, :-1]
+
+    def common(self) -> Array:
+        """For one node: the part of each effect that its whole period shares."""
+        return self.relation.common(self._at_node(0), self._solve(slice(1)).scores[0])
+
+    def _at_node(self, node: int) -> dict[str, float]:
+        return {name: float(values[node]) for name, values in self.settings.items()}
+
+    def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
+        """A draw from the prior, less what noisy rows would reveal of it, is a posterior error."""
+        groups, term = _effects_in(query)
+        picked = evenly_drawn(self.weights, count, rng.random())
+        for node, total in zip(*np.unique(picked, return_counts=True), strict=True):
+            solved = self._solve(slice(node, node + 1))
+            settings, weights = self._at_node(node), solved.sums.weights
+            root = np.linalg.cholesky(solved.beta_covariance[0]) * (0.0 if self.knows_beta else 1.0)
+            for part in chunks(total, self.relation.cost / 4):
+                prior = self.relation.sample(settings, part.stop - part.start, rng)
+                revealed = weights * prior + np.sqrt(weights) * rng.standard_normal(prior.shape)
+                errors = prior - solved.conditioned.solve(revealed[None])[0]
+                shifts = rng.standard_normal((len(prior), len(root))) @ root.T
+                effects = (solved.effects + errors - shifts @ solved.slopes[0])[:, groups]
+                new = groups < 0
+                effects[:, new] = settings["sd"] * rng.standard_normal((len(prior), new.sum()))
+                values = (solved.beta + shifts) @ query.fixed + term * effects
+                yield query.offset + query.scale * values
+
+
+def _effects_in(query: Query) -> tuple[Array, Array]:
+    """Each value's group, and how much of that group's effect it holds."""
+    if not query.loadings:
+        return np.full(len(query), -1), np.zeros(len(query))
+    (own,) = query.loadings
+    return own.groups, own.terms[0, 0]

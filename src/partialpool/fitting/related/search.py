@@ -1,0 +1,134 @@
+"""The peaks of a related model's posterior and likelihood, by Newton's method on differences.
+
+There are only a few parameters, and a batch of points costs little more than one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.engine import newton
+from partialpool.fitting.related.evidence import Evidence, Found
+
+_STEP = 1e-3
+_NEARBY = 1e-2  # modes that start this near are right to its square after one more step
+_SAME = 1e-6  # in deviance
+
+Angles = Callable[[Array], Array]  # from the coordinates of a search
+
+
+def evaluated(evidence: Evidence, angles: Array, tolerance: float = 1e-4) -> Found:
+    found = newton.in_chunks(lambda some: evidence.at(some, tolerance), angles, evidence.cost)
+    return Found(*found)
+
+
+def _stencil(size: int) -> Array:
+    axes = np.eye(size)
+    return _STEP * np.array([0 * axes[0], *axes, *-axes, *map(sum, combinations(axes, 2))])
+
+
+def slopes_of(values: Array, size: int) -> Array:
+    """Of `[stencil, ...]` values, along each axis."""
+    return (values[1 : size + 1] - values[size + 1 : 2 * size + 1]) / (2 * _STEP)
+
+
+def _curvature(values: Array, size: int) -> Array:
+    up, down, mixed = np.split(values[1:] - values[0], [size, 2 * size])
+    hessian = np.diag(up + down)
+    for (a, b), value in zip(combinations(range(size), 2), mixed, strict=True):
+        hessian[a, b] = hessian[b, a] = value - up[a] - up[b]
+    return hessian / _STEP**2
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    x: Array  # [1, axes], in the search's coordinates
+    angles: Array
+    value: float
+    hessian: Array
+    around: Found  # on the stencil, whose first point is the peak
+
+
+class _Search:
+    def __init__(
+        self, evidence: Evidence, angles: Angles, value: Callable[[Array, Found], Array]
+    ) -> None:
+        self._evidence, self._angles, self._value = evidence, angles, value
+        self._seen: dict[bytes, Peak] = {}
+        self._slopes: dict[bytes, Array] = {}
+
+    def _probe(self, x: Array, problems: Array) -> tuple[Array, Array, Array]:
+        size, key = x.shape[1], x.tobytes()
+        if key not in self._seen:
+            points = x + _stencil(size)
+            self._evidence.start_from(self._angles(x))
+            around = evaluated(self._evidence, self._angles(points), _NEARBY)
+            values = self._value(points, around)
+            hessian = _curvature(values, size)
+            self._seen[key] = Peak(x.copy(), self._angles(x), values[0], hessian, around)
+            self._slopes[key] = slopes_of(values, size)
+        found = self._seen[key]
+        return np.array([found.value]), self._slopes[key][None], found.hessian[None]
+
+    def descend(self, start: Array, tolerance: float) -> newton.Minimum:
+        return newton.minimise(self._probe, start, tolerance=tolerance, limit=60, radius=0.75)
+
+    def at(self, x: Array) -> Peak:
+        self._probe(x, np.zeros(1))
+        return self._seen[x.tobytes()]
+
+
+def minus_twice_log_posterior(scores: Array, found: Found) -> Array:
+    return found.deviance + found.restriction + (scores**2).sum(axis=1)
+
+
+def posterior_peak(evidence: Evidence) -> Peak:
+    """In scores. The prior keeps it off the boundaries, so it is the easier one to find."""
+    search = _Search(evidence, evidence.space.angles, minus_twice_log_posterior)
+    return search.at(search.descend(evidence.space.start, 9e-4).x)
+
+
+def likelihood_peak(evidence: Evidence, near: Peak, is_restricted: bool) -> Peak:
+    """In angles, scaled as the scores are `near` the posterior's peak."""
+    space = evidence.space
+    units = (space.angles(near.x + _STEP) - near.angles) / _STEP
+
+    def value(x: Array, found: Found) -> Array:
+        return found.deviance + found.restriction if is_restricted else found.deviance
+
+    def search_from(x: Array) -> tuple[_Search, newton.Minimum]:
+        search = _Search(evidence, lambda x: units * x, value)
+        return search, search.descend(x, _SAME)
+
+    evidence.retilt(near.angles)
+    search, found = search_from(near.angles / units)
+    for _ in range(8):
+        moved = evidence.retilt(units * found.x) > _SAME
+        x = _on_boundaries(evidence, units * found.x, value) / units
+        if not moved and found.converged[0] and np.allclose(x, found.x, rtol=1e-12, atol=0):
+            break
+        search, found = search_from(x)
+    peak = search.at(found.best().x)
+    exact = _on_boundaries(evidence, peak.angles, value, within=1e-3 * units[0])
+    return Peak(peak.x, exact, peak.value, peak.hessian, peak.around)
+
+
+def _on_boundaries(
+    evidence: Evidence,
+    angles: Array,
+    value: Callable[[Array, Found], Array],
+    within: Array | None = None,
+) -> Array:
+    """Puts each parameter that has all but reached a boundary on it, if that is no worse."""
+    for index, axis in enumerate(evidence.space.axes.values()):
+        reach = 0.02 * (axis.angle(np.zeros(1)).item() or 1) if within is None else within[index]
+        for end in axis.ends:
+            if 0 < abs(angles[0, index] - end) < reach:
+                both = angles.repeat(2, axis=0)
+                both[1, index] = end
+                before, after = value(both, evaluated(evidence, both, 1e-6))
+                angles = both[1:] if after < before + _SAME else angles
+    return angles

@@ -1,0 +1,64 @@
+"""The sentences of a fit whose groups drift over time, or resemble their neighbours."""
+
+import numpy as np
+
+from partialpool.base.errors import counted
+from partialpool.data.table import Table
+from partialpool.fitting.fitted import Fitted, Given
+from partialpool.results import population
+from partialpool.results.over_time import timeline_of
+from partialpool.results.relatives import Lenders
+from partialpool.results.wording import amount, number
+
+
+def periods_of(fitted: Fitted) -> tuple[str, str]:
+    """The labels of the first and the last."""
+    periods = timeline_of(fitted, "A period").periods
+    labels = list(fitted.design.factors[0].keys.values())[-1]
+    return labels.texts[labels.codes[periods.argmin()]], labels.texts[
+        labels.codes[periods.argmax()]
+    ]
+
+
+def span(fitted: Fitted) -> str:
+    """What follows the groups in a title."""
+    if not fitted.design.spec.over:
+        return ""
+    first, last = periods_of(fitted)
+    count = counted(len(timeline_of(fitted, "A period").times), "period")
+    return f" over {count} ({first} to {last})"
+
+
+def whom_they_borrowed_from(fitted: Fitted, table: Table, given: Given) -> list[str]:
+    if not fitted.design.relation:
+        return []
+    share = np.sum(Lenders.of(fitted, given).shares) / table["borrowed"].sum()
+    relatives = "each group's own other periods" if fitted.design.spec.over else "neighbours"
+    return [
+        f"Of all that was borrowed, {share:.0%} came from {relatives}, and the rest from everyone."
+    ]
+
+
+def statistics(fitted: Fitted) -> list[str]:
+    design, values = fitted.design, fitted.estimates.numbers
+    if not design.relation or not values["sd"]:
+        return []
+    if not design.spec.over:
+        share = population.of_relation(fitted)["spatial_share"]
+        return [f"Of the variance between groups, {share:.0%} follows the map."]
+    share = values.get("drift_share", 1.0)
+    if not share:
+        return ["The drift is estimated at zero: each group seems to keep its place."]
+    assert design.calendar is not None
+    step = timeline_of(fitted, "A period").step
+    unit = "day" if design.calendar.is_dated else "unit"
+    apart = f"{amount(step)} {unit}{'' if step == 1 else 's'}"
+    apart += "" if design.calendar.is_dated else f" of {design.spec.over}"
+    correlation = number(round(values["step_correlation"], 4))
+    fading = f"is correlated by {correlation} at {apart} apart"
+    if not design.spec.has_lasting:
+        return [f"A group's effect {fading}."]
+    return [
+        f"Of the variance between groups, {1 - share:.0%} lasts, and the rest is a drift that "
+        f"{fading}."
+    ]

@@ -1,0 +1,45 @@
+"""Whom a related group borrowed from, and what it is to be set against."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from partialpool.base.arrays import Array
+from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.related.posterior import RelatedPosterior
+from partialpool.results.groups import expected
+from partialpool.results.quantity import Quantity
+
+
+def posterior_of(fitted: Fitted, given: Given) -> RelatedPosterior:
+    posterior = fitted.posterior(given)
+    assert isinstance(posterior, RelatedPosterior)
+    return posterior
+
+
+def typical_values(fitted: Fitted, quantity: Quantity) -> Array:
+    """For each group, the value of one with no effect of its own, in the same period."""
+    typical, centres = expected(fitted, quantity)
+    common = quantity.direction[0] * posterior_of(fitted, "variances").common()
+    return typical.units.natural(centres + quantity.query.scale * common)
+
+
+@dataclass(frozen=True)
+class Lenders:
+    names: list[str]  # of each group's relatives; empty if it has none
+    shares: list[float]  # of its estimate, that came from them
+
+    @classmethod
+    def of(cls, fitted: Fitted, given: Given) -> "Lenders":
+        posterior = posterior_of(fitted, given)
+        names = posterior.relation.lenders()
+        return cls(names.tolist(), np.where(names == "", 0, posterior.from_relatives()).tolist())
+
+    def sentence(self, group: int, name: str, borrowed: float, value: str) -> str:
+        whole, part = round(100 * borrowed), round(100 * min(self.shares[group], borrowed))
+        if not self.names[group]:
+            return f"{name} borrowed {whole}%, and had only everyone to borrow from ({value})."
+        return (
+            f"{name} borrowed {whole}%: {part}% from {self.names[group]}, and {whole - part}% from "
+            f"everyone. Together they point to {value}."
+        )
