@@ -80,7 +80,11 @@ class MergedRows:
     def working(self, family: Family, rows: Predicted) -> Products:
         """The Gaussian model that has the same score and curvature."""
         score, weight = family.slopes(rows)
-        weight = weight if family.is_log_concave else self.steadied(weight)
+        return self.linearised(
+            rows, score, weight if family.is_log_concave else self.steadied(weight)
+        )
+
+    def linearised(self, rows: Predicted, score: Array, weight: Array) -> Products:
         weight = np.maximum(weight, 1e-12 * self.tally.size)
         columns = np.empty((len(weight), len(self.fixed) + 1, len(self)))
         columns[:, :-1] = self.fixed

@@ -8,6 +8,7 @@ from partialpool.base.arrays import Array
 from partialpool.design.design import Design, Sample
 from partialpool.engine.grouping import is_ones
 from partialpool.families.family import Family
+from partialpool.families.tally import Predicted
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.fitting.generalised.separation import require_events, runaway
 from partialpool.fitting.linear.starts import moment_start
@@ -25,7 +26,8 @@ def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
 
     # The working response's residual is wanted, so β is moved into the offset.
     eta = beta @ merged.fixed + merged.offset
-    products = replace(merged, offset=eta).working(family, merged.at(eta[None]))
+    rows = merged.at(eta[None])
+    products = replace(merged, offset=eta).linearised(rows, *_steady_slopes(family, rows))
     require_spare_groups(design, products)
     linearised = patterns.entries(moment_start(products, patterns, design.n_obs, 1.0)[0])
     sds, stretch, shift = family.link.within_groups(linearised)
@@ -34,6 +36,15 @@ def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
         beta, sds = beta * stretch, sds * stretch
         beta[0] += shift * first.sum() / (first @ first)
     return np.concatenate([patterns.of_entries(sds[0]), family.free(), beta])[None]
+
+
+def _steady_slopes(family: Family, rows: Predicted) -> tuple[Array, Array]:
+    """Far from its peak, a likelihood that is not log-concave misleads. Its moments do not."""
+    if family.is_log_concave:
+        return family.slopes(rows)
+    mean, slope, size = family.mean(rows.eta), family.slope(rows.eta), rows.tally.size
+    pull = slope / np.maximum(family.variance(mean, np.ones(())), 1e-300)
+    return pull * (rows.tally.y - size * mean), pull * size * slope
 
 
 def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Array:

@@ -53,7 +53,8 @@ class Between:
         sums = products.data[products.layout.chain[0]][:, :, :-1]
         gram = stacks.inner(products.own[:, :, :-1], sums)[0] + products.within[0, :-1, :-1]
         return float(
-            products.chain[0, 0, 0].sum() - np.trace(np.linalg.solve(gram, stacks.inner(sums, sums)[0]))
+            products.chain[0, 0, 0].sum()
+            - np.trace(np.linalg.solve(gram, stacks.inner(sums, sums)[0]))
         )
 
     def ratio_where(self, target: float) -> float:
