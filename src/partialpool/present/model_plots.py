@@ -7,11 +7,8 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks.residuals import Residuals
-from partialpool.design.design import Sample
-from partialpool.design.formula.coding import column_values
 from partialpool.engine.newton import covariance_of
 from partialpool.fitting.fitted import Fitted
-from partialpool.fitting.leverage import residuals_of
 from partialpool.posterior.anchored import AnchoredPosterior
 from partialpool.posterior.independent import IndependentPosterior
 from partialpool.posterior.joint import JointPosterior
@@ -19,7 +16,8 @@ from partialpool.posterior.rules import normal_points
 from partialpool.present import style
 from partialpool.present.group_plots import View
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
-from partialpool.results.rows import fitted_values, quantile_residuals, unexplained
+from partialpool.results.lines import lines_of
+from partialpool.results.rows import fitted_values, quantile_residuals
 
 _MOST_LINES = 25
 
@@ -98,67 +96,33 @@ def lines(view: View, fitted: Fitted, ax: Any) -> Any:
     ax = style.axes(ax)
     factor = design.factors[view.quantity.factor]
     groups = sample.rowmap.factors[view.quantity.factor]
-    column, table = factor.columns[view.quantity.term], view.table
-    x = np.asarray(column_values(column, sample.observations.parts, {}), float)
-    y, pooled, weights = _on_link_scale(fitted, sample)
-    middle, own_level, pooled_level = groups.centre(np.array([x, y, pooled]), weights)[1]
+    table, found = view.table, lines_of(fitted, sample, view.quantity)
+    own, pooled = found.own(table["own"]), found.pooled(table["estimate"])
     shown = style.evenly(np.argsort(table["estimate"]), _MOST_LINES)
     is_few, named = len(shown) <= len(style.GROUP_COLOURS), []
     for place, group in enumerate(shown):
         members = groups.codes == group
         colour = style.GROUP_COLOURS[place] if is_few else POOLED
-        ends = np.array([x[members].min(), x[members].max()])
-        run = ends - middle[group]
-        ax.plot(
-            ends,
-            own_level[group] + table["own"][group] * run,
-            ":",
-            color=colour if is_few else OWN,
-            linewidth=1.2,
-        )
-        named += ax.plot(
-            ends,
-            pooled_level[group] + table["estimate"][group] * run,
-            color=colour,
-            linewidth=1.6 if is_few else 1,
-        )
+        ends = found.ends[:, group]
+        ax.plot(ends, own[:, group], ":", color=colour if is_few else OWN, linewidth=1.2)
+        named += ax.plot(ends, pooled[:, group], color=colour, linewidth=1.6 if is_few else 1)
         if is_few and design.spec.family.is_linear and members.sum() <= 200:
-            ax.scatter(x[members], y[members], s=8, color=colour, alpha=0.4, linewidths=0)
+            points = found.x[members], found.y[members]
+            ax.scatter(*points, s=8, color=colour, alpha=0.4, linewidths=0)
     if is_few:
         names = [style.literal(style.shortened(factor.label(group))) for group in shown]
         ax.add_artist(ax.legend(named, names, fontsize="small", ncols=2))
     ends = np.array(ax.dataLim.intervalx)
     ax.plot([], [], ":", color=FAINT if is_few else OWN, label="own")
     ax.plot([], [], color=FAINT if is_few else POOLED, label="pooled")
-    line = pooled_level.mean() + table["population"].mean() * (ends - middle.mean())
+    line = found.pooled_level.mean() + table["population"].mean() * (ends - found.middle.mean())
     ax.plot(ends, line, "--", color=POPULATION, linewidth=2.2, label="population")
     some = (
         f" ({len(shown)} of {factor.size:,}, evenly spaced by slope)"
         if len(shown) < factor.size
         else ""
     )
-    scale = "" if design.spec.family.is_linear else f" ({design.spec.family.link.name} scale)"
-    return style.label(
-        ax, f"Lines by {factor.name}{some}", column.name, design.spec.response_name + scale
-    )
-
-
-def _on_link_scale(fitted: Fitted, sample: Sample) -> tuple[Array, Array, Array | None]:
-    """The response (for counts, the working one), the fitted values and the weights."""
-    if fitted.design.spec.family.is_linear:
-        return (
-            sample.observations.response,
-            fitted_values(fitted, sample),
-            sample.observations.weights,
-        )
-    rows = fitted.independent_rows(sample)
-    pooled = -unexplained(fitted, sample)
-    assert rows.weights is not None
-    return (
-        pooled + residuals_of(fitted.point.solution, sample.rowmap, rows),
-        pooled,
-        rows.weights[0],
-    )
+    return style.label(ax, f"Lines by {factor.name}{some}", found.across, found.upward)
 
 
 def residuals(fitted: Fitted, ax: Any) -> Any:
