@@ -36,7 +36,8 @@ class Gamma(OneExponential):
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
         """The totals are for each exposure: its rows, Σ log y, and that less the offsets."""
         offset = np.zeros(len(y)) if offset is None else offset
-        sizes, which = np.unique(size, return_inverse=True)
+        sizes = size[:1] if size.min() == size.max() else np.unique(size)
+        which = np.searchsorted(sizes, size)
         logs = np.log(np.where(size > 0, y, 1))
         sums = [np.bincount(which, frequency * line) for line in (1.0, logs, logs - offset)]
         return Tallied(Tally(y * np.exp(-offset), size), 0.0, np.array([sizes, *sums]))

@@ -22,6 +22,8 @@ def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
     family = roughly(design, sample)
     if family.parameters:
         mean = family.mean(np.append(beta, -1) @ sample.rows.columns[0])
+        if family.link.is_multiplicative and family.is_log_concave:
+            mean = _nearer_own_group(sample, mean)
         family = family.with_values(family.starting_values(seen.response, mean, seen.sizes))
 
     # The working response's residual is wanted, so β is moved into the offset.
@@ -36,6 +38,13 @@ def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
         beta, sds = beta * stretch, sds * stretch
         beta[0] += shift * first.sum() / (first @ first)
     return np.concatenate([patterns.of_entries(sds[0]), family.free(), beta])[None]
+
+
+def _nearer_own_group(sample: Sample, mean: Array) -> Array:
+    """So that the groups' differences are not taken for noise. Each also gets one average row."""
+    seen, groups = sample.observations, sample.innermost
+    ratios = groups.sum(seen.response) / np.maximum(groups.sum(mean * seen.sizes), 1e-300)
+    return mean * groups.spread((groups.counts * ratios + 1) / (groups.counts + 1))
 
 
 def _steady_slopes(family: Family, rows: Predicted) -> tuple[Array, Array]:
