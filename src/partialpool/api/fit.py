@@ -63,10 +63,11 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
         at: At,
         level: float = 0.95,
         given: o.Given = None,
+        relative: bool = False,
     ) -> "Overview":
         from partialpool.present.overview import overview
 
-        quantity = groups.quantity_of(self._fitted, factor, term, at)
+        quantity = groups.quantity_of(self._fitted, factor, term, at, relative)
         return overview(self._fitted, quantity, level, given, self._can_read_rows)
 
     @cached_property
@@ -75,7 +76,14 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
 
     @long_running
     @documented
-    def describe(self, factor: o.Factor = None, term: o.Term = None, *, at: o.At = None) -> str:
+    def describe(
+        self,
+        factor: o.Factor = None,
+        term: o.Term = None,
+        *,
+        at: o.At = None,
+        relative: o.Relative = False,
+    ) -> str:
         """The text of `print(fit)`, for any of the tables that `groups` gives.
 
         Returns
@@ -91,7 +99,7 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
         """
         from partialpool.present.text import printout
 
-        return printout(self._overview_of(factor, term, at))
+        return printout(self._overview_of(factor, term, at, relative=relative))
 
     @long_running
     @documented
@@ -104,6 +112,7 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
         level: o.Level = 0.95,
         given: o.Given = None,
         at: o.At = None,
+        relative: o.Relative = False,
     ) -> None:
         """Writes one HTML page that a reader can use alone.
 
@@ -120,7 +129,7 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
         """
         from partialpool.present.page import write_report
 
-        view = self._overview_of(factor, term, at, level, given)
+        view = self._overview_of(factor, term, at, level, given, relative)
         write_report(view, self._design.spec.call(), path, self._inputs)
 
     @long_running

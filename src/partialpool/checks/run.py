@@ -9,6 +9,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.checks import groups, leverage, outcomes, residuals
 from partialpool.checks.dependence import dependence
 from partialpool.checks.finding import Finding, Offer, Remedy
+from partialpool.checks.studies import disagreement
 from partialpool.checks.tails import Tails, two_valued_finding
 from partialpool.checks.variance import unequal_variance
 from partialpool.data.columns import column_of
@@ -26,7 +27,7 @@ def run_checks(
     fitted: Fitted, time: Array | None = None, time_name: str | None = None
 ) -> list[Finding]:
     design, spec, findings = fitted.design, fitted.design.spec, []
-    if fitted.has_rows and not spec.se and design.repeated is None:
+    if fitted.has_rows and not (spec.se or spec.is_survey) and design.repeated is None:
         left = residuals.Residuals.of(fitted, fitted.require_sample("check()"))
         findings += _on_numbers(left) if spec.family.is_linear else _on_counts(left)
         if time is None and spec.ar1:
@@ -35,7 +36,7 @@ def run_checks(
     deviations = [d for f in range(len(design.factors)) for d in groups.Deviations.of(fitted, f)]
     for one in deviations:
         findings += _on_groups(fitted, one, len(deviations))
-    return findings + groups.boundary(fitted)
+    return findings + disagreement(fitted) + groups.boundary(fitted)
 
 
 def _on_groups(fitted: Fitted, deviations: groups.Deviations, tests: int) -> list[Finding]:
@@ -46,7 +47,7 @@ def _on_groups(fitted: Fitted, deviations: groups.Deviations, tests: int) -> lis
         return size
     advice = groups.marking_advice(spec)
     offer, shape = _advise(advice), []
-    if spec.se and is_finest and not groups.has_own_shape(fitted, deviations):
+    if spec.se and not spec.between and is_finest and not groups.has_own_shape(fitted, deviations):
         tails = Tails(deviations.standardised)
         offer = partial(tails.remedy, spec, advice) if design.is_scalar else offer
         shape = tails.finding("estimates", offer)

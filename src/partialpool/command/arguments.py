@@ -7,6 +7,7 @@ from typing import Any
 
 from partialpool.api import calls
 from partialpool.api.each import fit_each
+from partialpool.api.studies import effect_sizes
 from partialpool.base.documented import Declared, options_of
 from partialpool.base.version import __version__
 from partialpool.results import options as asked
@@ -34,6 +35,7 @@ MODELS: dict[str, Callable[..., Any]] = {
         calls.rates,
         calls.ratings,
         calls.amounts,
+        calls.differences,
         calls.fit,
     )
 }
@@ -85,6 +87,24 @@ def parser() -> argparse.ArgumentParser:
         help="the population's own line, with every group's effect at 0",
     )
     _add_uncertainty(command)
+    _add_output(command)
+    _add_reading(command)
+
+    command = add("poststratify", "average a population's cells, from a saved fit")
+    command.add_argument("saved", metavar="FIT.json")
+    command.add_argument("files", nargs=1, metavar="CELLS", help=_FILE)
+    command.add_argument("--size", required=True, help="how many are in each cell", **_COLUMN)
+    command.add_argument(
+        "--by", action="extend", nargs="+", default=[], help="one average for each level", **_COLUMN
+    )
+    _add_uncertainty(command)
+    _add_output(command)
+    _add_reading(command)
+
+    command = add("effect-sizes", "add each study's estimate and standard error, for `estimates`")
+    command.add_argument("files", nargs=1, metavar="FILE", help=_FILE)
+    command.add_argument("measure", choices=options_of(effect_sizes)["measure"].choices)
+    _add_model(command, effect_sizes)
     _add_output(command)
     _add_reading(command)
 
@@ -149,8 +169,10 @@ def _add_results(command: argparse.ArgumentParser) -> None:
     results = command.add_argument_group("the results")
     _add_output(results)
     results.add_argument("--report", metavar="PAGE.html", help="write a page with pictures")
+    results.add_argument("--forest", metavar="PICTURE.png", help="draw a forest plot")
+    results.add_argument("--transform", choices=["exp", "tanh"], help="of the forest plot's axis")
     results.add_argument("--save", metavar="FIT.json", help="save the fit, for `predict`")
-    _add_declared(results, factor=asked.Factor, term=asked.Term)
+    _add_declared(results, factor=asked.Factor, term=asked.Term, relative=asked.Relative)
     results.add_argument(
         "--at",
         action="append",
@@ -181,7 +203,7 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
 
 def _add_plans(command: argparse.ArgumentParser) -> None:
     kinds = command.add_subparsers(dest="kind", required=True, metavar="KIND")
-    for kind in ("means", "slopes", "proportions"):
+    for kind in ("means", "slopes", "proportions", "differences"):
         plan = kinds.add_parser(kind, help=f"a study of group {kind}", allow_abbrev=False)
         plan.add_argument(
             "--n", required=kind != "slopes", help="rows in every group, or in each", **_LIST
@@ -204,7 +226,10 @@ def _add_plans(command: argparse.ArgumentParser) -> None:
             if kind == "proportions"
             else ("--sigma", "the SD within groups")
         )
-        plan.add_argument(name, required=True, help=text, **_NUMBER)
+        plan.add_argument(name, required=kind != "differences", help=text, **_NUMBER)
+        if kind == "differences":
+            plan.add_argument("--mean", help="or the proportion over both arms", **_NUMBER)
+            plan.add_argument("--share", help="of the rows in the new arm (default 0.5)", **_NUMBER)
         plan.add_argument(
             "--effect", help="give the power for this effect, and the groups needed", **_NUMBER
         )

@@ -4,17 +4,17 @@ import fnmatch
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from partialpool.api import calls
+from partialpool.api import calls, studies
 from partialpool.api.each import table_of_each
 from partialpool.api.fit import Fit, load
 from partialpool.base import work
@@ -43,12 +43,12 @@ _MOST_PRINTED = 500  # rows of a table for people
 
 def run(arguments: Namespace) -> None:
     inputs = [path for name in getattr(arguments, "files", ()) for path in read(name).paths()]
-    _require_outputs(
-        arguments, inputs + [arguments.saved] if arguments.command == "predict" else inputs
-    )
+    _require_outputs(arguments, inputs + [arguments.saved] if "saved" in arguments else inputs)
     action = {
         "fit-each": _fit_each,
         "predict": _predict,
+        "poststratify": _poststratify,
+        "effect-sizes": _effect_sizes,
         "summarize": _summarize,
         "plan": _plan,
     }.get(arguments.command, _pool)
@@ -59,7 +59,7 @@ def _require_outputs(arguments: Namespace, inputs: list[str]) -> None:
     """Before any work is done, so that none is lost."""
     names = [
         name
-        for option in ("out", "report", "save", "plot")
+        for option in ("out", "report", "save", "plot", "forest")
         if (name := getattr(arguments, option, None))
     ]
     if len({require_writable(name, inputs) for name in names}) < len(names):
@@ -140,7 +140,7 @@ def _pool(arguments: Namespace) -> None:
             _without_groups(arguments, fit)
             return
         at = _place(arguments.at, fitted.design)
-        quantity = quantity_of(fitted, arguments.factor, arguments.term, at)
+        quantity = quantity_of(fitted, arguments.factor, arguments.term, at, arguments.relative)
         view = overview(fitted, quantity, arguments.level, arguments.given)
         view = _with_decisions(arguments, view)
         table = view.groups
@@ -157,17 +157,27 @@ def _pool(arguments: Namespace) -> None:
             from partialpool.present.page import write_report
 
             write_report(view, shlex.join(["partialpool", *arguments.words]), arguments.report)
+        if arguments.forest:
+            draw = partial(fit.plot.forest, arguments.transform, factor=arguments.factor)
+            _draw(draw, arguments.forest, (8, 2.3 + 0.22 * len(view.groups)))
         if arguments.save:
             fit.save(arguments.save)
     _emit(arguments, table, text.results_text(view, 20 if arguments.out else _MOST_PRINTED), asides)
-    if arguments.format != "table" and not arguments.anova and view.quantity.meaning.conditions:
+    is_adjusted = quantity.meaning.conditions or quantity.neutral is not None
+    if arguments.format != "table" and not arguments.anova and is_adjusted:
         _remark(text.paragraph(f"The table holds the {view.quantity.meaning.label}.", "Note: "))
     _remark(text.remarks_text(view, _remedy))
 
 
 def _asks_about_groups(arguments: Namespace) -> bool:
     chosen = arguments.factor, arguments.term, arguments.at, arguments.explain, arguments.report
-    return any(chosen) or arguments.ranks or arguments.above is not None
+    return (
+        any(chosen)
+        or arguments.relative
+        or arguments.forest
+        or arguments.ranks
+        or arguments.above is not None
+    )
 
 
 def _without_groups(arguments: Namespace, fit: Fit) -> None:
@@ -274,6 +284,23 @@ def _predict(arguments: Namespace) -> None:
     )
 
 
+def _poststratify(arguments: Namespace) -> None:
+    from partialpool.results.poststratify import poststratify
+
+    fitted, cells = _loaded(arguments.saved, Fit)._fitted, source_of(_data(arguments))
+    with work.working("Averaging"):
+        table = poststratify(
+            fitted, cells, arguments.size, arguments.by, arguments.level, arguments.given
+        )
+    _emit(arguments, table, _listed(table))
+
+
+def _effect_sizes(arguments: Namespace) -> None:
+    names = {name: getattr(arguments, name) for name in keywords_of(studies.effect_sizes)}
+    table = studies.sized_table(source_of(_data(arguments)), arguments.measure, names)
+    _emit(arguments, table, _listed(table))
+
+
 def _summarize(arguments: Namespace) -> None:
     summary = calls.summarize(arguments.formula, _data(arguments), weights=arguments.weights)
     summary.save(arguments.save)
@@ -288,7 +315,7 @@ def _plan(arguments: Namespace) -> None:
 
     given = {
         name: getattr(arguments, name, None)
-        for name in ("n", "span", "x", "groups", "tau", "sigma", "mean")
+        for name in ("n", "span", "x", "groups", "tau", "sigma", "mean", "share")
     }
     given = {
         name: v[0] if isinstance(v, list) and len(v) == 1 else v
@@ -324,12 +351,12 @@ def _plan(arguments: Namespace) -> None:
         table = plan.simulation(arguments.simulate, arguments.seed, arguments.known)
         for_people += f"\n\n{_listed(table)}"
     if arguments.plot:
-        _draw(plan, arguments.plot)
+        _draw(plan.plot, arguments.plot, (7, 4.4))
     _emit(arguments, table, for_people, asides)
     _remark(*plan.notes * (arguments.format != "table"))
 
 
-def _draw(plan: Any, path: str) -> None:
+def _draw(picture: Callable[..., Any], path: str, size: tuple[float, float]) -> None:
     from matplotlib.figure import Figure
 
     kind = Path(path).suffix.lower().lstrip(".")
@@ -338,6 +365,6 @@ def _draw(plan: Any, path: str) -> None:
             f"The picture's file must end in .png, .svg or .pdf, and {path!r} does not."
         )
     with replacing(path) as draft:
-        plan.plot(Figure((7, 4.4), layout="constrained").subplots()).figure.savefig(
+        picture(ax=Figure(size, layout="constrained").subplots()).figure.savefig(
             draft, format=kind, dpi=150
         )

@@ -1,8 +1,8 @@
 """What a simple plan assumes, and all that follows from it in closed form.
 
 A group's own value has variance σ² / I. Its information I is n for a mean, Σ(x − x̄)² for a slope,
-and n·p(1 − p) for a proportion on the logit scale. For n points evenly spaced over a span,
-Σ(x − x̄)² = span² · n(n + 1) / 12(n − 1).
+n·p(1 − p) for a proportion on the logit scale, and n·s(1 − s) for a difference with a share s in
+one arm. For n points evenly spaced over a span, Σ(x − x̄)² = span² · n(n + 1) / 12(n − 1).
 """
 
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ def representative(traits: list[Array], count: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Assumptions:
-    kind: Literal["means", "slopes", "proportions"]
+    kind: Literal["means", "slopes", "proportions", "differences"]
     n: Array
     information: Array
     tau: float
@@ -55,7 +55,7 @@ class Assumptions:
 
     @property
     def within_df(self) -> Array:
-        return self.n - (2.0 if self.kind == "slopes" else 1.0)
+        return self.n - (2.0 if self.kind in ("slopes", "differences") else 1.0)
 
     def shift(self, effect: float) -> float:
         """The effect on the scale of the analysis."""

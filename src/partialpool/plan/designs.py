@@ -1,4 +1,4 @@
-"""The three simple plans, from a user's numbers."""
+"""The simple plans, from a user's numbers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -151,6 +151,55 @@ def proportions(n: Numbers, mean: float, tau: float, groups: int | None = None) 
     mean = require_number("mean", mean, above=0, below=1)
     return Plan(
         Assumptions("proportions", sizes, sizes * mean * (1 - mean), _sd("tau", tau), mean=mean)
+    )
+
+
+def differences(
+    n: Numbers,
+    tau: float,
+    groups: int | None = None,
+    *,
+    sigma: float | None = None,
+    mean: float | None = None,
+    share: float = 0.5,
+) -> Plan:
+    """A plan for the difference between two arms in each group, from `sigma` or else `mean`.
+
+    Parameters
+    ----------
+    n : int or sequence of int
+        The rows of both arms together, in every group or in each.
+    tau : float
+        The SD between the groups' true differences, in the outcome's own units.
+    groups : int, optional
+        How many groups. By default it is the length of the lists, or 1.
+    sigma : float, optional
+        The SD of the rows within an arm of a group.
+    mean : float, optional
+        For a yes-or-no outcome, the proportion over both arms. It gives `sigma`.
+    share : float, default 0.5
+        The share of each group's rows that is in the new arm.
+
+    Returns
+    -------
+    Plan
+        What each group will borrow, and the power to find a typical group's difference.
+
+    Examples
+    --------
+    >>> pp.plan.differences(n=[400, 10_000], tau=0.01, mean=0.1).groups().round(3)
+           n  own_se  borrowed     se
+    0    400   0.030     0.900  0.009
+    1  10000   0.006     0.265  0.005
+    """
+    if mean is not None and sigma is None:
+        sigma = float(np.sqrt(require_number("mean", mean, above=0, below=1) * (1 - mean)))
+    elif sigma is None or mean is not None:
+        raise PartialPoolError("Give sigma= for a numeric outcome, or else mean= for yes or no.")
+    (sizes,) = _by_group(groups, n=_sizes(n, 3))
+    information = sizes * require_number("share", share, above=0, below=1) * (1 - share)
+    return Plan(
+        Assumptions("differences", sizes, information, _sd("tau", tau), _sd("sigma", sigma))
     )
 
 

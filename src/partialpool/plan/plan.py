@@ -1,4 +1,4 @@
-"""A plan for means, slopes or proportions."""
+"""A plan for means, slopes, proportions or differences."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -25,10 +25,10 @@ def _one_if_alike(values: Array) -> float | Array:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """A study of means, slopes or proportions, worked out in closed form.
+    """A study of means, slopes, proportions or differences, worked out in closed form.
 
-    `pp.plan.means`, `slopes`, `proportions` and `Fit.plan` make one. Where groups differ in what
-    an answer depends on, the answer has one value for each.
+    `pp.plan.means`, `slopes`, `proportions`, `differences` and `Fit.plan` make one. Where groups
+    differ in what an answer depends on, the answer has one value for each.
 
     Attributes
     ----------
@@ -116,7 +116,8 @@ class Plan:
         """
         given = self.assumptions
         if given.span is None:
-            return given.sigma**2 / given.tau**2 / given.unit
+            rows_for_one = float(given.n[0] / given.information[0])
+            return given.sigma**2 / given.tau**2 * rows_for_one
         return self.span_needed(borrowed=0.5)
 
     def _information_for(self, own_se: float | None, borrowed: float | None) -> float:
@@ -367,6 +368,7 @@ class Plan:
         ax.yaxis.set_major_formatter("{x:.0%}")
         across = {
             "means": "Rows in the group",
+            "differences": "Rows in the group",
             "proportions": "Trials in the group",
             "slopes": "Span of x",
         }[given.kind]
@@ -385,7 +387,7 @@ class Plan:
         from partialpool.present.text_tables import text_table
 
         given = self.assumptions
-        unit = {"means": "rows", "proportions": "trials", "slopes": "units of span"}[given.kind]
+        unit = {"proportions": "trials", "slopes": "units of span"}.get(given.kind, "rows")
         title = (
             f"A plan for {given.kind} in {counted(len(given.n), 'group')}. A group borrows half "
             f"at {number(float(np.median(self.half_weight)))} {unit}."

@@ -9,6 +9,7 @@ from partialpool.checks.finding import Finding
 from partialpool.checks.run import run_checks
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted, Given
+from partialpool.present import comparisons
 from partialpool.present.text_tables import keys_of, labels_of
 from partialpool.results import population
 from partialpool.results.groups import expected, group_table, spread_of
@@ -17,7 +18,15 @@ from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.shape import when_it_mattered
 from partialpool.results.standing import Standing, standing_of
-from partialpool.results.wording import decimals, group_name, joined, number
+from partialpool.results.wording import (
+    amount,
+    decimals,
+    group_name,
+    joined,
+    link_name,
+    number,
+    size_unit,
+)
 
 _MOST_NAMED = 4  # groups on each side, in the main finding
 
@@ -53,6 +62,12 @@ def overview(
     table = group_table(fitted, quantity, level, given)
     overall = overall_value(fitted, quantity, level)
     standing = standing_of(table, overall)
+    if quantity.neutral is None:
+        headline = [_overall(quantity, overall, level) if overall else _expectations(table)]
+        reference = "it" if overall else "expectation"
+    else:
+        headline = comparisons.headline(fitted, quantity, table, level, given)
+        reference = "the typical group" if overall else "expectation"
     unchecked = fitted.unchecked
     if can_read_rows:
         unchecked = [f"{note} check() reads them again." for note in unchecked]
@@ -65,13 +80,12 @@ def overview(
         overall=overall,
         standing=standing,
         title=_title(fitted, quantity),
-        headline=[
-            _overall(quantity, overall, level) if overall else _expectations(table),
-        ],
-        standouts=_who_stands_out(table, standing, overall),
+        headline=headline,
+        standouts=_who_stands_out(table, standing, reference),
         sentences=[
             *quantity.meaning.sentences,
             *_success(fitted),
+            *_survey(fitted, quantity),
             *when_it_mattered(fitted, quantity, given),
             *_parents(fitted, quantity, table, overall),
             _borrowing(fitted, quantity, table),
@@ -90,14 +104,16 @@ def _title(fitted: Fitted, quantity: Quantity) -> str:
     factor = design.factors[quantity.factor]
     title = f"Pooled {name} in {counted(factor.size, 'group')}"
     title += "" if spec.numbered else f" of {factor.name}"
-    return title + ("" if spec.se else f", from {counted(design.n_obs, 'row')}")
+    return title + (
+        "" if spec.se and not spec.between else f", from {counted(design.n_obs, 'row')}"
+    )
 
 
 def _details(fitted: Fitted, level: float) -> dict[str, Table]:
     design, spec = fitted.design, fitted.design.spec
     details = {}
     if len(design.kept) > 1 or spec.kind == "fit":
-        scale = "" if spec.family.is_linear else f" ({spec.family.link.name} scale)"
+        scale = "" if spec.family.is_linear else f" ({link_name(fitted.design)} scale)"
         details[f"Population effects{scale}"] = population.fixed_table(fitted, level=level)
     if details or design.zero_columns:
         details |= own_tables(fitted, level)
@@ -128,8 +144,7 @@ def _expectations(table: Table) -> str:
     )
 
 
-def _who_stands_out(table: Table, standing: Standing, overall: Overall | None) -> list[str]:
-    reference = "it" if overall else "expectation"
+def _who_stands_out(table: Table, standing: Standing, reference: str) -> list[str]:
     sentences = []
     for side, groups in (("above", standing.above), ("below", standing.below)):
         if len(groups):
@@ -152,9 +167,23 @@ def _success(fitted: Fitted) -> list[str]:
     """What a proportion of single trials counts, unless a note says so."""
     spec = fitted.design.spec
     is_one_trial = spec.family.has_trials and len(spec.formula.response) == 1 and not spec.out_of
+    is_one_trial &= not spec.exposure  # as in a difference of rates
     if not is_one_trial or any("counts as a success" in note for note in fitted.design.notes):
         return []
     return [f"A success is {spec.response_name} = 1 (true)."]
+
+
+def _survey(fitted: Fitted, quantity: Quantity) -> list[str]:
+    spec, factor = fitted.design.spec, fitted.design.factors[quantity.factor]
+    if factor.effective_n is None:
+        return []
+    how = [f"weighted by {spec.survey_weights}"] if spec.survey_weights else []
+    how += [f"sampled in clusters of {':'.join(spec.psu)}"] if spec.psu else []
+    size, worth = (amount(round(sizes.sum())) for sizes in (factor.n, factor.effective_n))
+    return [
+        f"The rows are {joined(how)}. Within their groups, the {size} {size_unit(fitted.design)} "
+        f"are worth about {worth} of a simple random sample."
+    ]
 
 
 def _parents(
@@ -183,7 +212,7 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
     spec = fitted.design.spec
     estimates = fitted.estimates
     sd = spread_of(fitted, expected(fitted, quantity)[0]).mean()
-    scale = "" if spec.family.is_linear else f" on the {spec.family.link.name} scale"
+    scale = "" if spec.family.is_linear else f" on the {link_name(fitted.design)} scale"
     if design.factors[quantity.factor].pattern.is_known:
         differ = f"Groups were given as differing by SD {number(sd)}{scale}"
     elif sd:
@@ -224,7 +253,7 @@ def _borrowing(fitted: Fitted, quantity: Quantity, table: Table) -> str:
 def _plain_mean(fitted: Fitted, quantity: Quantity) -> list[str]:
     """Why the overall value is not the plain mean, where they are far apart."""
     design, spec, sample = fitted.design, fitted.design.spec, fitted.sample
-    if spec.se or spec.absorbs or not quantity.is_level:
+    if spec.se or spec.absorbs or spec.is_survey or not quantity.is_level:
         return []
     has_intercept = bool(design.columns) and not design.columns[0].pieces
     if not (sample and spec.family.is_linear and has_intercept) or spec.formula.offsets:

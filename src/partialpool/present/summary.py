@@ -10,7 +10,7 @@ from partialpool.present.text import aligned, paragraph
 from partialpool.present.text_tables import TextTable
 from partialpool.results import population
 from partialpool.results.outcomes import own_sentences, own_tables
-from partialpool.results.wording import decimals, number
+from partialpool.results.wording import decimals, link_name, number
 
 _METHODS = {
     "reml": "REML",
@@ -38,7 +38,10 @@ def summary_text(fitted: Fitted) -> Text:
 
 def _heading(fitted: Fitted) -> list[str]:
     spec, points = fitted.design.spec, fitted.method.points
-    if spec.se:
+    if arms := fitted.design.arms:
+        pooled = f"conditional {arms.pooled_as}s" if arms.is_count else "differences of means"
+        model = f"Pooled {pooled} ({arms.labels[1]} against {arms.labels[0]})"
+    elif spec.se:
         model = "Meta-regression" if len(fitted.design.columns) > 1 else "Meta-analysis"
     elif spec.family.is_linear:
         model = "Linear mixed model"
@@ -51,7 +54,9 @@ def _heading(fitted: Fitted) -> list[str]:
         method += " (Laplace)" if points == 1 else f" ({points}-point quadrature)"
     elif not spec.family.is_linear:
         method += " (expectation propagation)"
-    return [f"{model}, fitted by {method}", printable(spec.call())]
+    if spec.is_survey:
+        method += " on the weighted rows, with design-based standard errors"
+    return [printable(f"{model}, fitted by {method}"), printable(spec.call())]
 
 
 def _criteria(fitted: Fitted) -> list[str]:
@@ -91,7 +96,8 @@ def _random_effects(fitted: Fitted) -> list[str]:
         lines.append(f"AR(1) correlation at one unit of {design.spec.ar1}: {estimates.rho:.3f}")
     lines += own_sentences(fitted, 4)
     groups = "; ".join(f"{factor.name}, {factor.size:,}" for factor in design.factors)
-    count = counted(design.n_obs, "estimate" if design.spec.se else "row")
+    is_of_estimates = design.spec.se and not design.arms
+    count = counted(design.n_obs, "estimate" if is_of_estimates else "row")
     lines.append(count if design.spec.numbered else f"{count}. Groups: {groups}")
     return [printable(line) for line in lines]
 
@@ -118,14 +124,14 @@ def _heterogeneity(fitted: Fitted) -> list[str]:
         return []
     try:
         found = population.heterogeneity(fitted)
-    except PartialPoolError:  # it has several levels, or no df
+    except PartialPoolError:  # it has no df
         return []
-    return [
+    lines = [
         "Residual heterogeneity" if len(design.columns) > 1 else "Heterogeneity",
-        f"Q = {found.q:,.2f} on {design.n_obs - len(design.kept):,} df, p {_p(found.p, '= ')}; "
-        f"I² = {found.i2:.2%}",
-        f"95% interval for the SD: {number(found.tau_lower, 4)} to {number(found.tau_upper, 4)}",
+        f"Q = {found.q:,.2f} on {found.df:,} df, p {_p(found.p, '= ')}; I² = {found.i2:.2%}",
     ]
+    ends = f"{number(found.tau_lower, 4)} to {number(found.tau_upper, 4)}"
+    return [*lines, f"95% interval for the SD: {ends}"] if design.is_scalar else lines
 
 
 def _fixed_effects(fitted: Fitted) -> list[str]:
@@ -148,7 +154,7 @@ def _fixed_effects(fitted: Fitted) -> list[str]:
     columns["95% interval"] = [f"{lower} to {upper}" for lower, upper in limits]
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     heading = "Fixed effects" + (
-        "" if spec.family.is_linear else f" ({spec.family.link.name} scale)"
+        "" if spec.family.is_linear else f" ({link_name(fitted.design)} scale)"
     )
     heading += ", with Satterthwaite's df" if has_df else ""
     return [heading, *aligned(TextTable(list(columns), rows, [name == "term" for name in columns]))]

@@ -15,6 +15,7 @@ _PERCENTAGES = (
     "fdr",
     "coverage",
     "power",
+    "seen",
     "tau_zero",
     "plug_in_coverage",
 )
@@ -41,6 +42,12 @@ def group_text_table(table: Table, level: float, places: int | None = None) -> T
     )
     intervals = [f"{low} to {high}" for low, high in zip(lower, upper, strict=True)]
     columns = {name: _shown(table, name) for name in (*keys_of(table), "n")}
+    if "effective_n" in table.columns:
+        columns["effective_n"] = [f"{worth:,.1f}" for worth in table["effective_n"]]
+    if "expected" in table.columns:  # they are in the outcome's units, which a ratio is not
+        gaps = decimals(abs(table["observed"] - table["expected"]))
+        for name in ("observed", "expected"):
+            columns[name] = ["" if np.isnan(v) else f"{v:,.{gaps}f}" for v in table[name]]
     columns |= {"own": own, "estimate": estimate, f"{100 * level:g}% interval": intervals}
     names = list(table.columns)
     return _assembled(

@@ -18,11 +18,13 @@ from partialpool.results.funnel import is_plain_count
 from partialpool.results.groups import expected, group_columns, own_values, spread_of
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
+from partialpool.results.relative import Relative
 from partialpool.results.shape import when_it_mattered
 from partialpool.results.wording import (
     amount,
     exposure_name,
     group_name,
+    link_name,
     number,
     places_for,
     size_unit,
@@ -59,6 +61,10 @@ class _Case:
             return None
         nearest = max(parents, key=lambda f: design.factors[f].size)
         return nearest, parents[nearest].codes
+
+    @cached_property
+    def is_relative(self) -> bool:
+        return isinstance(self.quantity, Relative)
 
     @cached_property
     def overall(self) -> Overall | None:
@@ -147,9 +153,11 @@ def _sentences(case: _Case, group: int, row: Row) -> list[str]:
     what = meaning.label + ("," if meaning.conditions else "")
     if math.isnan(row["own"]):
         cause = "its rows vary too little to show one" if row["n"] else "it has no data"
+        evidence = case.quantity.evidence(group) if row["n"] else None
         return [
             opening,
-            f"It has no {meaning.name} of its own, because {cause}.",
+            f"It has no {meaning.name} of its own"
+            + (f". {evidence}" if evidence else f", because {cause}."),
             f"Its pooled {what} is {outcome}.",
             *meaning.sentences,
         ]
@@ -171,6 +179,8 @@ def _shape(case: _Case, group: int, row: Row) -> list[str]:
 
 
 def _lender(case: _Case, group: int) -> str:
+    if case.is_relative:
+        return "an average group"
     if case.parent:
         factor, codes = case.parent
         lender = f"its parent, {group_name(case.fitted.design, factor, codes[group])}"
@@ -196,9 +206,16 @@ def _reasons(case: _Case, group: int, row: Row) -> list[str]:
     design, spec = fitted.design, fitted.design.spec
     own_se, spread = case.own_errors[group], case.spreads[group]
     size = f"{amount(row['n'])} {size_unit(design).removesuffix('s' if row['n'] == 1 else '')}"
-    scale = "" if spec.family.is_linear else f" on the {spec.family.link.name} scale"
-    if spec.se:
+    scale = "" if spec.family.is_linear else f" on the {link_name(fitted.design)} scale"
+    if evidence := quantity.evidence(group):
+        basis = evidence
+    elif "effective_n" in row and quantity.is_level:
+        worth = number(row["effective_n"], 2)
+        basis = f"As sampled, its {size} count for about {worth} of a simple random sample."
+    elif spec.se:
         basis = "That is the standard error that it came with."
+        if row["n"] > 1:
+            basis = f"That comes from the standard errors of its {amount(row['n'])} estimates."
     elif not quantity.is_level:
         term = design.factors[quantity.factor].terms[quantity.term]
         basis = (
@@ -261,7 +278,7 @@ def _remedy(case: _Case, row: Row) -> str:
     size = f"about {amount(math.ceil(row['n'] * times))} {size_unit(design)}"
     if case.exposure != design.spec.exposure:  # an offset, which `n` does not count
         size = f"about {number(times, 2)} times its {case.exposure}"
-    if design.spec.se:
+    if design.spec.se and not design.arms:
         return (
             f"A standard error of about {number(row['own_se'] / math.sqrt(times), 2)} would halve "
             "its borrowing."
@@ -271,7 +288,7 @@ def _remedy(case: _Case, row: Row) -> str:
             f"To halve its borrowing it would need about {number(times, 2)} times as many inner "
             "groups."
         )
-    if not quantity.is_level:
+    if not quantity.is_level and quantity.neutral is None:
         return (
             f"To halve its borrowing it would need {number(math.sqrt(times), 2)} times the span, "
             f"or {size} at the same span."

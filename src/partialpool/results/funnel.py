@@ -228,7 +228,7 @@ def is_plain_count(fitted: Fitted, factor: int) -> bool:
     columns = [*design.columns, *(column for f in design.factors for column in f.columns)]
     return (
         Units.of(design).to_natural is not None
-        and not design.spec.formula.offsets
+        and not (design.spec.formula.offsets or design.spec.is_survey)
         and len(design.ancestors(factor)) == len(design.factors) - 1
         and all(column.parts <= own.constants.keys() for column in columns)
     )
