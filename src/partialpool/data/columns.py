@@ -150,8 +150,20 @@ def _arrow_numbers(array: Any) -> Array:
         return np.asarray(ticks.to_numpy() / TICKS_PER_DAY["ns"])
     is_exact = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
     if pa.types.is_temporal(array.type) or (is_exact and not array.null_count):
-        return np.asarray(array.to_numpy())
-    return np.asarray(array.cast(pa.float64(), safe=False).to_numpy())
+        return _to_numpy(array)
+    return _to_numpy(array.cast(pa.float64(), safe=False))
+
+
+def _to_numpy(array: Any) -> Array:
+    """Arrow's own method imports pandas, which takes longer than fitting a million rows."""
+    import pyarrow as pa
+
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if not array.null_count and (pa.types.is_integer(array.type) or array.type == pa.float64()):
+        return np.from_dlpack(array)
+    if array.type in (pa.string(), pa.large_string()):
+        return np.array(array.to_pylist(), object)
+    return np.asarray(array.to_numpy(zero_copy_only=False))
 
 
 def _arrow_labels(array: Any) -> Labels:
@@ -172,9 +184,9 @@ def _arrow_labels(array: Any) -> Labels:
     if pa.types.is_large_binary(array.type):
         levels = np.array([_bytes_text(level) for level in found.to_pylist()], object)
     else:  # NumPy has no zones
-        levels = np.array(found.to_pylist(), object) if is_zoned else found.to_numpy(False)
-    order = pc.array_sort_indices(found).to_numpy()
-    return _in_order(coded.indices.fill_null(-1).to_numpy(), levels, order)
+        levels = np.array(found.to_pylist(), object) if is_zoned else _to_numpy(found)
+    codes = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+    return _in_order(_to_numpy(codes), levels, _to_numpy(pc.array_sort_indices(found)))
 
 
 def _bytes_text(value: bytes) -> str:

@@ -88,10 +88,13 @@ def source_of(data: Any) -> Source:
 
 
 def _file_source(file: File) -> Source:
-    from partialpool.data.parquet import ParquetSource
-    from partialpool.data.text_source import TextSource
-
     suffix = Path(file.paths()[0]).suffix.lower()
     if suffix in packages.READERS:
         return packages.PackageSource(file, suffix)
-    return ParquetSource(file) if suffix in (".parquet", ".pq") else TextSource(file)
+    if suffix in (".parquet", ".pq"):
+        from partialpool.data.parquet import ParquetSource
+
+        return ParquetSource(file)
+    from partialpool.data.text_source import TextSource
+
+    return TextSource(file)
