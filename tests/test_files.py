@@ -214,3 +214,14 @@ def test_a_column_name_cannot_change_a_query(suffix, tmp_path):
     name = "x\"'); select 1/0; --"
     getattr(FRAME.rename(columns={"score": name}), f"to_{suffix}")(tmp_path / f"t.{suffix}")
     same_tables(pp.means(tmp_path / f"t.{suffix}", name, by="site").groups(), pooled(FRAME))
+
+
+@pytest.mark.parametrize("last", ["", "NA", " 12.5", '"1,250.5"', '"1.250,5"'])
+def test_a_field_in_the_last_block_counts_as_in_the_first(last, tmp_path, monkeypatch):
+    """Plain numbers are stored as doubles until a field shows that they may mean something else."""
+    lines = [f"{'ab'[row % 2]},{1 + row / 8:.3f}" for row in range(40)]
+    path = written(tmp_path, "\n".join(["site,score", *lines, f"a,{last}"]))
+    whole = pooled(path)
+    monkeypatch.setattr(delimited, "BLOCK", 100)
+    same_tables(pooled(path), whole)
+    assert (whole["own"] > 1000).all() == (last == '"1.250,5"')

@@ -19,7 +19,7 @@ from partialpool.data.spelling import SAMPLE_ROWS
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 50
-BLOCK = 1 << 23  # characters
+BLOCK = 1 << 22  # characters
 _HEAD_CHARACTERS = 100_000
 _LONGEST_FIELD = 10_000  # lines
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost anything is valid cp1252
@@ -114,7 +114,7 @@ def _encoding_of(content: Any) -> str:
 def _whole_rows(text: TextIO) -> str:
     """The next block of lines, which does not end inside quotes."""
     lines = [text.read(BLOCK), text.readline()]
-    quotes = sum(part.count('"') for part in lines)
+    quotes = sum(part.count('"') for part in lines if '"' in part)
     while quotes % 2 and lines[-1] and len(lines) < _LONGEST_FIELD:
         lines.append(text.readline())
         quotes += lines[-1].count('"')
@@ -128,7 +128,8 @@ def _parse(block: str, header: Header, lines_above: int) -> Any:
     from pyarrow import csv as arrow_csv
 
     mark, names = header.separator, [f"c{i}" for i in range(len(header.names))]
-    if mark != " " and ' "' in block:  # Arrow sees a quote only at the very start of a field
+    # Arrow sees a quote only at the very start of a field. One character is quicker to look for.
+    if mark != " " and '"' in block and ' "' in block:
         quoted = rf'(?m)(?:^|(?<={re.escape(mark)})) *("[^"]*(?:""[^"]*)*")'
         block = re.sub(quoted, r"\1", block)
     uneven: list[Any] = []
@@ -191,9 +192,7 @@ def _without_empty_rows(table: Any) -> Any:
 
     is_filled = None
     for column in table.columns:
-        has_text = pc.invert(
-            pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column))
-        )
+        has_text = pc.and_not(pc.binary_length(column).cast("bool"), pc.utf8_is_space(column))
         is_filled = has_text if is_filled is None else pc.or_(is_filled, has_text)
         if pc.all(is_filled).as_py():
             return table

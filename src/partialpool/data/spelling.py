@@ -99,28 +99,31 @@ class Speller:
         self._sample = sample
         self._connection = connection
         self._relation = relation
-        self._is_wide = len(relation.columns) > _WIDE
+        types = zip(relation.columns, relation.types, strict=True)
+        self._texts = [column for column, kind in types if kind == "varchar"]
         self._given = given
+        self._tallies: dict[str, Any] = {}
         self._usually_point = usually_point and given.decimal != ","
 
     def _tally(self, column: str) -> Any:
         """The column's distinct fields, each with its count n."""
-        return self._connection.from_arrow(
-            self._relation.aggregate(f"{column}, count(*) as n", column).to_arrow_table()
-        )
+        if column not in self._tallies:
+            counts = self._relation.aggregate(f"{column}, count(*) as n", column)
+            self._tallies[column] = self._connection.from_arrow(counts.to_arrow_table())
+        return self._tallies[column]
 
     def typed(self, column: str, name: str, role: Role) -> Typed:
         if role is Role.ID:
-            return self._labels(self._tally(column), f"nullif({trimmed(column)}, '')", name)
+            return self._labels(column, f"nullif({trimmed(column)}, '')", name)
         if role is Role.TEXT:
-            return self._labels(self._tally(column), _present(column), name)
+            return self._labels(column, _present(column), name)
         if self._usually_point and role is not Role.CATEGORY and self._is_plain(column):
             return Typed(f"try_cast({column} as double)")
         return self._unusual(column, name, role)
 
     def _is_plain(self, column: str) -> bool:
         """Whether every field is missing, or a number as a program would write it."""
-        if self._is_wide:
+        if len(self._texts) > _WIDE:
             return column not in self._odd_columns
         rows = self._relation.limit(100), self._relation
         return not any(_ask(some, f"count({_odd(column)})")[0] for some in rows)
@@ -128,13 +131,16 @@ class Speller:
     @cached_property
     def _odd_columns(self) -> set[str]:
         """In one query, since planning any query on a wide table takes long."""
-        fields = "(unpivot wide on columns(*) into name source value field)"
+        fields = f"(unpivot wide on {', '.join(self._texts)} into name source value field)"
         query = f"select distinct source from {fields} where {_odd('field')} is not null"
         return {name for (name,) in self._relation.query("wide", query).fetchall()}
 
-    def _labels(self, tally: Any, text: str, name: str) -> Typed:
+    def _labels(self, column: str, text: str, name: str) -> Typed:
         """Labels stay as written. Words that differ only as typing errors do are not guessed at."""
-        text = f"nfc_normalize(replace({text}, chr(160), ' '))"
+        tally, text = self._tally(column), f"nfc_normalize(replace({text}, chr(160), ' '))"
+        as_written = f"nullif({column}, '')"
+        if _ask(tally, f"bool_and({text} is not distinct from {as_written})")[0]:
+            text = as_written  # so that no row is cleaned for nothing
         narrow = f"translate(label, {literal(_WIDE_LETTERS)}, {literal(ascii_letters)})"
         plain = f"lower(case when regexp_matches(label, '[Ａ-ｚ]') then {narrow} else label end)"
         alike = rf"regexp_replace(rtrim({plain}, '. '), '\s+', ' ', 'g')"
@@ -222,7 +228,7 @@ class Speller:
         if role is not Role.CATEGORY and (date := self._date(tally, text, name, present)):
             return date
         if role is Role.CATEGORY or (role is Role.EITHER and 2 * counts[mark] <= present):
-            return self._labels(tally, text, name)
+            return self._labels(column, text, name)
         faulty = f"{_number(column, mark)} is null"
         if counts[mark] == present:
             faulty = f"ends_with({bare}, '%') = {2 * percents <= present}"
