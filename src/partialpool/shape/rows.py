@@ -21,8 +21,9 @@ from partialpool.shape.effect import Effect
 from partialpool.shape.tables import LogLikelihood
 
 _PRIOR_DFS = np.geomspace(2.5, 300, 16)
-_CLEAR = 4.0  # the gain in log-likelihood at which either departure is believed
-_MATERIAL = 0.05  # the correlation of value and scatter, scaled by the noise's share of a value
+_CLEAR = 4.0  # the gain in log-likelihood at which variances are taken to differ
+_DOUBT = 2.6  # standard errors by which a correlation must clear what is material
+_MATERIAL = 0.04  # the correlation of value and scatter, scaled by the noise's share of a value
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +51,8 @@ def are_skewed(effect: Effect, scatter: Scatter) -> bool:
     own = effect.evidence.own[has_df]
     high = ((own - np.median(own)) * np.sqrt(reliability) / effect.sd).clip(-2, 2)
     products = (noisy - noisy.mean()) * (high - high.mean()) * np.sqrt(1 - reliability)
-    is_clear = products.sum() ** 2 > 2 * _CLEAR * (products @ products)
-    return bool(is_clear and abs(products.mean()) > _MATERIAL * noisy.std() * high.std())
+    at_least = abs(products.sum()) - _DOUBT * np.linalg.norm(products)
+    return bool(at_least > _MATERIAL * noisy.std() * high.std() * len(products))
 
 
 def student_likelihood(effect: Effect, scatter: Scatter) -> LogLikelihood | None:
