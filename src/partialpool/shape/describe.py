@@ -18,7 +18,7 @@ _BEYOND_FAR = 0.00135  # a normal population's share on each side
 _DIP = 0.6  # two peaks are distinct if the density between them falls to this share of the lower
 _KIND = 0.15  # the least share that makes a kind of group, and not a few exceptions
 _LEAN = 0.25  # the log of the ratio of the upper half's spread to the lower half's
-_NUMBERS = {2: "two", 3: "three", 4: "four", 5: "five", 6: "six"}
+_NUMBERS = {2: "two", 3: "three", 4: "four", 5: "five"}
 
 
 def stated_shapes(posterior: Posterior, effect: Effect, components: int) -> Shapes:

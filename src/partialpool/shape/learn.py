@@ -20,7 +20,7 @@ from partialpool.posterior.query import evenly_drawn
 from partialpool.shape.evidence import Bins
 from partialpool.shape.mixtures import Shapes
 
-_PRIOR_CHANCES = (0.80, 0.08, 0.05, 0.04, 0.02, 0.01)  # of one component, two, ...
+_PRIOR_CHANCES = (0.80, 0.08, 0.06, 0.04, 0.02)  # of one component, two, ...
 _ROUNDS = (3, 6, 0.02), (1, 20, 0.02), (1, 100, 1e-9)  # the starts kept, the steps, the tolerance
 _NEGLIGIBLE = 1e-3
 _MOST_NODES = 128
