@@ -3,10 +3,10 @@
 Events in exposures: the new arm's count is binomial, and θ is the log rate ratio.
 
 Successes in trials: it is Fisher's noncentral hypergeometric, and θ is the log odds ratio. Less
-its least value, that is a sum of m independent trials with unequal chances q, all of whose log
-odds move with θ. They are gathered into two rows by Gauss's rule for the distribution of q, which
-the count's first three cumulants give. So the likelihood is exact for m up to 2, and otherwise has
-the exact range, and three exact derivatives near the group's own estimate.
+its least value, that is a sum of m independent trials, all of whose log odds move with θ. Their
+chances at θ = 0 are the zeros of a Jacobi polynomial. Up to six of them are a row each, which is
+exact. More are gathered into six rows, by the zeros for a smaller table of the same proportions.
+Those are stretched to the exact variance, and moved to the exact mean near the group's own θ.
 """
 
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from partialpool.families.links import LOGIT
 from partialpool.families.special import log_factorial
 
 _STEPS = np.arange(-24, 25)[:, None]  # at most 0.4 SD each where they skip counts, so 8 SD or more
+_ROWS = 6
 _EDGE = 1e-12  # the nearest that a chance comes to 0 or 1
 
 
@@ -42,32 +43,45 @@ def of_successes(successes: Array, trials: Array) -> Shares:
     both = successes.sum(axis=0)
     least, most = np.maximum(both - trials[0], 0), np.minimum(both, trials[1])
     width, count = most - least, successes[1] - least
-    tilt, cumulants, at_count = _near_estimate(successes, trials, least, most)
-    mean, variance, third = cumulants / np.maximum(width, 1)
-    # The averages of q, q(1 − q) and q(1 − q)(1 − 2q), as the central moments of q.
-    spread = mean * (1 - mean) - variance
-    cube = (third - mean + 3 * (mean - variance)) / 2 - 3 * mean * spread - mean**3
-    is_spread = spread > 1e-5 * mean * (1 - mean)
-    lean = np.where(is_spread, cube, 0) / np.where(is_spread, 2 * spread, 1)
-    reach = np.sqrt(lean**2 + spread * is_spread)
-    chances = (mean + lean + np.array([-reach, reach])).clip(_EDGE, 1 - _EDGE)
-    gap = np.where(is_spread, chances[1] - chances[0], 1)
-    upper = np.where(is_spread, (mean - chances[0]) / gap, 0.5).clip(0, 1)
-    shares = np.array([1 - upper, upper])
+    chances, shares = _chances(width, abs(both - trials[0]), abs(both - trials[1]))
     events, sizes = shares * count, shares * width
+    tilt, excess, at_count = _near_estimate(successes, trials, least, most)
+    eta = LOGIT.predictor(chances) + tilt
+    for _ in range(3):  # Newton's method, from very near
+        p = LOGIT.mean(eta)
+        miss = count + excess - (sizes * p).sum(axis=0)
+        eta += miss / np.maximum((sizes * p * (1 - p)).sum(axis=0), _EDGE)
     ways = log_factorial(sizes.ravel()) - log_factorial(events.ravel())
     ways -= log_factorial((sizes - events).ravel())
-    binomial = events * np.log(chances) + (sizes - events) * np.log1p(-chances)
-    offsets = (LOGIT.predictor(chances) - tilt) * (width > 0)
-    return Shares(events, sizes, offsets, float(at_count.sum() - ways.sum() - binomial.sum()))
+    binomial = ways.sum() + (events * eta - sizes * np.logaddexp(0, eta)).sum()
+    return Shares(events, sizes, (eta - tilt) * (sizes > 0), float(at_count.sum() - binomial))
+
+
+def _chances(width: Array, alpha: Array, beta: Array) -> tuple[Array, Array]:
+    """The `[_ROWS, groups]` chances at θ = 0, and each one's share of the trials."""
+    width = np.maximum(width, 1)
+    used, total = np.minimum(width, _ROWS), 2 * width + alpha + beta
+    mean, a, b = (width + beta) / total, alpha * used / width, beta * used / width
+    k = np.arange(1, _ROWS)[:, None]
+    s = 2 * k + a + b
+    diagonal = np.vstack([(b - a) / (a + b + 2), (b**2 - a**2) / (s * (s + 2))])
+    beside = np.sqrt(4 * k * (k + a) * (k + b) * (k + a + b) / (s**2 * (s**2 - 1)))
+    steps = np.arange(_ROWS)
+    is_used = steps[:, None] < used
+    recurrence = np.zeros((len(width), _ROWS, _ROWS))
+    recurrence[:, steps, steps] = np.where(is_used, diagonal, 2).T  # 2 sorts after every zero
+    recurrence[:, steps[1:], steps[:-1]] = (beside * is_used[1:]).T
+    zeros = (1 + np.linalg.eigvalsh(recurrence).T) / 2
+    # m zeros have the variance mean · (1 − mean) · (m − 1) / (total − 1).
+    stretch = np.sqrt((width - 1) / (total - 1) * (2 * used + a + b - 1) / np.maximum(used - 1, 1))
+    chances = np.where(is_used, mean + stretch * (zeros - mean), 0.5)
+    return chances.clip(_EDGE, 1 - _EDGE), is_used / used
 
 
 def _near_estimate(
     successes: Array, trials: Array, least: Array, most: Array
 ) -> tuple[Array, Array, Array]:
-    """A θ near the group's own; there, three cumulants of the count less its least value, and the
-    log of the observed count's chance.
-    """
+    """A θ near the group's own; and there, the mean less the count, and the count's log chance."""
     from scipy.special import gammaln
 
     cells = np.array([*successes, *(trials - successes)])
@@ -80,6 +94,4 @@ def _near_estimate(
         logs -= gammaln(np.maximum(cell + sign * steps, 0) + 1) - gammaln(cell + 1)
     masses = np.exp(np.where(is_possible, logs, -np.inf))
     total = masses.sum(axis=0)
-    mean = (masses * steps).sum(axis=0) / total
-    central = [(masses * (steps - mean) ** power).sum(axis=0) / total for power in (2, 3)]
-    return tilt, np.array([successes[1] - least + mean, *central]), -np.log(total * stride)
+    return tilt, (masses * steps).sum(axis=0) / total, -np.log(total * stride)
