@@ -56,6 +56,7 @@ def standing_out():
     return both.assign(y=both["y"] + 9 * both["school"].str.endswith("03"))
 
 
+ROAD = [(f"s{s:02}", f"s{s + 1:02}") for s in range(2, 18)]  # two islands, and s18 has no rows
 NESTED = ["district", "school"]
 KINDS = {
     "means": lambda: pp.means(rows(), "y", by="school"),
@@ -107,6 +108,8 @@ KINDS = {
     ),
     "gamma": lambda: pp.fit("cost ~ x + arm + (1 | school)", rows(), "gamma"),
     "gamma lines": lambda: pp.fit("cost ~ x + offset(log(years)) + (x | school)", rows(), "gamma"),
+    "means over time": lambda: pp.means(rows(), "y", by="school", over="time", adjust="~ x + arm"),
+    "rates on a map": lambda: pp.rates(rows(), "events", "years", by="school", neighbours=ROAD),
     "poisson crossed": lambda: pp.fit("events ~ x + (1 | school) + (1 | rater)", rows(), "poisson"),
 }
 

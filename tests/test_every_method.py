@@ -17,7 +17,7 @@ REFUSED = {
     for trait, members in re.findall(r"^\| ([^|]+) \| (`.*) \|$", PAGE, re.M)
 }
 # These have no value where a group's rows say nothing, or where a finding has no statistic.
-MAY_BE_MISSING = {"own", "own_se", "own_without", "corr", "statistic"}
+MAY_BE_MISSING = {"observed", "own", "own_se", "own_without", "corr", "statistic"}
 MAY_BE_INFINITE = {"df", "den_df"}
 
 
@@ -39,6 +39,7 @@ def traits(fit):
         "`survey_weights=` or `psu=`": spec.is_survey,
         "Crossed factors": not design.relation and bool(fit._fitted.point.products.layout.crossed),
         "No `over=` or `ar1()` term": not spec.over,
+        "`over=`, an `ar1()` term or `neighbours=`": bool(design.relation),
         "An outcome that is not Gaussian": not spec.family.is_linear,
         "An estimator other than REML": spec.method != "reml",
         "`variance_by=` or `ar1=`": bool(spec.variance_by or spec.ar1),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from support import EXAMPLES
 
 import partialpool as pp
@@ -105,6 +106,12 @@ def test_the_sparse_algebra_is_that_of_dense_matrices(relation, settings):
     np.testing.assert_allclose(found.log_determinant, np.linalg.slogdet(system)[1], **close)
     np.testing.assert_allclose(found.solve(lines), lines @ covariance, **close)
     np.testing.assert_allclose(found.variances(), covariance.diagonal(0, 1, 2), **close)
+    if relation.rounds is None:
+        touch = np.zeros((size, size))
+        touch[*relation.pairs] = touch[*relation.pairs[::-1]] = 1
+        np.testing.assert_allclose(
+            found.from_relatives(), np.matvec(covariance * touch, weights), **close
+        )
     draws = relation.sample(settings, 8000, rng)
     np.testing.assert_allclose(np.cov(draws.T), prior, atol=0.07 * prior.max())
 
@@ -113,9 +120,9 @@ def test_selected_inversion_gives_the_whole_inverses_diagonal(monkeypatch):
     relation, settings = RELATIONS[3]
     weights = np.random.default_rng(4).exponential(2, (3, 39))
     given = relation.given({name: np.full(3, v) for name, v in settings.items()}, weights)
-    whole = given.variances()
+    whole = given.variances(), given.from_relatives()
     monkeypatch.setattr(sparse, "_INVERTED_UP_TO", 0)
-    np.testing.assert_allclose(given.variances(), whole, rtol=1e-8)
+    np.testing.assert_allclose((given.variances(), given.from_relatives()), whole, rtol=1e-8)
 
 
 def test_ar1_terms_match_glmmtmb():
@@ -159,6 +166,37 @@ def test_an_estimate_is_its_own_value_and_what_the_others_say():
     table = panel_fit().groups()
     mixed = table["own"] + table["borrowed"] * (table["population"] - table["own"])
     np.testing.assert_allclose(mixed, table["estimate"], atol=1e-9)
+
+
+@pytest.mark.parametrize("fit", [panel_fit, region_fit])
+def test_draws_verify_and_saved_fits_agree_with_the_table(fit, tmp_path):
+    table, draws = fit().groups(), fit().draws(3000)
+    assert abs((draws.mean(axis=0) - table["estimate"]) / table["se"]).max() < 0.15
+    np.testing.assert_allclose(draws.std(axis=0), table["se"], 0.15)
+    assert fit().verify().max_difference < 0.05
+    fit().save(tmp_path / "fit.json")
+    loaded, new = pp.load(tmp_path / "fit.json"), {"g": [1, 99], "year": [2012, 2002]}
+    pd.testing.assert_frame_equal(loaded.groups(), table)
+    pd.testing.assert_frame_equal(loaded.predict(new), fit().predict(new))
+    assert (loaded.persistence, loaded.spatial_share) == (fit().persistence, fit().spatial_share)
+
+
+def test_ranks_are_within_a_period():
+    ranks = panel_fit().ranks(top=2).groupby("year")
+    np.testing.assert_allclose(ranks["rank"].mean(), (ranks.size() + 1) / 2)
+    np.testing.assert_allclose(ranks["p_top"].sum(), 2)
+
+
+def test_relative_values_are_against_the_periods_level_or_the_whole_map():
+    fit = panel_fit()
+    table = fit.groups(relative=True, given="variances")
+    assert abs(table.groupby("year")["estimate"].mean()).max() < 0.3  # the level rises by 2.4
+    wanted = fit.groups(given="all")
+    relative = fit.groups(relative=True, given="all")
+    for name in ("own", "population", "estimate"):
+        np.testing.assert_allclose(relative[name] + table["expected"], wanted[name], atol=1e-9)
+    ratios, rates = (region_fit().groups(relative=r, given="all") for r in (True, False))
+    np.testing.assert_allclose(ratios["upper"] * ratios["expected"], rates["upper"])
 
 
 def test_the_order_of_rows_and_the_units_change_nothing():
@@ -212,6 +250,26 @@ def test_pairs_may_be_written_in_any_way(tmp_path):
         table = mapped(region(), pairs).groups()
         assert_same(table, region_fit().groups())
         assert table["g"].tolist() == list(range(39))  # as numbers still, so that it joins
+
+
+def test_an_area_with_no_data_follows_its_neighbours_and_an_island_cannot():
+    fit = region_fit()
+    table = fit.groups()
+    assert (table["n"][14], table["borrowed"][14]) == (0, pytest.approx(1))
+    assert table["estimate"][14] == pytest.approx(table["estimate"][[8, 13, 15, 20]].mean(), 0.1)
+    assert fit.spatial_share > 0.7
+    assert "from its neighbours" in fit.explain(14)
+    assert "all of it from the population" in fit.explain(36)
+    assert any("No neighbours for 1 area" in note for note in fit.notes)
+
+
+def test_a_panel_says_whom_it_borrowed_from_and_draws_its_paths():
+    fit, last = panel_fit(), panel().iloc[-1]
+    assert "from its own past, and" in fit.explain((last["g"], last["year"]))
+    assert "25 groups of g over 6 periods (2000 to 2008)" in str(fit)
+    path = fit.plot.trends([3], ax=Figure().subplots()).lines[0]
+    wanted = fit.groups().query("g == 3")[["year", "estimate"]]
+    np.testing.assert_allclose(path.get_xydata(), wanted)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,9 @@ def test_a_saved_or_pickled_fit_gives_the_same_tables(kind, tmp_path):
             copy.predict(new_rows(), "observation"), fit.predict(new_rows(), "observation"), 1e-7
         )
         close(copy.draws(20), fit.draws(20))
-        assert (copy.loglik, copy.design_effect()) == (fit.loglik, fit.design_effect())
+        assert copy.loglik == fit.loglik
+        if not fit._design.relation:
+            assert copy.design_effect() == fit.design_effect()
 
 
 @pytest.mark.parametrize(

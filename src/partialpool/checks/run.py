@@ -27,6 +27,8 @@ def run_checks(
     fitted: Fitted, time: Array | None = None, time_name: str | None = None
 ) -> list[Finding]:
     design, spec, findings = fitted.design, fitted.design.spec, []
+    if design.relation:  # see `Fitted.unchecked`
+        return []
     if fitted.has_rows and not (spec.se or spec.is_survey) and design.repeated is None:
         left = residuals.Residuals.of(fitted, fitted.require_sample("check()"))
         findings += _on_numbers(left) if spec.family.is_linear else _on_counts(left)

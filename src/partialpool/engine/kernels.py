@@ -29,8 +29,10 @@ def _compiled(function: Any) -> Any:
 
 
 @_compiled
-def selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array) -> Array:
-    """The diagonal of (LDLᵀ)⁻¹, by Takahashi's recurrence, which needs it only on L's pattern.
+def selected_inverse(
+    starts: Array, rows: Array, lower: Array, pivots: Array
+) -> tuple[Array, Array]:
+    """(LDLᵀ)⁻¹ on its diagonal and on L's pattern, by Takahashi's recurrence.
 
     L is in compressed columns, without its unit diagonal.
     """
@@ -51,7 +53,7 @@ def selected_inverse(starts: Array, rows: Array, lower: Array, pivots: Array) ->
         for entry in entries:
             inverse[entry], factor[rows[entry]] = -sums[rows[entry]], 0.0
             diagonal[column] -= lower[entry] * inverse[entry]
-    return diagonal
+    return diagonal, inverse
 
 
 @_compiled

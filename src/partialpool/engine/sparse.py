@@ -65,13 +65,30 @@ class Factored:
         return np.asarray(found.take(self._pattern.position, axis=2))
 
     def inverse_diagonal(self) -> Array:
+        if self._pattern.size <= _INVERTED_UP_TO:
+            return np.diagonal(self._whole_inverse(), axis1=1, axis2=2)
+        return self._by_row(self._selected_inverse()[0])
+
+    def inverse_at(self, pairs: Array) -> Array:
+        """For `[2, m]` places off the diagonal, where the matrix itself has entries."""
+        if self._pattern.size <= _INVERTED_UP_TO:
+            return self._whole_inverse()[:, pairs[0], pairs[1]]
+        ends = self._by_row(np.arange(len(self._pivots)))[:, pairs]
+        found = self._selected_inverse()[1][ends.max(axis=1).ravel(), ends.min(axis=1).ravel()]
+        return np.asarray(found).reshape(self.count, -1)
+
+    def _whole_inverse(self) -> Array:
         size = self._pattern.size
-        if size <= _INVERTED_UP_TO:
-            inverse = self.solve(np.broadcast_to(np.eye(size), (self.count, size, size)))
-            return np.diagonal(inverse, axis1=1, axis2=2)
+        return self.solve(np.broadcast_to(np.eye(size), (self.count, size, size)))
+
+    def _selected_inverse(self) -> tuple[Array, Any]:
+        """In the order of the pivots: the diagonal, and the entries on L's pattern."""
         from scipy.sparse import tril
 
         from partialpool.engine.kernels import selected_inverse
 
         lower = tril(self._factors.L, -1, "csc")
-        return self._by_row(selected_inverse(lower.indptr, lower.indices, lower.data, self._pivots))
+        diagonal, lower.data = selected_inverse(
+            lower.indptr, lower.indices, lower.data, self._pivots
+        )
+        return diagonal, lower

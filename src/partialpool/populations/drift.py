@@ -93,8 +93,8 @@ class Timeline(Relation):
         chains = Chains(variance * share, correlations, self.on_grid(weights))
         series = WithLasting(chains, variance * (1 - share)) if self.has_lasting else chains
         if self.has_levels:
-            return _OnGrid(self, WithLevels(series, self._walk, settings["level_sd"]))
-        return _OnGrid(self, series)
+            return _OnGrid(self, series, WithLevels(series, self._walk, settings["level_sd"]))
+        return _OnGrid(self, series, series)
 
     def sample(self, settings: Mapping[str, float], count: int, rng: np.random.Generator) -> Array:
         (periods, series), share = self.shape, settings.get("drift_share", 1.0)
@@ -165,6 +165,7 @@ class Timeline(Relation):
 @dataclass(frozen=True, eq=False)
 class _OnGrid:
     timeline: Timeline
+    series: Chains | WithLasting  # given the levels
     grid: Chains | WithLasting | WithLevels
 
     @property
@@ -176,3 +177,8 @@ class _OnGrid:
 
     def variances(self) -> Array:
         return self.timeline.off_grid(self.grid.variances())
+
+    def from_relatives(self) -> Array:
+        weights = self.series.weights
+        of_all_periods = self.series.solve(weights[:, None])[:, 0]
+        return self.timeline.off_grid(of_all_periods - weights * self.series.variances())

@@ -38,6 +38,10 @@ class Map(Relation):
     areas: int
     pairs: Array  # [2, pairs], each once
 
+    def __getstate__(self) -> dict[str, Any]:
+        """SuperLU's factors cannot be pickled."""
+        return {"areas": self.areas, "pairs": self.pairs}
+
     @property
     def size(self) -> int:
         return self.areas
@@ -108,7 +112,8 @@ class Map(Relation):
         kept = 1 / (1 + own * weights)
         field = self._field(shared * weights * kept, self._scale * self._level_variances)
         of_field = field.log_determinant - self._prior.log_determinant
-        return _Given(own, shared, kept, field, of_field - np.log(kept).sum(axis=1))
+        log_determinant = of_field - np.log(kept).sum(axis=1)
+        return _Given(self.pairs, weights, own, shared, kept, field, log_determinant)
 
     def sample(self, settings: Mapping[str, float], count: int, rng: np.random.Generator) -> Array:
         """Noise whose covariance is the precision becomes a draw when it is solved."""
@@ -156,9 +161,16 @@ class _Field:
     def variances(self) -> Array:
         return self._factored.inverse_diagonal() - (self._pull * self._reach)[:, 0]
 
+    def between(self, pairs: Array) -> Array:
+        """The `[K, pairs]` entries for areas that touch."""
+        correction = self._pull[:, 0, pairs[0]] * self._reach[:, 0, pairs[1]]
+        return self._factored.inverse_at(pairs) - correction
+
 
 @dataclass(frozen=True, eq=False)
 class _Given:
+    pairs: Array
+    weights: Array
     own: Array  # [K, 1]: the variance of the independent part
     shared: Array  # [K, 1]: what multiplies the field's covariance
     kept: Array  # [K, n]: the share of `own` that an area's rows leave
@@ -172,3 +184,9 @@ class _Given:
 
     def variances(self) -> Array:
         return self.kept * (self.own + self.shared * self.kept * self.field.variances())
+
+    def from_relatives(self) -> Array:
+        borrower, lender = np.hstack([self.pairs, self.pairs[::-1]])
+        lent = np.tile(self.field.between(self.pairs), 2) * (self.kept * self.weights)[:, lender]
+        totals = [np.bincount(borrower, line, self.kept.shape[1]) for line in lent]
+        return self.shared * self.kept * np.array(totals)

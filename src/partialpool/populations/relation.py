@@ -36,6 +36,9 @@ class Conditioned(Protocol):
     def variances(self) -> Array:
         """The `[K, n]` diagonal of C."""
 
+    def from_relatives(self) -> Array:
+        """For each group i, the sum of C[i, j]·w[j] over its `lenders` j: their weight in it."""
+
 
 @dataclass(frozen=True)
 class Part:

@@ -4,20 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted
 from partialpool.checks.finding import Finding
 from partialpool.checks.run import run_checks
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted, Given
-from partialpool.present import comparisons
+from partialpool.present import comparisons, related_text
 from partialpool.present.text_tables import keys_of, labels_of
 from partialpool.results import population
 from partialpool.results.groups import expected, group_table, spread_of
 from partialpool.results.outcomes import own_sentences, own_tables
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
+from partialpool.results.relatives import typical_values
 from partialpool.results.shape import when_it_mattered
-from partialpool.results.standing import Standing, standing_of
+from partialpool.results.standing import Standing, standing_against, standing_of
 from partialpool.results.wording import (
     amount,
     decimals,
@@ -68,6 +70,13 @@ def overview(
     else:
         headline = comparisons.headline(fitted, quantity, table, level, given)
         reference = "the typical group" if overall else "expectation"
+    standouts = _who_stands_out(table, standing, reference)
+    if fitted.design.relation:  # `population` then holds what a group's relatives say of it
+        typical = typical_values(fitted, quantity)
+        standing = standing_against(table, typical)
+        standouts = _standouts_of_late(fitted, table, typical, reference)
+        if quantity.neutral is None and (fitted.design.spec.over or not overall):
+            headline = [related_text.level_of_late(fitted, table, typical)]
     unchecked = fitted.unchecked
     if can_read_rows:
         unchecked = [f"{note} check() reads them again." for note in unchecked]
@@ -81,7 +90,7 @@ def overview(
         standing=standing,
         title=_title(fitted, quantity),
         headline=headline,
-        standouts=_who_stands_out(table, standing, reference),
+        standouts=standouts,
         sentences=[
             *quantity.meaning.sentences,
             *_success(fitted),
@@ -89,21 +98,34 @@ def overview(
             *when_it_mattered(fitted, quantity, given),
             *_parents(fitted, quantity, table, overall),
             _borrowing(fitted, quantity, table),
+            *related_text.whom_they_borrowed_from(fitted, table, given),
             *_plain_mean(fitted, quantity),
         ],
-        statistics=[*_spread(fitted, quantity), *_heterogeneity(fitted)],
+        statistics=[
+            *_spread(fitted, quantity),
+            *related_text.statistics(fitted),
+            *_heterogeneity(fitted),
+        ],
         details=_details(fitted, level),
         findings=run_checks(fitted) if findings is None else findings,
         notes=fitted.notes + unchecked,
     )
 
 
+def _standouts_of_late(fitted: Fitted, table: Table, typical: Array, reference: str) -> list[str]:
+    """Over time, in the last period, which the headline names."""
+    rows = related_text.latest(fitted)
+    period = list(keys_of(table))[-1] if fitted.design.spec.over else None
+    shown = Table({name: v[rows] for name, v in table.columns.items() if name != period})
+    return _who_stands_out(shown, standing_against(shown, typical[rows]), reference)
+
+
 def _title(fitted: Fitted, quantity: Quantity) -> str:
     design, spec = fitted.design, fitted.design.spec
     name = quantity.meaning.label + ("," if quantity.meaning.conditions else "")
     factor = design.factors[quantity.factor]
-    title = f"Pooled {name} in {counted(factor.size, 'group')}"
-    title += "" if spec.numbered else f" of {factor.name}"
+    title = f"Pooled {name} in {counted(population.group_counts(design)[factor.name], 'group')}"
+    title += "" if spec.numbered else f" of {factor.name}{related_text.span(fitted)}"
     return title + (
         "" if spec.se and not spec.between else f", from {counted(design.n_obs, 'row')}"
     )
@@ -258,7 +280,7 @@ def _plain_mean(fitted: Fitted, quantity: Quantity) -> list[str]:
     has_intercept = bool(design.columns) and not design.columns[0].pieces
     if not (sample and spec.family.is_linear and has_intercept) or spec.formula.offsets:
         return []
-    if spec.mean is not None:
+    if spec.mean is not None or design.relation:
         return []
     # In the standard basis the first coefficient is the model's mean less the plain one.
     unit = design.scale * design.basis.matrix[0, 0]

@@ -178,6 +178,7 @@ class Plots:
         >>> fit = pp.estimates("examples/bcg.csv", "yi", se="sei", by="trial")
         >>> fit.plot.forest("exp").figure.savefig("forest.svg")
         """
+        self._fitted.design.require_independent("plot.forest()")
         with work.working("Plotting"):
             return forest(self._view(factor, None, None), transform, ax)
 

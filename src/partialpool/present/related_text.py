@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from partialpool.base.arrays import Array
 from partialpool.base.errors import counted
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.results import population
 from partialpool.results.over_time import timeline_of
 from partialpool.results.relatives import Lenders
-from partialpool.results.wording import amount, number
+from partialpool.results.wording import amount, decimals, number
 
 
 def periods_of(fitted: Fitted) -> tuple[str, str]:
@@ -18,6 +19,25 @@ def periods_of(fitted: Fitted) -> tuple[str, str]:
     return labels.texts[labels.codes[periods.argmin()]], labels.texts[
         labels.codes[periods.argmax()]
     ]
+
+
+def latest(fitted: Fitted) -> Array:
+    """The table's rows for the last period, or all of them where there are no periods."""
+    if not fitted.design.spec.over:
+        return np.arange(fitted.design.factors[0].size)
+    periods = timeline_of(fitted, "A period").periods
+    return np.flatnonzero(periods == periods.max())
+
+
+def level_of_late(fitted: Fitted, table: Table, reference: Array) -> str:
+    """What the last period's groups are set against."""
+    values, places = reference[latest(fitted)], decimals(table["se"])
+    low, high = (f"{value:,.{places}f}" for value in (values.min(), values.max()))
+    text = f"what is expected of each group runs from {low} to {high}"
+    text = f"a typical group's value is {low}" if low == high else text
+    if not fitted.design.spec.over:
+        return f"Before its own data and its neighbours', {text}."
+    return f"In the latest period, {periods_of(fitted)[1]}, {text}."
 
 
 def span(fitted: Fitted) -> str:
@@ -34,9 +54,7 @@ def whom_they_borrowed_from(fitted: Fitted, table: Table, given: Given) -> list[
         return []
     share = np.sum(Lenders.of(fitted, given).shares) / table["borrowed"].sum()
     relatives = "each group's own other periods" if fitted.design.spec.over else "neighbours"
-    return [
-        f"Of all that was borrowed, {share:.0%} came from {relatives}, and the rest from everyone."
-    ]
+    return [f"Of all that was borrowed, {share:.0%} came from {relatives}."]
 
 
 def statistics(fitted: Fitted) -> list[str]:

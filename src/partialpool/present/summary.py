@@ -92,10 +92,12 @@ def _random_effects(fitted: Fitted) -> list[str]:
     ]
     if design.spec.is_robust:
         lines.append("Under robust=True, a Student-t's scale stands in the place of its SD.")
+    for name, value in population.of_relation(fitted).items():
+        lines.append(f"{name.replace('_', ' ').capitalize()}: {value:.4f}")
     if estimates.rho is not None:
         lines.append(f"AR(1) correlation at one unit of {design.spec.ar1}: {estimates.rho:.3f}")
     lines += own_sentences(fitted, 4)
-    groups = "; ".join(f"{factor.name}, {factor.size:,}" for factor in design.factors)
+    groups = "; ".join(f"{name}, {n:,}" for name, n in population.group_counts(design).items())
     is_of_estimates = design.spec.se and not design.arms
     count = counted(design.n_obs, "estimate" if is_of_estimates else "row")
     lines.append(count if design.spec.numbered else f"{count}. Groups: {groups}")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from partialpool.base.terminal import printable
 from partialpool.checks.finding import Remedy
 from partialpool.present.overview import Overview
+from partialpool.present.related_text import latest
 from partialpool.present.text_tables import TextTable, by_estimate, group_text_table, text_table
 from partialpool.results.wording import decimals
 
@@ -45,10 +46,14 @@ def aligned(table: TextTable) -> list[str]:
 
 
 def results_text(view: Overview, most: int = 20) -> str:
-    shown, left_out = by_estimate(view.groups, most)
+    is_followed = view.fitted.design.spec.over
+    table = view.groups.take(latest(view.fitted)) if is_followed else view.groups
+    shown, left_out = by_estimate(table, most)
     lines = aligned(group_text_table(shown, view.level, decimals(view.groups["se"])))
     if left_out:
         lines.insert(1 + len(shown) // 2, f"... {left_out:,} more ...")
+    if is_followed:
+        lines.append("This is the latest period. groups(), or the command's --out, gives them all.")
     blocks = [
         f"{paragraph(view.title)}\n{paragraph(' '.join(view.headline + view.standouts))}",
         "\n".join(lines),

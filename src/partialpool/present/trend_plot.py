@@ -27,7 +27,7 @@ def trends(view: View, chosen: Sequence[object] | None, ax: Any) -> Any:
     paths = np.split(order, np.bincount(timeline.series).cumsum()[:-1])
     by_last = np.argsort([-table["estimate"][path[-1]] for path in paths], kind="stable")
     if chosen is None:
-        named = style.evenly(by_last, len(style.GROUP_COLOURS))
+        named = by_last if len(paths) <= len(style.GROUP_COLOURS) else style.evenly(by_last, 3)
     else:
         named = np.array([find_group(factor, label) for label in chosen], int)
 

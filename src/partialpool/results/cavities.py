@@ -5,7 +5,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.fitting.fitted import Fitted
-from partialpool.results.relatives import posterior_of
+from partialpool.fitting.related.posterior import posterior_of
 
 _MOST_GROUPS = 4000
 

@@ -27,6 +27,14 @@ def find_group(factor: Factor, group: object) -> int:
     names = [factor.label(g) for g in range(factor.size)]
     if typed in names:
         return names.index(typed)
+    *outer, last = factor.keys
+    if ":".join(outer) == factor.name:  # a group over time: its last key is the period
+        own = [name for name in names if name.startswith(f"{typed}:")]
+        example = (own or names)[-1]
+        raise PartialPoolError(
+            f"The table has no row {typed!r}. Name a {factor.name} and a {last} that has data, as "
+            f"a pair or as in {example!r}."
+        )
     matches = np.flatnonzero(
         keys[-1].codes == labels[0].recoded(keys[-1])[0] if len(labels) == 1 else []
     )

@@ -19,6 +19,7 @@ from partialpool.results.groups import expected, group_columns, own_values, spre
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.relative import Relative
+from partialpool.results.relatives import Lenders
 from partialpool.results.shape import when_it_mattered
 from partialpool.results.wording import (
     amount,
@@ -65,6 +66,10 @@ class _Case:
     @cached_property
     def is_relative(self) -> bool:
         return isinstance(self.quantity, Relative)
+
+    @cached_property
+    def lenders(self) -> Lenders | None:
+        return Lenders.of(self.fitted, None) if self.fitted.design.relation else None
 
     @cached_property
     def overall(self) -> Overall | None:
@@ -148,6 +153,9 @@ def _sentences(case: _Case, group: int, row: Row) -> list[str]:
         f"{name[0].upper()}{name[1:]} borrowed {row['borrowed']:.0%} from "
         f"{_lender(case, group)} ({lent})."
     )
+    if case.lenders:
+        whose = name[0].upper() + name[1:]
+        opening = case.lenders.sentence(group, whose, row["borrowed"], shown("population"))
     interval = f"{100 * case.level:g}% interval {shown('lower')} to {shown('upper')}"
     outcome = f"{shown('estimate')} ({interval})"
     what = meaning.label + ("," if meaning.conditions else "")

@@ -33,11 +33,6 @@ def quantity_of(
     if term is not None or at is not None:
         what = "A relative value" if relative else "A difference between arms"
         raise PartialPoolError(f"{what} stands at each group's own rows: leave out term= and at=.")
-    if design.spec.over and design.spec.kind != "fit":
-        raise PartialPoolError(
-            "Under over= what is expected moves from period to period, and relative=True does not "
-            "follow that. Use ranks(), which compares groups within a period."
-        )
     return relative_value(fitted, index) if relative else difference_value(fitted, index)
 
 

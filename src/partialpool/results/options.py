@@ -46,6 +46,6 @@ Destination = Annotated[
     str | os.PathLike[str], Option("The file to write. It is never one that the data came from.")
 ]
 Followed = Annotated[
-    object, Option("The labels of the groups to name. By default six, from highest to lowest.")
+    object, Option("The groups to name. By default the highest, a middling one and the lowest.")
 ]
 Axes = Annotated[Any, Option("The Matplotlib axes to draw on. By default, those of a new figure.")]

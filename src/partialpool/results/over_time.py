@@ -12,8 +12,8 @@ from partialpool.design.design import Factor
 from partialpool.design.new_rows import NewRows
 from partialpool.design.related import require_room
 from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.related.posterior import posterior_of
 from partialpool.populations.drift import Timeline
-from partialpool.results.relatives import posterior_of
 
 
 def timeline_of(fitted: Fitted, what: str) -> Timeline:

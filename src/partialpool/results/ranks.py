@@ -31,9 +31,10 @@ _KNOTS = 7
 def rank_table(
     fitted: Fitted, quantity: Quantity, top: int | None, level: float, seed: int, given: Given
 ) -> Table:
-    groups = len(quantity.query)
-    if top is not None and require_count("top", top) > groups:
-        raise PartialPoolError(f"top is {top}, but there are only {groups:,} groups.")
+    groups, relation = len(quantity.query), fitted.design.relation
+    rivals = relation.group_count if relation else groups
+    if top is not None and require_count("top", top) > rivals:
+        raise PartialPoolError(f"top is {top}, but there are only {rivals:,} groups.")
     tail = (1 - require_number("level", level, above=0, below=1)) / 2
     count = round(min(max(_VALUES / groups, FEWEST_DRAWS, 2 / tail), MOST_DRAWS))
     memory.require(8 * count * groups, f"Rank intervals for {groups:,} groups", "Use exceeds().")
@@ -46,10 +47,14 @@ def rank_table(
         for part in pieces(posterior, groups):
             _pin(values[:, part], posterior.marginal(quantity.query[part]).mixture, tail)
 
-    rng, places = np.random.default_rng([seed, 1]), np.arange(groups, 0, -1)
+    rng, leagues = np.random.default_rng([seed, 1]), _leagues(fitted)
     for part in chunks(count, groups):  # each draw's ranks take the place of its values
-        order = _comparable(values[part], quantity.units, rng).argsort(axis=1)
-        np.put_along_axis(values[part], order, places, axis=1)
+        block = _comparable(values[part], quantity.units, rng)
+        for league in leagues:
+            order = block[:, league].argsort(axis=1)
+            places = np.empty(order.shape)
+            np.put_along_axis(places, order, np.arange(order.shape[1], 0, -1), axis=1)
+            values[part, league] = places
     expected, ends = values.mean(axis=0), np.empty((groups, 2), int)
     for part in chunks(groups, count):
         ordered = np.sort(values[:, part].T.astype(np.int32, order="C"))
@@ -60,6 +65,14 @@ def rank_table(
     elif top:
         columns["p_top"] = _chance_of_top(fitted, quantity, top, seed, given)
     return Table.keyed(fitted.design.keys(quantity.factor), columns)
+
+
+def _leagues(fitted: Fitted) -> list[Array] | list[slice]:
+    """The groups that are ranked against each other: over time, those of one period."""
+    rounds = fitted.design.relation.rounds if fitted.design.relation else None
+    if rounds is None:
+        return [slice(None)]
+    return np.split(np.argsort(rounds, kind="stable"), np.bincount(rounds).cumsum()[:-1])
 
 
 def _positions(probabilities: Array, count: int) -> Array:
@@ -95,7 +108,12 @@ def _comparable(block: Array, units: Units, rng: np.random.Generator) -> Array:
 def _chance_of_top(fitted: Fitted, quantity: Quantity, top: int, seed: int, given: Given) -> Array:
     """This rests on the other leaders' values too, so it takes the full number of draws."""
     rng, times = np.random.default_rng([seed, 1]), np.zeros(len(quantity.query))
-    for block in drawn_blocks(fitted, quantity, MOST_DRAWS, seed, given):
-        leaders = _comparable(block, quantity.units, rng).argpartition(-top, axis=1)[:, -top:]
-        times += np.bincount(leaders.ravel(), minlength=len(times))
+    leagues = _leagues(fitted)
+    for drawn in drawn_blocks(fitted, quantity, MOST_DRAWS, seed, given):
+        block = _comparable(drawn, quantity.units, rng)
+        for league in leagues:
+            rivals = block[:, league]
+            most = min(top, rivals.shape[1])
+            leaders = rivals.argpartition(-most, axis=1)[:, -most:]
+            times[league] += np.bincount(leaders.ravel(), minlength=rivals.shape[1])
     return times / MOST_DRAWS

@@ -22,6 +22,7 @@ from partialpool.design.place import Place
 from partialpool.engine.covariance import Loading
 from partialpool.engine.newton import chunks
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.related.posterior import posterior_of
 from partialpool.posterior.query import Query
 from partialpool.results.meaning import Meaning, columns_of
 from partialpool.results.quantity import Quantity, without_effects
@@ -55,13 +56,15 @@ class Relative(Quantity):
     def direct_columns(self, own: Array, own_se: Array) -> dict[str, Array]:
         observed, expected, natural = self.mix.observed, self.mix.expected, self.units.natural
         slope = (natural(own + 1e-4) - natural(own - 1e-4)) / 2e-4 if self.units.bend else None
-        return {
+        columns = {
             "observed": observed,
             "expected": expected,
             "own": observed / expected if _is_ratio(self.design) else observed - expected,
             "own_se": own_se * (self.units.slope(own) if slope is None else slope),
-            "population": np.full(len(own), self.neutral),
         }
+        if self.design.relation:  # a group is then pulled toward its relatives
+            return columns
+        return columns | {"population": np.full(len(own), self.neutral)}
 
     def evidence(self, group: int) -> str:
         mix, design = self.mix, self.design
@@ -125,8 +128,40 @@ def _case_mix_for(fitted: Fitted, factor: int) -> CaseMix:
         return fitted.design.case_mixes[factor]
     known = _known.setdefault(fitted, {})
     if factor not in known:
-        known[factor] = _case_mix(fitted, fitted.require_sample("relative=", False), factor)
+        sample = fitted.require_sample("relative=", False)
+        is_related = fitted.design.relation
+        known[factor] = (
+            _of_related(fitted, sample)
+            if is_related
+            else _case_mix(fitted, sample, factor, without_effects(fitted, [factor]))
+        )
     return known[factor]
+
+
+def _of_related(fitted: Fitted, sample: Sample) -> CaseMix:
+    """What is expected includes the period's level, at its estimate.
+
+    An area with no rows is given the mix of the one of which a middling value is expected.
+    """
+    common, has_rows = posterior_of(fitted, "variances").common(), sample.innermost.counts > 0
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mix = _case_mix(fitted, sample, 0, [common[None]])
+    middling = np.flatnonzero(has_rows)[np.argsort(mix.expected[has_rows])[has_rows.sum() // 2]]
+    like = np.where(has_rows, np.arange(len(has_rows)), middling)
+
+    def filled(values: Array | None) -> Array | None:
+        return None if values is None else values[..., like]
+
+    terms = mix.terms[0][:, like]
+    return replace(
+        mix,
+        expected=mix.expected[like],
+        noise=filled(mix.noise),
+        fixed=filled(mix.fixed),
+        terms=[terms],
+        offset=mix.offset[like] - fitted.design.scale * terms[0] * common,
+        shifts=filled(mix.shifts),
+    )
 
 
 def _predictor(fitted: Fitted, sample: Sample, effects: list[Array]) -> Array:
@@ -134,7 +169,8 @@ def _predictor(fitted: Fitted, sample: Sample, effects: list[Array]) -> Array:
     return sample.observations.response - left if fitted.family.is_linear else -left
 
 
-def _case_mix(fitted: Fitted, sample: Sample, factor: int) -> CaseMix:
+def _case_mix(fitted: Fitted, sample: Sample, factor: int, without: list[Array]) -> CaseMix:
+    """`without` are the effects that an average group would have had."""
     design, seen, rows = fitted.design, sample.observations, sample.rows
     groups, units = sample.rowmap.factors[factor], Units.of(design)
     family = fitted.family.for_rows(seen.covariates)
@@ -147,7 +183,7 @@ def _case_mix(fitted: Fitted, sample: Sample, factor: int) -> CaseMix:
     weights = np.where(groups.spread(totals > 0), masses, 1.0)
     weights = weights / groups.spread(np.where(totals > 0, sizes, groups.counts))
 
-    bare = _predictor(fitted, sample, without_effects(fitted, [factor]))
+    bare = _predictor(fitted, sample, without)
     whole = _predictor(fitted, sample, fitted.modes)
     expected, value = (groups.sum(weights * family.mean(eta)) for eta in (bare, whole))
     pull, bare_pull = (weights * family.slope(eta) + _TINY for eta in (whole, bare))

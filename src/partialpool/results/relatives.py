@@ -6,15 +6,9 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.fitting.fitted import Fitted, Given
-from partialpool.fitting.related.posterior import RelatedPosterior
+from partialpool.fitting.related.posterior import posterior_of
 from partialpool.results.groups import expected
 from partialpool.results.quantity import Quantity
-
-
-def posterior_of(fitted: Fitted, given: Given) -> RelatedPosterior:
-    posterior = fitted.posterior(given)
-    assert isinstance(posterior, RelatedPosterior)
-    return posterior
 
 
 def typical_values(fitted: Fitted, quantity: Quantity) -> Array:
@@ -38,8 +32,8 @@ class Lenders:
     def sentence(self, group: int, name: str, borrowed: float, value: str) -> str:
         whole, part = round(100 * borrowed), round(100 * min(self.shares[group], borrowed))
         if not self.names[group]:
-            return f"{name} borrowed {whole}%, and had only everyone to borrow from ({value})."
+            return f"{name} borrowed {whole}%, all of it from the population ({value})."
         return (
             f"{name} borrowed {whole}%: {part}% from {self.names[group]}, and {whole - part}% from "
-            f"everyone. Together they point to {value}."
+            f"everyone else. Together they point to {value}."
         )

@@ -29,6 +29,10 @@ class Standing:
 
 def standing_of(table: Table, overall: Overall | None) -> Standing:
     reference = np.full(len(table), overall.estimate) if overall else table["population"]
+    return standing_against(table, reference)
+
+
+def standing_against(table: Table, reference: Array) -> Standing:
     rounding = 1e-9 * abs(reference)  # with no spread, an interval is the reference itself
 
     def beyond(margins: Array) -> Array:

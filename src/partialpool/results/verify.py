@@ -22,6 +22,7 @@ from partialpool.families.tally import Predicted
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.mixture import NormalMixture, normal_rule
 from partialpool.posterior.rules import normalised
+from partialpool.results.cavities import from_the_others
 from partialpool.results.groups import group_columns
 from partialpool.results.quantity import Quantity
 from partialpool.results.units import Units
@@ -62,10 +63,17 @@ def verify(fitted: Fitted, quantity: Quantity) -> tuple[float, Table]:
     stride = max(stride, len(grouping.counts) // _PEAK_GROUPS) if shapes else stride
     groups = np.sort(np.argsort(grouping.counts, kind="stable")[::stride])
     root = np.eye(1) if shapes else root
+    means, precisions = np.zeros(1), np.ones(1)  # of the spherical effects
+    if design.relation:
+        groups = groups[design.factors[factor].n[groups] > 0]
+        means, precisions = (values[groups] for values in from_the_others(fitted))
+        root = np.full((1, 1), np.median(precisions) ** -0.5)
+        means, precisions = means / root[0, 0], precisions * root[0, 0] ** 2
     likelihood = _log_likelihood(fitted, sample, factor, groups, root)
 
     def log_density(points: Array) -> Array:
-        return likelihood(points) + population.log_density(points).sum(axis=1)
+        standard = (points - means) * np.sqrt(precisions)
+        return likelihood(points) + population.log_density(standard).sum(axis=1)
 
     if shapes:
         around_prior = np.quantile(shapes.grid, np.linspace(0, 1, _PEAK_POINTS))
@@ -107,7 +115,7 @@ def verify(fitted: Fitted, quantity: Quantity) -> tuple[float, Table]:
         if not is_alone:
             first_se = np.sqrt(first["borrowed"][groups]) * np.linalg.norm(loading, axis=0)
     gap = np.maximum(abs(estimate - first_estimate), abs(se - first_se))
-    difference = np.divide(gap, first_se, out=np.zeros_like(gap), where=loading.any(axis=0))
+    difference = np.divide(gap, first_se, out=np.zeros_like(gap), where=first_se > 0)
     columns = {
         "estimate": first_estimate,
         "se": first_se,
@@ -167,6 +175,9 @@ def _log_likelihood(
         np.append(-fitted.estimates.beta, 1) @ rows.columns[0]
         - row_effects(sample.rowmap, rows.terms, others)[0]
     )
+    variance = (
+        fitted.at_optimum.variance if fitted.at_optimum else (fitted.estimates.sigma or 1) ** 2
+    )
     chosen = np.flatnonzero(np.isin(grouping.codes, groups))
     members = Grouping(np.searchsorted(groups, grouping.codes[chosen]), len(groups))
     terms = root.T @ rows.terms[factor][0][:, chosen]
@@ -183,7 +194,7 @@ def _log_likelihood(
     def log_likelihood(points: Array) -> Array:
         moved = (members.spread(points) * terms).sum(axis=1)
         if spec.family.is_linear:
-            loglik = -((left - moved) ** 2) / (2 * fitted.point.variance)
+            loglik = -((left - moved) ** 2) / (2 * variance)
         else:
             loglik = fitted.family.loglik(Predicted(tally, moved - left + offset))
         return members.sum(weights * loglik)

@@ -9,13 +9,12 @@ from partialpool.design.periods import Calendar
 from partialpool.fitting.fitted import Fitted, Given, Integrator
 from partialpool.fitting.integrators.related_groups import RelatedGroups
 from partialpool.fitting.related.model import Optimum
-from partialpool.fitting.related.posterior import RelatedPosterior
+from partialpool.fitting.related.posterior import RelatedPosterior, posterior_of
 from partialpool.fitting.related.sums import Sums
 from partialpool.populations.drift import Timeline
 from partialpool.populations.neighbours import Map
 from partialpool.posterior.joint import Own
 from partialpool.posterior.query import Posterior
-from partialpool.results.relatives import posterior_of
 from partialpool.store.schema import (
     ARRAY,
     FLAG,

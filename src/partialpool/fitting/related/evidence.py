@@ -25,7 +25,7 @@ from partialpool.families.tally import Predicted
 from partialpool.fitting.generalised.merged import merged_rows
 from partialpool.fitting.generalised.separation import require_events
 from partialpool.fitting.generalised.starts import plain_regression, roughly
-from partialpool.fitting.related.space import Axis, Space, axis_of, family_axis, spread_axis
+from partialpool.fitting.related.space import Axis, OfFamily, Space, Spread, axis_of
 from partialpool.fitting.related.sums import Solved, Sums
 from partialpool.populations.relation import Relation, Settings
 from partialpool.posterior.joint import Own
@@ -130,7 +130,7 @@ class NormalEvidence(Evidence):
                     "for each, or give sigma=."
                 )
             start = np.sqrt((total - between) / spare)
-        return spread_axis(_GENEROUS * overall, start, floor=start / 1000)
+        return Spread(_GENEROUS * overall, start, floor=start / 1000)
 
     def variance(self, settings: Settings) -> Array:
         if self._known_sigma is None:
@@ -177,8 +177,8 @@ class GeneralEvidence(Evidence):
         mean = family.mean(np.append(beta, -1) @ sample.rows.columns[0])
         family = family.with_values(family.starting_values(seen.response, mean, seen.sizes))
         axes = _axes(relation, self._working(family, self._linear(*self._start)), beta, most=1.0)
-        for parameter, free in zip(family.parameters, family.free(), strict=True):
-            axes[parameter.name] = family_axis(parameter, float(free))
+        for index, free in enumerate(family.free()):
+            axes[family.parameters[index].name] = OfFamily(family, index, float(free))
         self.space = Space(axes)
 
     def _family(self, settings: Settings) -> Family:

@@ -14,10 +14,13 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.engine.newton import chunks
+from partialpool.fitting.fitted import Fitted, Given
 from partialpool.fitting.related.sums import Solved, Sums
 from partialpool.populations.relation import Relation
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.posterior.query import Marginal, Query, evenly_drawn
+
+_FEW = 8  # values, whose own covariance is cheaper than a draw of every group
 
 
 class _Moments(NamedTuple):
@@ -110,13 +113,9 @@ class RelatedPosterior:
         return Marginal(mixture, query.offset + query.scale * lent / borrowed, borrowed)
 
     def from_relatives(self) -> Array:
-        """The part of each group's borrowing that comes from those that it is tied to.
-
-        Its precision is its own rows', plus the population's 1 / sd², plus what they add.
-        """
-        found = self.moments
-        from_everyone = found.variances / np.maximum(self.settings["sd"][:, None] ** 2, 1e-300)
-        return self.weights @ (found.borrowed - from_everyone).clip(0)[:, :-1]
+        """The weight, in each group's estimate, of the own values of those that it is tied to."""
+        parts = [solved.conditioned.from_relatives() for _, solved in self._solved()]
+        return (self.weights @ np.concatenate(parts)).clip(0)
 
     def common(self) -> Array:
         """For one node: the part of each effect that its whole period shares."""
@@ -126,23 +125,54 @@ class RelatedPosterior:
         return {name: float(values[node]) for name, values in self.settings.items()}
 
     def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        """A draw from the prior, less what noisy rows would reveal of it, is a posterior error."""
         groups, term = _effects_in(query)
         picked = evenly_drawn(self.weights, count, rng.random())
         for node, total in zip(*np.unique(picked, return_counts=True), strict=True):
-            solved = self._solve(slice(node, node + 1))
-            settings, weights = self._at_node(node), solved.sums.weights
+            solved, settings = self._solve(slice(node, node + 1)), self._at_node(node)
             root = np.linalg.cholesky(solved.beta_covariance[0]) * (0.0 if self.knows_beta else 1.0)
-            for part in chunks(total, self.relation.cost / 4):
-                prior = self.relation.sample(settings, part.stop - part.start, rng)
-                revealed = weights * prior + np.sqrt(weights) * rng.standard_normal(prior.shape)
-                errors = prior - solved.conditioned.solve(revealed[None])[0]
-                shifts = rng.standard_normal((len(prior), len(root))) @ root.T
-                effects = (solved.effects + errors - shifts @ solved.slopes[0])[:, groups]
+            effects = solved.effects[0, groups] * (groups >= 0)
+            slopes = query.fixed - term * solved.slopes[0][:, groups] * (groups >= 0)
+            mean = solved.beta[0] @ query.fixed + term * effects
+            if len(query) <= _FEW:
+                blocks = _errors_of_few(solved, groups, total, rng)
+            else:
+                blocks = self._errors_of_all(solved, settings, groups, total, rng)
+            for errors in blocks:
                 new = groups < 0
-                effects[:, new] = settings["sd"] * rng.standard_normal((len(prior), new.sum()))
-                values = (solved.beta + shifts) @ query.fixed + term * effects
-                yield query.offset + query.scale * values
+                errors[:, new] = settings["sd"] * rng.standard_normal((len(errors), new.sum()))
+                shifts = rng.standard_normal((len(errors), len(root))) @ root.T
+                yield query.offset + query.scale * (mean + shifts @ slopes + term * errors)
+
+    def _errors_of_all(
+        self,
+        solved: Solved,
+        settings: dict[str, float],
+        groups: Array,
+        count: int,
+        rng: np.random.Generator,
+    ) -> Iterator[Array]:
+        """A draw from the prior, less what noisy rows would reveal of it, is a posterior error."""
+        weights = solved.sums.weights
+        for part in chunks(count, self.relation.cost / 4):
+            prior = self.relation.sample(settings, part.stop - part.start, rng)
+            revealed = weights * prior + np.sqrt(weights) * rng.standard_normal(prior.shape)
+            yield (prior - solved.conditioned.solve(revealed[None])[0])[:, groups]
+
+
+def posterior_of(fitted: Fitted, given: Given) -> RelatedPosterior:
+    posterior = fitted.posterior(given)
+    assert isinstance(posterior, RelatedPosterior)
+    return posterior
+
+
+def _errors_of_few(
+    solved: Solved, groups: Array, count: int, rng: np.random.Generator
+) -> Iterator[Array]:
+    """From their own covariance, which costs one solve for each."""
+    lines = np.zeros((1, len(groups), solved.effects.shape[1]))
+    lines[0, np.arange(len(groups)), groups] = 1
+    variances, axes = np.linalg.eigh(solved.conditioned.solve(lines)[0][:, groups])
+    yield rng.standard_normal((count, len(groups))) @ (axes * np.sqrt(variances.clip(0))).T
 
 
 def _effects_in(query: Query) -> tuple[Array, Array]:

@@ -8,47 +8,97 @@ integrated. An SD's prior is exponential with a generous mean. A share's and a c
 even in the angle, which leaves much weight near "none of it" and near "all of it".
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
 
 from partialpool.base.arrays import Array
-from partialpool.families.parameters import FamilyParameter
+from partialpool.families.family import Family
 from partialpool.populations.relation import Range, Settings
 
 _VAGUE = 3.0  # the prior SD of a family's free coordinate
 
 
+class Axis(ABC):
+    ends: ClassVar[tuple[float, ...]] = ()  # the angles at its boundaries
+
+    @property
+    def start(self) -> float:
+        """The score at which the search begins."""
+        return 0.0
+
+    @abstractmethod
+    def value(self, angles: Array) -> Array: ...
+
+    @abstractmethod
+    def angle(self, scores: Array) -> Array: ...
+
+
 @dataclass(frozen=True)
-class Axis:
-    value: Callable[[Array], Array]  # of an angle
-    angle: Callable[[Array], Array]  # of a score
-    start: float = 0.0  # a score
-    ends: tuple[float, ...] = ()  # the angles at its boundaries
+class Spread(Axis):
+    mean: float  # of the prior
+    guess: float
+    floor: float = 0.0
+    ends = (0.0,)
+
+    @property
+    def start(self) -> float:
+        return float(ndtri(-np.expm1(-min(self.guess / self.mean, 3))))
+
+    def value(self, angles: Array) -> Array:
+        return np.hypot(angles, self.floor)
+
+    def angle(self, scores: Array) -> Array:
+        return -self.mean * log_ndtr(-scores)
 
 
-def spread_axis(mean: float, start: float, floor: float = 0.0) -> Axis:
-    """`start` is the SD at which the search begins."""
-    from scipy.special import log_ndtr, ndtri
+class Share(Axis):
+    ends = 0.0, np.pi / 2
 
-    score = float(ndtri(-np.expm1(-min(start / mean, 3))))
-    return Axis(lambda a: np.hypot(a, floor), lambda x: -mean * log_ndtr(-x), score, (0.0,))
+    def value(self, angles: Array) -> Array:
+        return np.sin(angles) ** 2
+
+    def angle(self, scores: Array) -> Array:
+        return np.pi / 2 * ndtr(scores)
 
 
-def axis_of(kind: Range, spread: float, start: float) -> Axis:
-    """`spread` is the prior mean of an SD, and `start` its first guess."""
-    from scipy.special import ndtr
+class Correlation(Axis):
+    ends = -np.pi / 2, np.pi / 2
 
+    @property
+    def start(self) -> float:
+        return 0.5
+
+    def value(self, angles: Array) -> Array:
+        return np.sin(angles)
+
+    def angle(self, scores: Array) -> Array:
+        return np.pi * (ndtr(scores) - 0.5)
+
+
+@dataclass(frozen=True)
+class OfFamily(Axis):
+    """Its angle is the family's free coordinate."""
+
+    family: Family
+    index: int
+    guess: float
+
+    def value(self, angles: Array) -> Array:
+        return self.family.parameters[self.index].natural(angles)
+
+    def angle(self, scores: Array) -> Array:
+        return self.guess + _VAGUE * scores
+
+
+def axis_of(kind: Range, mean: float, guess: float) -> Axis:
+    """`mean` and `guess` are for an SD."""
     if kind is Range.SPREAD:
-        return spread_axis(spread, start)
-    if kind is Range.SHARE:
-        return Axis(lambda a: np.sin(a) ** 2, lambda x: np.pi / 2 * ndtr(x), 0.0, (0.0, np.pi / 2))
-    return Axis(np.sin, lambda x: np.pi * (ndtr(x) - 0.5), 0.5, (-np.pi / 2, np.pi / 2))
-
-
-def family_axis(parameter: FamilyParameter, start: float) -> Axis:
-    return Axis(parameter.natural, lambda x: start + _VAGUE * x)
+        return Spread(mean, guess)
+    return Share() if kind is Range.SHARE else Correlation()
 
 
 @dataclass(frozen=True)
