@@ -61,7 +61,7 @@ class Levels(NamedTuple):
 class Tallied(NamedTuple):
     tally: Tally  # for each row, at a frequency of one
     offset: Array | float  # what is left to add to η
-    totals: Array  # all that `constant` needs of the rows
+    totals: Any  # all that `constant` needs of the rows
 
 
 class Collapsed(NamedTuple):
@@ -173,7 +173,7 @@ class Family(ABC):
         Order 0 is summed by `rows.total`, and the others are for each row.
         """
 
-    def constant(self, totals: Array) -> Array | float:
+    def constant(self, totals: Any) -> Array | float:
         """The terms that are free of η, for all the rows: one number, or `[K]`."""
         return float(totals[0])
 
@@ -184,7 +184,7 @@ class Family(ABC):
         """
         return self.differenced(lambda family: family.weighted(rows, weights))
 
-    def constant_along_own(self, totals: Array) -> Array:
+    def constant_along_own(self, totals: Any) -> Array:
         return self.differenced(lambda family: family.constant(totals))
 
     def weighted(self, rows: Predicted, weights: Mapping[int, Array | float]) -> Array:

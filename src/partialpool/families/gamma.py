@@ -80,7 +80,7 @@ class Gamma(OneExponential):
     @staticmethod
     def _misfit(y: Array, mean: Array, size: Array) -> Array:
         """The deviance for a shape of 1, whose mean is about 1/k."""
-        ratio = y / (size * mean)
+        ratio = np.where(size > 0, y / np.maximum(size * mean, 1e-300), 1)
         return 2 * size * (ratio - 1 - np.log(ratio))
 
     def latent_variance(self, typical: float) -> Array:

@@ -1,11 +1,9 @@
 """Amounts that may be 0: a Poisson number of gamma claims. From an exposure n the mean is nμ and
-the variance nφμᵖ, with 1 < p < 2. With α = (2 − p)/(p − 1), the shape of one claim,
+the variance nφμᵖ, with 1 < p < 2.
 
-    log p(y) = −y·μ^(1−p) / (φ(p − 1)) − n·μ^(2−p) / (φ(2 − p)) + log W(z) − log y
-    W(z) = Σ zʲ / (j! Γ(jα)),     z = n·y^α / (φ^(1+α) (p − 1)^α (2 − p))
+    log p(y) = −y·μ^(1−p) / (φ(p − 1)) − n·μ^(2−p) / (φ(2 − p)) + log W − log y
 
-as in Dunn and Smyth (2005). A zero has only the second term. W is free of μ, and smooth in log z,
-so the series is summed on a grid and not for each row.
+A zero has only the second term. W is free of μ: see `claim_series`.
 """
 
 from collections.abc import Mapping
@@ -13,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.engine.grouping import Grouping
+from partialpool.families.claim_series import ClaimSeries, terms_near
 from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOG
 from partialpool.families.parameters import FamilyParameter
@@ -21,7 +19,6 @@ from partialpool.families.poisson import Poisson
 from partialpool.families.tally import Predicted, Tally
 
 _REACH = 0.49  # of p from 1.5. At 1 the density is a comb, and at 2 there are no zeros.
-_SPACING = 0.05  # of the grid in log z
 
 
 def _power(free: Array) -> Array:
@@ -64,10 +61,8 @@ class Tweedie(Family):
         return response.amounts()
 
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
-        """The totals are log y, log n and the frequency of each row that is not zero."""
-        some = y > 0
-        totals = np.array([np.log(y[some]), np.log(size[some]), frequency[some]])
-        return Tallied(Tally(y, size), 0.0 if offset is None else offset, totals)
+        series = ClaimSeries(y, size, frequency)
+        return Tallied(Tally(y, size), 0.0 if offset is None else offset, series)
 
     def _terms(self, rows: Predicted) -> tuple[Array, Array]:
         """y·μ^(1−p)/φ and n·μ^(2−p)/φ."""
@@ -88,13 +83,20 @@ class Tweedie(Family):
             by_rate = term * sum(w * (k - 1) * rate ** (k - 2) for k, w in weights.items())
             along_log_dispersion = along_log_dispersion - value.sum(axis=-1)
             along_power = along_power - (value * rows.eta + by_rate).sum(axis=-1)
-        along_power = along_power * _REACH * np.cos(self.coordinates[:, 1])
-        return np.column_stack([along_log_dispersion, along_power])
+        return self._in_coordinates(along_log_dispersion, along_power)
 
-    def constant(self, totals: Array) -> Array:
-        pairs = list(zip(np.ravel(self.dispersion), np.ravel(self.power), strict=True))
-        found = {pair: _log_series(totals, *pair) for pair in set(pairs)}
-        return np.reshape([found[pair] for pair in pairs], np.shape(self.power)[:1])
+    def _series(self, totals: ClaimSeries) -> Array:
+        return np.array(list(map(totals.at, np.ravel(self.dispersion), np.ravel(self.power))))
+
+    def constant(self, totals: ClaimSeries) -> Array:
+        return self._series(totals)[:, 0].reshape(np.shape(self.power)[:1])
+
+    def constant_along_own(self, totals: ClaimSeries) -> Array:
+        return self._in_coordinates(*self._series(totals).T[1:])
+
+    def _in_coordinates(self, along_log_dispersion: Array, along_power: Array) -> Array:
+        along_free = along_power * _REACH * np.cos(self.coordinates[:, 1])
+        return np.column_stack([along_log_dispersion, along_free])
 
     def _claims(self, mean: Array, size: Array) -> tuple[Array, Array | float, Array]:
         """Their expected number, and one claim's shape and scale."""
@@ -110,7 +112,7 @@ class Tweedie(Family):
 
         number, shape, scale = self._claims(mean, size)
         sd = np.sqrt(number)
-        first, stride, count = _terms_near(number, 6.5 * sd + 5, sd / np.sqrt(1 + shape))
+        first, stride, count = terms_near(number, 6.5 * sd + 5, sd / np.sqrt(1 + shape))
         total = np.exp(-number) + 0 * y
         for k in range(count):
             j = first + k * stride
@@ -133,52 +135,6 @@ class Tweedie(Family):
 
     def latent_variance(self, typical: float) -> Array:
         return np.log1p(self.dispersion * typical ** (self.power - 2))
-
-
-def _terms_near(peak: Array, reach: Array, width: Array) -> tuple[Array, Array, int]:
-    """The first j, the stride and the number of terms of a series over j = 1, 2, ...
-
-    A smooth bump that is clear of j = 1 has the same sum at any stride that is under its `width`.
-    """
-    first = np.maximum(np.floor(peak - reach), 1)
-    stride = np.where(first > 1, np.maximum(np.floor(width / 1.2), 1), 1)
-    return first, stride, int(((peak + reach - first) / stride).max(initial=0)) + 2
-
-
-def _log_series(totals: Array, phi: float, p: float) -> float:
-    """Σ log W − log y, by cubic Hermite interpolation of what log W's asymptote leaves."""
-    from scipy.special import gammaln
-
-    log_y, log_n, frequency = totals
-    if not len(frequency):
-        return 0.0
-    alpha = (2 - p) / (p - 1)
-    log_z = alpha * (log_y - np.log(p - 1)) + log_n - (1 + alpha) * np.log(phi) - np.log(2 - p)
-
-    def peak_at(log_z: Array) -> Array:
-        return np.exp(np.minimum((log_z - alpha * np.log(alpha)) / (1 + alpha), 25))
-
-    cell = np.floor(log_z / _SPACING)
-    t, lowest = log_z / _SPACING - cell, cell.min()
-    cells, used = Grouping.of_keys((cell - lowest).astype(np.intp), int(cell.max() - lowest) + 1)
-    knots = np.union1d(used, used + 1)
-    grid = (lowest + knots) * _SPACING
-    peak = peak_at(grid)
-    sd = np.sqrt(peak / (1 + alpha))
-    first, stride, count = _terms_near(peak, 7.5 * sd + 4, sd)
-    j = first + np.arange(count)[:, None] * stride
-    logs = j * grid - gammaln(j + 1) - gammaln(j * alpha)
-    top = logs.max(axis=0)
-    terms = np.exp(logs - top)
-    value = top + np.log(stride * terms.sum(axis=0)) - (1 + alpha) * peak
-    slope = ((j * terms).sum(axis=0) / terms.sum(axis=0) - peak) * _SPACING
-
-    left = np.searchsorted(knots, used)
-    rise, start, end = value[left + 1] - value[left], slope[left], slope[left + 1]
-    cubic = np.array([start + end - 2 * rise, 3 * rise - 2 * start - end, start, value[left]])
-    a, b, c, d = cubic.take(cells.codes, axis=1)
-    rest = ((a * t + b) * t + c) * t + d
-    return float((rest + (1 + alpha) * peak_at(log_z) - log_y) @ frequency)
 
 
 FAMILY = Tweedie
