@@ -112,8 +112,8 @@ def _remedy(residuals: Residuals, tails: Tails, causes: list[_Difference]) -> Re
     if tails.is_skewed:  # weights would favour the groups that happen to lack extreme rows
         return Remedy(
             advice="The residuals are skewed, so weighting groups by their noise would bias the "
-            "means. If the outcome is positive, its log may have even noise, and gives geometric "
-            "means."
+            "means. If the outcome is positive, `amounts` and the gamma family let its noise grow "
+            "with its mean."
         )
     names = [cause.split.name for cause in causes] + (
         [spec.variance_by] if spec.variance_by else []

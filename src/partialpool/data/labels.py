@@ -40,9 +40,11 @@ class Labels:
         return cls(codes, levels.astype(object) if values.dtype.kind == "U" else levels)
 
     @classmethod
-    def stated(cls, levels: Sequence[object], dtype: Any = None) -> "Labels":
+    def stated(
+        cls, levels: Sequence[object], dtype: Any = None, is_ordered: bool = False
+    ) -> "Labels":
         """Levels in a chosen order, with no rows."""
-        return cls(np.empty(0, np.intp), np.array(levels, object), dtype)
+        return cls(np.empty(0, np.intp), np.array(levels, object), dtype, is_ordered)
 
     def __len__(self) -> int:
         return len(self.codes)

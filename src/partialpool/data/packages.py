@@ -69,7 +69,7 @@ def _column(frame: Any, value_labels: dict[str, dict[Any, str]], request: Reques
         series = series.cat.rename_categories(lambda code: unique.get(code, text_of(code)))
     loaded = MemorySource({name: series}).load([request])
     if isinstance(values := loaded.columns[request], Labels):
-        loaded.columns[request] = replace(values, dtype=None)
+        loaded.columns[request] = replace(values, dtype=None, is_ordered=bool(is_labelled))
     if is_labelled and role is Role.NUMBER:
         loaded.notes.append(f"{name} has value labels. Its codes are used as numbers.")
     elif is_labelled and role is Role.EITHER and not series.dropna().isin(unique.values()).all():

@@ -54,7 +54,11 @@ class Alike:
         for path in self.paths:
             with parquet.ParquetFile(path) as file:
                 for row in islice(file.iter_batches(1, columns=[self.names[position]]), 1):
-                    yield Labels.stated(row[0].dictionary.to_pylist())
+                    levels, is_ordered = (
+                        row[0].dictionary.to_pylist(),
+                        self.schema[position].type.ordered,
+                    )
+                    yield Labels.stated(levels, is_ordered=is_ordered)
 
 
 class ParquetSource(FileSource):

@@ -42,7 +42,7 @@ class Selection:
                 notes.append(time_note(name))
             if isinstance(dtype := schema[column.name], nw.Enum):
                 own = column_of(empty[column.name]).dtype
-                levels[name, role] = Labels.stated(dtype.categories, own)
+                levels[name, role] = Labels.stated(dtype.categories, own, is_ordered=True)
             kinds[name, role] = kind
         return cls(nw.from_native(native), engine, kinds, notes=tuple(notes), levels=levels)
 

@@ -90,7 +90,7 @@ class Response:
             source = self.spec.formula.offsets[0].name
             exposure = exposure * np.isfinite(self.offset)
             self.offset = np.nan_to_num(self.offset, neginf=0)
-        rule = f"there can be no events where the exposure ({source}) is 0"
+        rule = f"there can be no events or amounts where the exposure ({source}) is 0"
         self.refuse((values > 0) & (exposure == 0), values, rule)
         return Outcome(values, exposure)
 

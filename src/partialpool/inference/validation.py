@@ -103,13 +103,23 @@ def _gaussian_folds(
 
 def _thinned(
     fitted: Fitted, sample: Sample, folds: int, rng: np.random.Generator
-) -> Iterator[tuple[Array, Array]]:
-    """Each fold's share of every row's count and size."""
-    y, size = sample.observations.response, sample.observations.sizes
+) -> Iterator[tuple[Sample, Array, Array]]:
+    """For each fold: the rest of the rows, and what it holds of each, as a mean and its weight."""
+    seen = sample.observations
+    y, size = seen.response, seen.sizes
+    frequency = np.ones(len(y)) if seen.frequency is None else seen.frequency
     if parts := fitted.family.dealt(y, size, folds, rng):
-        yield from zip(*parts, strict=True)
+        for events, held in zip(*parts, strict=True):
+            rest = sample.with_observations(response=y - events, size=size - held)
+            yield rest, events / np.maximum(held, 1e-300), held * frequency
+        return
+    if frequency.max() > 1 and not (frequency % 1).any():  # a row stands for several, which part
+        counts = list(rng.multinomial(frequency.astype(np.int64), np.full(folds, 1 / folds)).T)
     else:
-        yield from ((y * held, size * held) for held in _held_out(sample, folds, rng))
+        counts = [frequency * is_held for is_held in _held_out(sample, folds, rng)]
+    for held in counts:
+        rest = sample.with_observations(frequency=frequency - held)
+        yield rest, y / np.maximum(size, 1e-300), held * size
 
 
 def _count_folds(
@@ -128,8 +138,7 @@ def _count_folds(
             for pattern in design.patterns.each
         )
     )
-    for events, size in _thinned(fitted, sample, folds, rng):
-        rest = sample.with_observations(response=seen.response - events, size=seen.sizes - size)
+    for rest, observed, weights in _thinned(fitted, sample, folds, rng):
         integrator = choose(design, rest)[0]
         assert isinstance(integrator, Generalised)
         deviance, minimum = integrator.optimum(fitted.estimates.x[None], fitted.method.points)
@@ -137,7 +146,6 @@ def _count_folds(
         apart = AboutMode(replace(merged, coordinates=replace(merged.coordinates, patterns=free)))
         apart.tolerance, squares = 1e-4, []
         pooled = merged.coordinates.beta(minimum.x)[0]
-        observed = events / np.maximum(size, 1e-300)
         for beta, effects in (
             (pooled, apart.effects_at(x)),
             (plain_regression(design, sample, merged), [0 * b[None] for b in fitted.modes]),
@@ -150,4 +158,4 @@ def _count_folds(
             squares.append(
                 (observed - family.mean(eta)) ** 2 + family.has_trials * observed * (1 - observed)
             )
-        yield np.array(squares), size * (1.0 if seen.frequency is None else seen.frequency)
+        yield np.array(squares), weights

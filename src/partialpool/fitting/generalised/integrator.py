@@ -19,7 +19,7 @@ from partialpool.fitting.fitted import Fitted, Integrator
 from partialpool.fitting.generalised.blocks import Block, Conditioned
 from partialpool.fitting.generalised.merged import MergedRows, merged_rows
 from partialpool.fitting.generalised.search import Approximation, Deviance
-from partialpool.fitting.generalised.separation import require_finite_effects
+from partialpool.fitting.generalised.separation import require_finite_effects, require_noise
 from partialpool.fitting.generalised.starts import first_guess
 from partialpool.fitting.joint import Joint
 from partialpool.fitting.prior import prior_for
@@ -61,6 +61,8 @@ class Generalised(Integrator):
         deviance.approximation.effects_at(x)
         rows = self.merged.at(deviance.approximation.last_predictor(x))
         require_finite_effects(design, values.roots, rows, partial(self.is_peak, x))
+
+        require_noise(design, self.merged.coordinates.family(x), rows)
 
         working = deviance.working(x)
         tilt = working.gram[0, :-1, :-1] @ values.beta[0] - working.gram[0, :-1, -1]

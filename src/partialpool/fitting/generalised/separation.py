@@ -10,11 +10,14 @@ from partialpool.base.errors import PartialPoolError, listing
 from partialpool.data.labels import Labels
 from partialpool.design.design import Design
 from partialpool.design.observations import Observations
+from partialpool.families.family import Family
 from partialpool.families.tally import Predicted, Tally
 from partialpool.fitting.generalised.merged import MergedRows
 
 _VAST = 10  # an SD on the link scale at which a method's error can stop a search that runs away
 _RUNAWAY = 40  # one at which the likelihood has run away, unless it is known to have a peak
+_NO_DOUBT = 0.005  # about the rows that are expected on the other side of a threshold
+_EXACT = 1e-5  # a coefficient of variation
 _REMEDY = "Remove the term, merge its categories, or pool them with a random term."
 
 
@@ -56,6 +59,28 @@ def require_finite_effects(
                 f"Within the groups of {factor.name!r} the predictors separate the outcome "
                 f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "
                 "size. Use fewer terms, or more rows in each group."
+            )
+
+
+def require_noise(design: Design, family: Family, rows: Predicted) -> None:
+    """A family's own scale runs away if the model leaves nothing of the outcome to chance."""
+    name, levels = design.spec.response_name, family.levels
+    if levels:
+        counts = np.minimum(rows.tally.size, 1) / min(1, rows.tally.size[rows.tally.size > 0].min())
+        doubts = [family.link.slope(rows.eta[0] - cut) @ counts for cut in levels.cuts.ravel()]
+        if min(doubts) < _NO_DOUBT:
+            below, above = (levels.labels[levels.used[np.argmin(doubts) + k]] for k in (0, 1))
+            raise PartialPoolError(
+                f"The predictors and groups separate {name!r} between the answers {below!r} and "
+                f"{above!r} without error, so that threshold has no finite estimate. Remove the "
+                "term that does it, or merge the levels."
+            )
+    elif not family.is_discrete:
+        means = family.mean(rows.eta[:, :100])
+        if (family.variance(means, np.ones(())) < (_EXACT * means) ** 2).all():
+            raise PartialPoolError(
+                f"{name!r} is fitted exactly: it does not vary within its groups, so there is no "
+                "dispersion to estimate."
             )
 
 
