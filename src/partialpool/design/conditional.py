@@ -4,9 +4,10 @@ Events in exposures: the new arm's count is binomial, and θ is the log rate rat
 
 Successes in trials: it is Fisher's noncentral hypergeometric, and θ is the log odds ratio. Less
 its least value, that is a sum of m independent trials, all of whose log odds move with θ. Their
-chances at θ = 0 are the zeros of a Jacobi polynomial. Up to six of them are a row each, which is
-exact. More are gathered into six rows, by the zeros for a smaller table of the same proportions.
-Those are stretched to the exact variance, and moved to the exact mean near the group's own θ.
+chances at θ = 0 are the zeros of a Jacobi polynomial. Up to twelve of them are a row each, which
+is exact. More are gathered into a few rows, by the zeros for a smaller table of the same
+proportions. Those are stretched to the exact variance, and moved to the exact mean near the
+group's own θ.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from partialpool.families.links import LOGIT
 from partialpool.families.special import log_factorial
 
 _STEPS = np.arange(-24, 25)[:, None]  # at most 0.4 SD each where they skip counts, so 8 SD or more
-_ROWS = 6
+_ROWS = 12
+_NEARLY_NORMAL, _FEW_ROWS = 80, 4  # from so many trials, so few rows are as exact
 _EDGE = 1e-12  # the nearest that a chance comes to 0 or 1
 
 
@@ -51,8 +53,8 @@ def of_successes(successes: Array, trials: Array) -> Shares:
         p = LOGIT.mean(eta)
         miss = count + excess - (sizes * p).sum(axis=0)
         eta += miss / np.maximum((sizes * p * (1 - p)).sum(axis=0), _EDGE)
-    ways = log_factorial(sizes.ravel()) - log_factorial(events.ravel())
-    ways -= log_factorial((sizes - events).ravel())
+    n, k = sizes[sizes > 0], events[sizes > 0]
+    ways = log_factorial(n) - log_factorial(k) - log_factorial(n - k)
     binomial = ways.sum() + (events * eta - sizes * np.logaddexp(0, eta)).sum()
     return Shares(events, sizes, (eta - tilt) * (sizes > 0), float(at_count.sum() - binomial))
 
@@ -60,7 +62,8 @@ def of_successes(successes: Array, trials: Array) -> Shares:
 def _chances(width: Array, alpha: Array, beta: Array) -> tuple[Array, Array]:
     """The `[_ROWS, groups]` chances at θ = 0, and each one's share of the trials."""
     width = np.maximum(width, 1)
-    used, total = np.minimum(width, _ROWS), 2 * width + alpha + beta
+    used = np.where(width < _NEARLY_NORMAL, np.minimum(width, _ROWS), _FEW_ROWS)
+    total = 2 * width + alpha + beta
     mean, a, b = (width + beta) / total, alpha * used / width, beta * used / width
     k = np.arange(1, _ROWS)[:, None]
     s = 2 * k + a + b

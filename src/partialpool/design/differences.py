@@ -152,12 +152,14 @@ def _of_means(groups: Observations, sizes: Array, means: Array, squares: Array) 
 
 
 def _of_shares(seen: Observations, groups: Grouping, shares: Shares, sizes: Array) -> Observations:
-    parts = len(shares.sizes)
+    is_kept = shares.sizes > 0
+    is_kept[0] = True  # a group that says nothing still has its row
+    group, part = np.nonzero(is_kept.T)
     return replace(
-        seen.take(groups.member.repeat(parts)),
-        response=shares.events.T.ravel(),
-        size=shares.sizes.T.ravel(),
-        offset=shares.offsets.T.ravel(),
-        stands_for=sizes.repeat(parts) / parts,
+        seen.take(groups.member[group]),
+        response=shares.events[part, group],
+        size=shares.sizes[part, group],
+        offset=shares.offsets[part, group],
+        stands_for=sizes[group] * (part == 0),
         loglik_shift=shares.loglik_shift,
     )

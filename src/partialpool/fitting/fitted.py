@@ -146,7 +146,9 @@ class Fitted:
         if self.design.relation:
             option = self.design.spec.relating
             return [f"The checks are for independent groups: to run them, fit without {option}."]
-        if self.has_rows or self.design.spec.se:
+        if self.design.spec.is_survey:
+            return ["The checks on single rows are for independent ones, so a survey has none."]
+        if self.has_rows or self.design.spec.se or self.design.arms:
             return []
         last = "unequal_variance, non_normal" if self.family.is_linear else "overdispersion"
         return [

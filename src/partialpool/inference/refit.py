@@ -37,6 +37,8 @@ def batch_likelihood(
         rows = replace(rows, columns=columns)
     if shares is not None:
         is_out, counts = shares <= LEFT_OUT, sample.observations.stands_for
+        if design.independent_count is not None and rows.weights is not None:
+            counts = rows.weights[0] if design.spec.is_survey else 1.0 * (rows.weights[0] > 0)
         left_out = is_out.sum(axis=1) if counts is None else is_out @ counts
         left_out = left_out - design.spec.absorbs * (sample.innermost.sum(1.0 * ~is_out) == 0).sum(
             axis=1

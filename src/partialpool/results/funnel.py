@@ -151,7 +151,10 @@ def _of_ratios(fitted: Fitted, quantity: Relative) -> Funnel:
     limits = _count_limits(family, rates(slice(typical, typical + 1)), shares, plain)
     scores = _count_scores(family, mix.observed, sizes, rates, shares)
     across = "Expected count" if is_count else f"Effective size ({size_unit(fitted.design)})"
-    values, limits = mix.observed / mix.expected, limits / (plain * middling)
+    values, is_everyone = mix.observed / mix.expected, family.has_trials & (limits >= plain)
+    # Where a typical group could have nothing but events, one of milder cases lies higher still.
+    highest = max(np.nanmax(values), 1 / middling)
+    limits = np.where(is_everyone, highest, limits / (plain * middling))
     return Funnel(positions, values, 1.0, grid, limits, across, "{}", True, scores)
 
 
