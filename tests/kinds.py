@@ -37,6 +37,7 @@ def rows(seed=0):
             "years": years,
             "events": rng.poisson(years * np.exp(eta / 2) * rng.gamma(4, 0.25, n)),
             "cost": rng.gamma(3, 40 * np.exp(eta / 2)),
+            "stars": 1 + np.searchsorted([-2, -0.5, 0.5, 2], eta + rng.logistic(size=n)),
         }
     )
 
@@ -108,6 +109,10 @@ KINDS = {
     ),
     "gamma": lambda: pp.fit("cost ~ x + arm + (1 | school)", rows(), "gamma"),
     "gamma lines": lambda: pp.fit("cost ~ x + offset(log(years)) + (x | school)", rows(), "gamma"),
+    "ratings": lambda: pp.ratings(rows(), "stars", by="school", adjust="~ x + arm"),
+    "extra zeros": lambda: pp.rates(
+        rows().assign(k=lambda d: d["k"] * (d["w"] < 1.6)), "k", by="school", zero_inflated=True
+    ),
     "means over time": lambda: pp.means(rows(), "y", by="school", over="time", adjust="~ x + arm"),
     "rates on a map": lambda: pp.rates(rows(), "events", "years", by="school", neighbours=ROAD),
     "poisson crossed": lambda: pp.fit("events ~ x + (1 | school) + (1 | rater)", rows(), "poisson"),
