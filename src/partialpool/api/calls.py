@@ -305,10 +305,10 @@ def ratings(
     Examples
     --------
     >>> fit = pp.ratings("examples/wine.csv", "rating", by="judge")
-    >>> fit.groups()[["judge", "n", "own", "estimate"]].head(2).round(1)
-      judge  n  own  estimate
-    0    j1  8  3.8       3.4
-    1    j2  8  2.6       2.8
+    >>> fit.groups()[["judge", "n", "estimate"]].head(2).round(1)
+      judge  n  estimate
+    0    j1  8       3.3
+    1    j2  8       2.8
     """
     options = Options(
         by=by, levels=levels, toward=toward, adjust=adjust, toward_size=toward_size, tau=tau,

@@ -69,7 +69,7 @@ class GroupMethods(FitCore):
         --------
         >>> fit = pp.ratings("examples/wine.csv", "rating", by="judge")
         >>> fit.shares()["estimate"].head(5).round(1).tolist()
-        [0.0, 0.2, 0.4, 0.2, 0.2]
+        [0.0, 0.2, 0.3, 0.2, 0.2]
         """
         quantity = groups.quantity_of(self._fitted, factor, None, at)
         return self._frame(shares.share_table(self._fitted, quantity, level, given))
