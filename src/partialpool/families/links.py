@@ -18,6 +18,10 @@ class Link(ABC):
     bounds: ClassVar[tuple[float, float]]  # of the mean
     ratio: ClassVar[str | None] = None  # what exp of a difference in η is called
 
+    def __reduce__(self) -> str:
+        """A pickle or a copy is the same object, since links are compared by identity."""
+        return self.name.upper()
+
     @property
     def is_multiplicative(self) -> bool:
         """Whether a step in η multiplies the mean, as an exposure does."""
