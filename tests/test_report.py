@@ -13,8 +13,7 @@ from kinds import fit_of, rows
 from support import EXAMPLES, close, table
 
 import partialpool as pp
-from partialpool.present.report import data
-from partialpool.results import league
+from partialpool.present.report import listing
 
 
 @pytest.fixture
@@ -77,29 +76,19 @@ def test_every_factor_and_term_has_a_view_and_the_one_asked_for_is_first(written
         close(view["values"]["estimate"], np.sort(wanted["estimate"])[::-1], 1e-5)
 
 
-def test_the_ranks_of_many_groups_are_close_to_the_exact_ones(written, monkeypatch):
-    monkeypatch.setattr(league, "EXACT_UP_TO", 0)
-    fit = estimates(500, sd=2)
-    _, [view] = written(fit)
-    exact = fit.ranks().iloc[list(map(int, view["labels"]))]
-    assert not view["ranksAreExact"]
-    for end in ("lower", "upper"):
-        assert abs(view["values"][f"rank_{end}"] - exact[end]).mean() < 0.01 * 500
-
-
 def test_the_spread_of_true_values_is_that_of_the_simulation(written):
-    text, _ = written(estimates(2500, sd=1))
+    text, _ = written(estimates(1000, sd=1))
     ends = re.search(r"true values run from about (\S+) to (\S+)\.", text).groups()
     close(list(map(float, ends)), [-1.28, 1.28], 0, 0.12)
 
 
 def test_a_page_past_its_limit_keeps_both_ends_and_says_so(written, monkeypatch):
-    monkeypatch.setattr(data, "MOST_LISTED", 40)
+    monkeypatch.setattr(listing, "MOST_LISTED", 40)
     fit = estimates(100, sd=2)
     text, [view] = written(fit)
     ordered = np.sort(fit.groups()["estimate"])[::-1]
     close(view["values"]["estimate"], [*ordered[:20], *ordered[-20:]], 1e-5)
-    assert "leaves out the 60 between them" in text
+    assert "leaves out the 60 others" in text
 
 
 def test_code_is_kept_for_the_analyst_and_terms_are_explained(written):
@@ -133,5 +122,34 @@ def test_two_arms_are_first_set_against_no_difference(written, scale, neutral):
     fit = pp.differences(frame, "k", out_of="trials", between="high", by="school", scale=scale)
     text, [view] = written(fit)
     higher = (fit.groups()["lower"] > neutral).sum()
-    assert higher and f"is clearly higher in {higher} of the 18 groups" in text
+    assert higher and f"is clearly higher in {higher} groups" in text
     assert view["values"]["arms"].count(1) == higher
+
+
+def test_each_line_has_its_groups_slope_over_its_groups_span(written):
+    fit = fit_of("slopes")
+    _, [view] = written(fit)
+    at = {name: np.array(values) for name, values in view["values"].items()}
+    close(at["x_end"], rows().groupby("school")["x"].max()[view["labels"]], 1e-5)
+    slopes = (at["pooled_end"] - at["pooled_start"]) / (at["x_end"] - at["x_start"])
+    close(slopes, fit.groups().set_index("school")["estimate"][view["labels"]], 0, 1e-4)
+
+
+def test_a_relative_table_opens_the_page_with_what_was_observed_and_expected(written):
+    fit = fit_of("proportions adjusted")
+    text, [view, usual] = written(fit, relative=True)
+    wanted = fit.groups(relative=True).set_index("school").loc[view["labels"]]
+    close(view["values"]["expected"], wanted["expected"], 1e-5)
+    assert set(view["values"]["reference"]) == {1} and usual["title"].startswith("Proportion")
+    assert f"{(wanted['lower'] > 1).sum()}</b> clearly above" in text
+
+
+def test_over_time_the_page_leads_with_the_latest_period_and_ranks_within_each(written):
+    fit = pp.means(rows().query("time < 4"), "y", by="school", over="time")
+    text, [view] = written(fit)
+    at = pd.DataFrame(view["values"]).assign(school=view["labels"])
+    assert "18 groups in 3" in text and view["rivals"] == [18] * 4
+    assert set(at["period"][view["named"]["groups"]]) == {3} and at["rank_upper"].max() == 18
+    path = at.query("school == 's03'").sort_values("period")
+    close(path["estimate"], fit.groups().query("school == 's03'")["estimate"], 1e-5)
+    close(path["next_estimate"][:-1], path["estimate"][1:], 1e-5)

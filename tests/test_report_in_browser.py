@@ -125,6 +125,16 @@ def test_paper_gets_every_row_under_its_headings_and_no_controls(opened, wards):
     assert len(names(page)) == 15
 
 
+def test_a_group_over_time_is_marked_in_every_period(opened, tmp_path):
+    pp.means(rows().query("time < 4"), "y", by="school", over="time").report(tmp_path / "time.html")
+    page = opened(tmp_path / "time.html")
+    page.get_by_label("Find a group").fill("s03, 1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#chosen")).to_contain_text("School s03 in time 1 borrowed")
+    expect(page.locator("button.row[aria-pressed=true] bdi")).to_have_text("s03")
+    assert page.locator("#groups .highlight .spans").get_attribute("d").count("M") == 4
+
+
 def test_another_term_is_shown_for_the_same_group(opened, tmp_path):
     fit = fit_of("lines")
     fit.report(tmp_path / "lines.html")

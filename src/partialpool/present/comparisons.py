@@ -38,10 +38,10 @@ def headline(
     }
     found = {of: patterns[of].format(*values) for of, values in shown.items()}
     ordered = [found[of] for of in (ALL_ROWS, TYPICAL, NEW) if of in found]
-    return [*ordered, _sides(arms.labels[1], quantity.neutral, table)]
+    return [*ordered, sides(arms.labels[1], quantity.neutral, table)]
 
 
-def _sides(arm: str, neutral: float, table: Table) -> str:
+def sides(arm: str, neutral: float, table: Table) -> str:
     standing = standing_of(table, Overall(neutral, neutral, neutral, is_known=True))
     higher = counted(len(standing.above), "group") if len(standing.above) else "no group"
     lower = f"{len(standing.below):,}" if len(standing.below) else "none"

@@ -4,7 +4,7 @@ from typing import Any
 
 from partialpool.data.table import Table
 from partialpool.present.overview import Overview
-from partialpool.present.report.words import reference, sentence_case
+from partialpool.present.report.words import is_of_estimates, reference, sentence_case
 from partialpool.results.wording import size_unit
 
 # Those that only some tables have: each one's heading, format and meaning.
@@ -46,9 +46,12 @@ def columns_of(view: Overview, table: Table) -> list[dict[str, Any]]:
         _column("Own value", "value", "What the group's data say alone, chance and all.", "own"),
         _column("Borrowed", "share", "How much of the estimate rests on other groups.", "borrowed"),
     ]
-    if not design.spec.se:
+    if not is_of_estimates(view):
         size = sentence_case(size_unit(design))
         columns.append(_column(size, "amount", "How much data the group has.", "n"))
+    if design.spec.over:
+        meaning = "The period. A group is ranked among the others of the same one."
+        columns.insert(0, _column(design.spec.over, "period", meaning, "period"))
     return columns + [
         _column(*described, name)
         for name, described in _OCCASIONAL.items()

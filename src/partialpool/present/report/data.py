@@ -24,16 +24,18 @@ from partialpool.present.export import csv_text
 from partialpool.present.overview import Overview, overview
 from partialpool.present.report import charts, glossary, words
 from partialpool.present.report.columns import columns_of
+from partialpool.present.report.listing import Listing
 from partialpool.present.report.plain import plain, rounded
-from partialpool.present.text_tables import keys_of, labels_of, text_table
+from partialpool.present.text_tables import keys_of, text_table
 from partialpool.results.explain import explanations
 from partialpool.results.groups import quantity_of
 from partialpool.results.league import League, league_of
+from partialpool.results.overall import Overall
 from partialpool.results.quantity import Quantity
 from partialpool.results.shares import share_table
+from partialpool.results.standing import standing_of
 from partialpool.results.wording import decimals
 
-MOST_LISTED = 200_000  # groups in one view
 _BATCH = 500  # explanations that are packed together, and opened when one is needed
 _STANDINGS = np.array(["unclear", "above", "below"], object)  # by side: 0, 1 and −1
 
@@ -47,6 +49,7 @@ def report_data(first: Overview) -> dict[str, Any]:
     return {
         "views": shown,
         "checks": checks,
+        "is_checked": not first.fitted.unchecked,
         "notes": first.notes + left_out,
         "glossary": glossary.entries(first, str([said, checks, first.notes])),
         "method": words.method(first),
@@ -84,44 +87,55 @@ def _quantities(fitted: Fitted) -> Iterator[Quantity]:
 
 
 def _view_data(view: Overview) -> dict[str, Any]:
-    league = league_of(view.fitted, view.quantity, view.groups, view.level, view.given)
-    order = np.argsort(-view.groups["estimate"], kind="stable")
-    listed = order
-    if len(order) > MOST_LISTED:
-        listed = np.append(order[: MOST_LISTED // 2], order[-MOST_LISTED // 2 :])
-    table = _full_table(view, league).take(listed)
-    drawn = charts.charts_of(view, order, listed)
-    numbers = {name: table[name] for name in table.columns if table[name].dtype.kind in "iuf"}
-    numbers = {name: values for name, values in numbers.items() if name not in keys_of(table)}
-    numbers |= {"side": view.standing.sides[listed], "reference": view.standing.reference[listed]}
-    if (neutral := words.no_difference(view)) is not None:
-        numbers["neutral"] = np.full(len(listed), neutral)
-        numbers["arms"] = (table["lower"] > neutral).astype(int) - (table["upper"] < neutral)
-    numbers |= {name: values[listed] for name, values in drawn.columns.items()}
-    said = words.view_words(view, league, len(listed))
+    listing = Listing.of(view)
+    listed, arms = listing.listed, view.fitted.design.arms
+    league = league_of(view.fitted, view.quantity, listing.current, view.level, view.given)
+    table = _full_table(view, league)
+    drawn = charts.charts_of(listing)
+    said = words.view_words(listing, league)
+    values = _values(listing, table) | drawn.columns
     return {
         "words": said,
         "numbers": {
             "title": said["title"],
             "by": said["by"],
-            "labels": [printable(label) for label in labels_of(table)],
-            "values": {name: plain(values) for name, values in numbers.items()},
+            "labels": [printable(name) for name in listing.names(listed)],
+            "periods": [printable(name) for name in listing.period_names],
+            "arms": arms and [printable(label) for label in arms.labels],
+            "values": {name: plain(column[listed]) for name, column in values.items()},
             "columns": columns_of(view, table),
             "places": decimals(view.groups["se"]),
-            "count": len(order),
+            "rivals": _rivals(listing),
             "level": f"{100 * view.level:g}%",
             "reference": words.reference(view),
-            "arms": view.fitted.design.arms
-            and list(map(printable, view.fitted.design.arms.labels)),
-            "ranksAreExact": league.is_exact,
-            "named": charts.named_rows(view, listed),
+            "named": charts.named_rows(listing),
             "charts": drawn.charts,
             "answers": _answers(view, listed),
             "batch": _BATCH,
             "explanations": list(_explained(view, listed)),
-            "csv": _packed(csv_text(_for_download(table))),
+            "csv": _packed(csv_text(_for_download(table.take(listed)))),
         },
     }
+
+
+def _values(listing: Listing, table: Table) -> dict[str, Array]:
+    """The numbers that the page has for each row."""
+    view, timeline = listing.view, listing.timeline
+    unused = {*keys_of(table), "standing", "se", "own_se", "population"}
+    values = {name: table[name] for name in table.columns if name not in unused}
+    values |= {"side": view.standing.sides, "reference": view.standing.reference}
+    if (neutral := words.no_difference(view)) is not None:
+        level = Overall(neutral, neutral, neutral, is_known=True)
+        values |= {"neutral": np.full(len(table), neutral), "arms": standing_of(table, level).sides}
+    if timeline:
+        values |= {"series": timeline.series, "period": timeline.periods}
+    return values
+
+
+def _rivals(listing: Listing) -> list[int]:
+    """How many groups are ranked together, in each period."""
+    timeline = listing.timeline
+    return np.bincount(timeline.periods).tolist() if timeline else [len(listing.current)]
 
 
 def _full_table(view: Overview, league: League) -> Table:

@@ -3,6 +3,7 @@
 import re
 
 from partialpool.present.overview import Overview
+from partialpool.results.wording import link_name
 
 # Each term, the pattern that shows that a page uses it, and its meaning.
 _TERMS = (
@@ -47,10 +48,12 @@ def entries(view: Overview, text: str) -> dict[str, str]:
         "Row": "One line of the data, such as one measurement or one person.",
         "SD": "Standard deviation: the typical distance of values from their average.",
     }
+    if view.fitted.design.arms:
+        found["Arm"] = "One of the two things that are compared, such as a treatment and a control."
     if family.has_trials:
         found["Trial"] = "One chance for the counted thing to happen, such as one patient."
     if not family.is_linear:
-        found[f"{family.link.name.capitalize()} scale"] = (
+        found[f"{link_name(view.fitted.design).capitalize()} scale"] = (
             "The scale on which the method works, so that no estimate is an impossible value. "
             "Figures on it can be compared with one another, but not with those in the table."
         )

@@ -7,10 +7,11 @@ import numpy as np
 from partialpool.base.errors import counted
 from partialpool.checks.finding import Finding
 from partialpool.posterior.given import knows_variances
+from partialpool.present import comparisons, related_text
 from partialpool.present.overview import Overview
-from partialpool.present.text_tables import labels_of
+from partialpool.present.report.listing import Listing
 from partialpool.results.league import MIDDLE, League
-from partialpool.results.wording import decimals
+from partialpool.results.wording import decimals, link_name
 
 _FEW = 10  # groups, below which their spread is poorly known
 
@@ -55,13 +56,23 @@ def sentence_case(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def is_of_estimates(view: Overview) -> bool:
+    """Whether each group came as a value with its standard error, and not as rows."""
+    spec = view.fitted.design.spec
+    return bool(spec.se) and not spec.between
+
+
 def axis_name(view: Overview) -> str:
     """An estimate's name is a column's, whose case is kept."""
     label = view.quantity.meaning.label
-    return label if view.fitted.design.spec.se else sentence_case(label)
+    return label if is_of_estimates(view) else sentence_case(label)
 
 
 def reference(view: Overview) -> str:
+    """What a group is set against."""
+    design = view.fitted.design
+    if design.spec.over or (design.arms and view.overall):
+        return "a typical group"
     return "the overall value" if view.overall else "the value expected of it"
 
 
@@ -72,32 +83,38 @@ def _ordinal(rank: int) -> str:
     return f"{rank:,}{ending}"
 
 
-def view_words(view: Overview, league: League, listed: int) -> dict[str, Any]:
+def view_words(listing: Listing, league: League) -> dict[str, Any]:
+    view, size = listing.view, len(listing.current)
     design, meaning = view.fitted.design, view.quantity.meaning
-    size, above, below = len(view.groups), len(view.standing.above), len(view.standing.below)
+    above, below = map(len, listing.standing_out())
     by = "group" if design.spec.numbered else design.factors[view.quantity.factor].name
-    name = f"Estimates of {meaning.name}" if design.spec.se else sentence_case(meaning.name)
-    extent = counted(size, "group") + (
-        "" if design.spec.se else f", {counted(design.n_obs, 'row')}"
-    )
+    name = f"Estimates of {meaning.name}" if is_of_estimates(view) else sentence_case(meaning.name)
+    arms = _between_arms(view)
     return {
-        "title": f"{name}, by {by}",
+        "title": f"{name}, by {by}" + (f" and {design.spec.over}" if listing.timeline else ""),
         "conditions": sentence_case(", ".join(meaning.conditions)),
-        "extent": extent,
+        "extent": _extent(listing),
         "by": by,
-        "lead": _lead(view),
-        "arms": _against_no_difference(view),
+        "lead": [*arms, _lead(listing)],
+        "against": reference(view) if arms else "",  # or the counts would seem to be of the arms
         "counts": {"above": above, "unclear": size - above - below, "below": below},
-        "headline": view.headline,
+        "headline": [sentence for sentence in view.headline if sentence not in arms],
         "standouts": view.standouts,
-        "order": _order(view, league),
+        "order": [*_ends(listing, league), *_ranking(listing, league)],
         "clearly": f"A group stands out when its whole {100 * view.level:g}% interval, the range "
         f"in which its true value very likely lies, is above or below {reference(view)}.",
-        "left_out": _left_out(size, listed),
-        "trust": [*_spread(view, league), *_intervals(view)],
+        "left_out": _left_out(listing),
+        "trust": [*_spread(listing, league), *_intervals(view)],
         "sentences": view.sentences,
         "statistics": view.statistics,
     }
+
+
+def _extent(listing: Listing) -> str:
+    design, timeline = listing.view.fitted.design, listing.timeline
+    size = len(np.unique(timeline.series)) if timeline else len(listing.current)
+    rows = "" if is_of_estimates(listing.view) else f", from {counted(design.n_obs, 'row')}"
+    return counted(size, "group") + related_text.span(listing.view.fitted) + rows
 
 
 def no_difference(view: Overview) -> float | None:
@@ -105,39 +122,35 @@ def no_difference(view: Overview) -> float | None:
     return view.quantity.neutral if view.fitted.design.arms else None
 
 
-def _against_no_difference(view: Overview) -> str:
+def _between_arms(view: Overview) -> list[str]:
     arms, neutral = view.fitted.design.arms, no_difference(view)
     if arms is None or neutral is None:
-        return ""
-    old, new = arms.labels
-    higher, lower = (view.groups["lower"] > neutral).sum(), (view.groups["upper"] < neutral).sum()
-    return (
-        f"Against {old}, {new} is clearly higher in {higher:,} of the {len(view.groups):,} "
-        f"groups, and clearly lower in {lower:,}."
-    )
+        return []
+    return [comparisons.sides(arms.labels[1], neutral, view.groups)]
 
 
-def _lead(view: Overview) -> str:
-    size, against = len(view.groups), "the overall value" if view.overall else "expectation"
-    above, below = len(view.standing.above), len(view.standing.below)
+def in_latest(listing: Listing) -> str:
+    return f" in {listing.period_names[-1]}" if listing.timeline else ""
+
+
+def _lead(listing: Listing) -> str:
+    groups = counted(len(listing.current), "group") + in_latest(listing)
+    against = reference(listing.view).replace("the value expected of it", "expectation")
+    above, below = map(len, listing.standing_out())
     if not above + below:
-        return f"None of the {size:,} groups is clearly above or below {against}."
+        return f"None of the {groups} is clearly above or below {against}."
     count, side = (above, "above") if above else (below, "below")
-    lead = f"Of {size:,} groups, {count:,} {'is' if count == 1 else 'are'} clearly {side} {against}"
+    lead = f"Of {groups}, {count:,} {'is' if count == 1 else 'are'} clearly {side} {against}"
     return lead + (f", and {below:,} clearly below." if above and below else ".")
 
 
-def _order(view: Overview, league: League) -> list[str]:
-    """What can be said of the highest and the lowest. Only a group that stands out is named."""
-    size, sentences = len(view.groups), []
-    estimates, sides = view.groups["estimate"], view.standing.sides
-    for end, group, side in (
-        ("highest", estimates.argmax(), 1),
-        ("lowest", estimates.argmin(), -1),
-    ):
-        if sides[group] != side:
+def _ends(listing: Listing, league: League) -> list[str]:
+    """The highest and the lowest are named only if they stand out, and then with their ranks."""
+    ends, sentences = listing.current[[0, -1]], []
+    described = zip(("highest", "lowest"), ends, listing.names(ends), strict=True)
+    for (end, group, name), clear in zip(described, listing.standing_out(), strict=True):
+        if group not in clear:
             continue
-        name = labels_of(view.groups.take(np.array([group])))[0]
         best, worst = int(league.best[group]), int(league.worst[group])
         if best == worst:
             sentences.append(f"The {end} is very likely {name}.")
@@ -146,14 +159,19 @@ def _order(view: Overview, league: League) -> list[str]:
                 f"The {end} estimate is that of {name}, whose true rank could be anywhere from "
                 f"{_ordinal(best)} to {_ordinal(worst)}."
             )
-    upper, lower = (league.worst <= size / 2).sum(), (league.best > (size + 1) / 2).sum()
-    if upper + lower > 2 * np.count_nonzero(sides) and view.overall:
+    return sentences
+
+
+def _ranking(listing: Listing, league: League) -> list[str]:
+    size, sentences = len(listing.current), []
+    best, worst = league.best[listing.current], league.worst[listing.current]
+    upper, lower = (worst <= size / 2).sum(), (best > (size + 1) / 2).sum()
+    if listing.view.overall and upper + lower > 2 * sum(map(len, listing.standing_out())) + 1:
         sentences.append(
-            "The ranks tell more than the intervals here, because much of the uncertainty is "
-            f"shared by all the groups: the table shows {upper:,} clearly in the upper half, and "
-            f"{lower:,} in the lower."
+            "The ranks tell more than the intervals here: the table shows "
+            f"{counted(upper, 'group')} clearly in the upper half, and {lower:,} in the lower."
         )
-    span = np.median(league.worst - league.best + 1)
+    span = np.median(worst - best + 1)
     if span > size / 2 and size > 3:
         some = f"any of {span:,.0f} of the" if span < size else "any of the"
         sentences.append(
@@ -163,27 +181,33 @@ def _order(view: Overview, league: League) -> list[str]:
     return sentences
 
 
-def _left_out(size: int, listed: int) -> str:
+def _left_out(listing: Listing) -> str:
+    listed, size = len(listing.listed), len(listing.view.groups)
     if size == listed:
         return ""
+    if len(listing.current) > listed:
+        what = f"the highest and the lowest, and leaves out the {size - listed:,} others"
+    else:
+        what = f"the latest periods, and leaves out the {size - listed:,} earliest rows"
     return (
-        f"A page holds at most {listed:,} groups. This one has the highest and the lowest, and "
-        f"leaves out the {size - listed:,} between them. The analyst can give you the whole table."
+        f"A page's table holds at most {listed:,} rows. This one has {what}. The analyst can give "
+        "you the whole table."
     )
 
 
-def _spread(view: Overview, league: League) -> list[str]:
-    own = view.groups["own"][np.isfinite(view.groups["own"])]
-    if len(own) < _FEW or not view.standing.sides.any():
+def _spread(listing: Listing, league: League) -> list[str]:
+    table = listing.view.groups
+    own = table["own"][listing.current]
+    if len(own) < _FEW or not np.isfinite(own).all() or not listing.view.standing.sides.any():
         return []
-    places = decimals(view.groups["se"])
+    places = decimals(table["se"])
     true, seen = (
         " to ".join(f"{value:,.{places}f}" for value in ends)
         for ends in (league.middle, np.quantile(own, MIDDLE))
     )
     return [
-        f"Leaving out the highest and the lowest tenth, the groups' own values run from {seen}. "
-        f"With chance taken out, their true values run from about {true}."
+        f"Leaving out the highest and the lowest tenth, the groups' own values{in_latest(listing)} "
+        f"run from {seen}. With chance taken out, their true values run from about {true}."
     ]
 
 
@@ -230,7 +254,7 @@ def checks(view: Overview) -> list[dict[str, Any]]:
 
 def method(view: Overview) -> list[str]:
     spec = view.fitted.design.spec
-    link = "" if spec.family.is_linear else f" with a {spec.family.link.name} link"
+    link = "" if spec.family.is_linear else f" with a {link_name(view.fitted.design)} link"
     how = {"reml": "restricted maximum likelihood", "ml": "maximum likelihood"}
     if knows_variances(view.given):
         known = "the population and τ" if view.given == "all" else "τ"

@@ -41,6 +41,7 @@ function unpacked(base64) {
 /** One factor's table for one quantity. A group is its place in `labels`. */
 class View extends EventTarget {
   chosen = null;
+  chosenPath = [];
 
   constructor(index) {
     super();
@@ -52,16 +53,29 @@ class View extends EventTarget {
       amount: value => withMinus(amount(value)),
       share: numberFormat({ style: "percent" }),
       side: side => SIDES[side].word,
+      period: period => this.periods[period],
     };
   }
 
   choose(group) {
     this.chosen = group;
+    this.chosenPath = group === null ? [] : this.path(group);
     this.dispatchEvent(new Event("choice"));
   }
 
   onChoice(listener) {
     this.addEventListener("choice", listener);
+  }
+
+  name(group) {
+    const period = this.periods[this.values.period?.[group]];
+    return period === undefined ? this.labels[group] : `${this.labels[group]}, ${period}`;
+  }
+
+  /** Over time, a group has a row in each period. */
+  path(group) {
+    const { series } = this.values;
+    return series ? [...series.keys()].filter(row => series[row] === series[group]) : [group];
   }
 
   tone(group) {

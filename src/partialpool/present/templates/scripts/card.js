@@ -1,7 +1,7 @@
 // The chosen group, explained.
 
 function standing(view, group) {
-  const against = `${view.reference}, ${view.text(group, ["reference"])}`;
+  const against = `${view.reference} (${view.text(group, ["reference"])})`;
   const tone = view.tone(group);
   return tone === "unclear" ? `It could be above or below ${against}.` : `It is clearly ${tone} ${against}.`;
 }
@@ -15,17 +15,16 @@ function betweenArms(view, group) {
 
 function ranks(view, group) {
   const [best, worst] = [view.values.rank_lower[group], view.values.rank_upper[group]];
-  const among = `of ${whole(view.count)}, where 1st is the largest value`;
+  const among = `of ${whole(view.rivals[view.values.period?.[group] ?? 0])}, where 1st is the largest value`;
   if (best === worst) return `Its true rank is very likely ${ordinal(best)} ${among}.`;
-  const about = view.ranksAreExact ? "" : "about ";
-  return `Its true rank could be anywhere from ${about}${ordinal(best)} to ${ordinal(worst)} ${among}.`;
+  return `Its true rank could be anywhere from ${ordinal(best)} to ${ordinal(worst)} ${among}.`;
 }
 
 function ownAndPooled(view, group) {
   const across = rowScale(view, [group], ["lower", "upper", "own"]);
   const marks = [{ mark: "dots", tone: view.tone(group), label: "Pooled estimate" }];
   if (view.values.own[group] !== null) marks.push({ mark: "rings", tone: "own", label: "Own value" });
-  return html("div", { class: "strip" }, track(view, group, across, ["own"]), ruler(across, 4), legend(marks));
+  return html("div", { class: "strip" }, track(view, group, across, ["own"]), ruler(across, view.places > 3 ? 2.5 : 4), legend(marks));
 }
 
 /** For ratings: the share of each answer. */
@@ -46,7 +45,7 @@ async function showCard(view) {
   byId("close").hidden = group === null;
   if (group === null) return byId("chosen").replaceChildren();
   byId("chosen").replaceChildren(
-    html("h2", {}, html("bdi", {}, view.labels[group])),
+    html("h2", {}, html("bdi", {}, view.name(group))),
     html("p", { class: "estimate" }, html("b", {}, view.text(group, ["estimate"])),
       ` ${view.level} interval ${view.text(group, ["lower", "upper"])}`),
     ...betweenArms(view, group),

@@ -5,7 +5,7 @@ let current;
 
 function build(index) {
   const view = new View(index);
-  const figures = { named: namedRows(view), standing: [], trust: [] };
+  const figures = { named: namedRows(view), standing: [], groups: [], trust: [] };
   for (const spec of view.charts) figures[spec.section].push(new Chart(view, spec).figure);
   view.onChoice(() => showCard(view));
   return { view, figures, table: new GroupTable(view) };

@@ -42,9 +42,10 @@ function namedRows(view) {
       html("span", { class: "value" }, view.text(group, ["estimate"])),
       html("span", { class: "unseen" }, `${view.level} interval ${interval}. ${standing(view, group)}`));
     row.onclick = () => view.choose(group);
-    view.onChoice(() => row.setAttribute("aria-pressed", view.chosen === group));
+    view.onChoice(() => row.setAttribute("aria-pressed", view.chosenPath.includes(group)));
     return row;
   });
-  const axis = html("div", { class: "row axis" }, ruler(across, innerWidth < 600 ? 3 : 5), html("span", { class: "name" }, x));
-  return [figure(title, caption, html("div", { class: "rows" }, ...rows, axis))];
+  const digits = Math.max(...groups.map(group => view.text(group, ["estimate"]).length)) + 2;
+  const axis = html("div", { class: "row axis" }, ruler(across, (innerWidth < 600 ? 20 : 36) / digits), html("span", { class: "name" }, x));
+  return [figure(title, caption, html("div", { style: `--digits: ${digits}ch` }, ...rows, axis))];
 }

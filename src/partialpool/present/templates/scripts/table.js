@@ -22,7 +22,7 @@ class GroupTable {
       button.onclick = () => this.sort(index);
       return html("th", { scope: "col" }, button);
     });
-    this.headings[1].setAttribute("aria-sort", "descending");
+    this.headings[1].setAttribute("aria-sort", "descending"); // the period, or else the estimate
     view.onChoice(() => this.follow());
   }
 
@@ -39,11 +39,12 @@ class GroupTable {
     const sides = this.view.values.side;
     this.found = side ? this.order.filter(group => sides[group] === Number(side)) : this.order;
     if (wanted) {
-      const names = (this.names ??= this.view.labels.map(folded));
+      const names = (this.names ??= this.view.labels.map((_, group) => folded(this.view.name(group))));
       const words = wanted.split(/\s+/);
       const matches = this.found.filter(group => words.every(word => names[group].includes(word)));
-      const exact = matches.filter(group => names[group] === wanted);
-      this.found = exact.concat(matches.filter(group => names[group] !== wanted));
+      const isExact = group => names[group] === wanted || names[group].startsWith(`${wanted}, `);
+      const exact = matches.filter(isExact);
+      this.found = exact.concat(matches.filter(group => !isExact(group)));
     }
     this.turnTo(0);
   }
@@ -55,7 +56,7 @@ class GroupTable {
     if (index === 0) {
       const { compare } = new Intl.Collator(undefined, { numeric: true });
       const { labels } = this.view;
-      this.order.sort((a, b) => sign * compare(labels[a], labels[b]));
+      this.order.sort((a, b) => sign * compare(labels[a], labels[b]) || a - b);
     } else {
       const numbers = this.view.values[this.columns[index].values[0]];
       const isMissing = group => Number(numbers[group] === null);
@@ -97,7 +98,7 @@ class GroupTable {
     const among = this.found.length < this.order.length ? ` that match, among ${all}` : "";
     byId("count").textContent = groups.length
       ? `Showing ${whole(start + 1)} to ${whole(start + groups.length)} of ${whole(this.found.length)}${among}.`
-      : `None of the ${all} groups in this page matches.`;
+      : `None of the ${all} rows of this table matches.`;
   }
 
   showForPrint() {
