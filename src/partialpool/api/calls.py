@@ -390,11 +390,12 @@ def differences(
 
     Examples
     --------
-    >>> fit = pp.differences("examples/radon.csv", "log_radon", between="floor", by="county")
-    >>> fit.groups()[["county", "own", "estimate"]].head(2).round(1)
-       county  own  estimate
-    0  AITKIN  0.1      -0.5
-    1   ANOKA -1.1      -0.8
+    >>> arms = {"between": "names", "baseline": "white", "by": "job", "scale": "ratio"}
+    >>> fit = pp.differences("examples/resumes.csv", "called", out_of="sent", **arms)
+    >>> fit.groups()[["job", "own", "estimate"]].head(2).round(2)
+                  job   own  estimate
+    0         manager  0.73      0.67
+    1  office support  0.76      0.69
     """
     from partialpool.api.fitting import fit_differences
 
