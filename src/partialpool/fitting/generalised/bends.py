@@ -16,7 +16,6 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.design.design import Design
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
 from partialpool.families.family import Family
@@ -32,15 +31,15 @@ _INNER_POINTS = {0.05: 1, 0.4: 2, 1.2: 3, np.inf: 5}  # up to each SD of η give
 _EVEN = 3.0  # the grid's steps are even in asinh(s / this)
 
 
-def anchors_of(design: Design, merged: MergedRows, factor: int, weight: Array) -> Anchors:
+def anchors_of(merged: MergedRows, factor: int, weight: Array) -> Anchors:
     """Each group's Σ weight · z · η, without the effects of crossed factors."""
     grouping = merged.rowmap.factors[factor]
     weighted = merged.terms[factor] * (weight / grouping.spread(grouping.sum(weight) + 1e-300))
-    ancestors = tuple(outer for inner, outer in design.nested if inner == factor)
+    ancestors = tuple(outer for inner, outer in merged.nested if inner == factor)
     return Anchors(
         fixed=grouping.cross(weighted, merged.fixed[None])[0],
         factors=(factor, *ancestors),
-        groups=[np.arange(grouping.size), *(design.nested[factor, f].codes for f in ancestors)],
+        groups=[np.arange(grouping.size), *(merged.nested[factor, f].codes for f in ancestors)],
         terms=[grouping.cross(weighted, merged.terms[f])[0] for f in (factor, *ancestors)],
     )
 

@@ -1,6 +1,7 @@
 """The rows of a generalised model, sorted by group, with equal ones added together."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -52,6 +53,7 @@ class MergedRows:
     terms: tuple[Array, ...]  # [1, q, rows] for each factor
     tally: Tally
     totals: Array  # for the family's constant
+    nested: Mapping[tuple[int, int], Grouping] = field(default_factory=dict)  # as in `Design`
     shift: float = 0.0  # what stand-in rows leave out of the log-likelihood
 
     def __len__(self) -> int:
@@ -123,6 +125,7 @@ def merged_rows(design: Design, sample: Sample) -> MergedRows:
         terms=tuple(z[..., : len(keep)] if is_ones(z) else z.take(keep, 2) for z in rows.terms),
         tally=tally[keep] if same is None else tally.merged(same),
         totals=totals,
+        nested=design.nested,
         shift=seen.loglik_shift,
     )
 

@@ -6,14 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.design.design import Design
 from partialpool.engine import newton
 from partialpool.engine.products import Products
-from partialpool.engine.solution import Solution
 from partialpool.fitting.estimates import Estimates
 from partialpool.fitting.generalised.bends import Members, Shapes, anchors_of
-from partialpool.fitting.generalised.laplace_error import plausible_variances
 from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.fitting.generalised.overlap import Overlap, wide_groups
 from partialpool.fitting.generalised.propagated import Propagator, site_products
 from partialpool.fitting.generalised.sites import Sites
 from partialpool.posterior.anchored import AnchoredPosterior, Anchors, Bends, Moments
@@ -23,7 +21,6 @@ from partialpool.posterior.joint import JointPosterior
 _TOLERANCE = 0.02  # of the sites at a node, in SDs of η; one more move follows
 _NORMAL = 400.0  # a group's information, above which its skew moves a limit by under 0.025 SD
 _SELF_SUFFICIENT = 25.0  # and above which its shape does not depend on the variances
-_WIDE = 0.5  # the variance of a group's effect, above which two cumulants are not its shape
 _STEADY = 0.1  # the posterior SD of log τ, below which no shape depends on the node
 _SLIGHT = 0.15  # a τ too small to matter to a shape
 _CHEAP = 20_000  # rows times nodes
@@ -37,7 +34,6 @@ class _Node:
 
 @dataclass(frozen=True, eq=False)
 class Posteriors:
-    design: Design
     estimates: Estimates
     propagator: Propagator
     start: Sites
@@ -95,13 +91,11 @@ class Posteriors:
         sparse = found.sites.of_rows(self._sparse_rows)
         for k, point in enumerate(x):
             self._nodes[bytes(point)] = _Node(products.select(slice(k, k + 1)), sparse[k : k + 1])
-        if self._overlapping:
-            solution = Solution(products, self.merged.patterns.roots(x))
-            moments = Moments(solution, solution.beta_covariance)
-            for factor, members in self._overlapping.items():
-                sites = found.sites.of_rows(members.rows)
-                loglik = loglik + self._shapes(x, moments, sites, factor, members).log_excess()
-        return loglik
+        return loglik + self._overlap.shortfall(x, found.sites, products, knows_beta=False)
+
+    @cached_property
+    def _overlap(self) -> Overlap:
+        return Overlap.near(self.merged, self.estimates.x[None], self._central_sites)
 
     def over(self, x: Array, weights: Array) -> AnchoredPosterior:
         """The mixture over some of the points that `loglik` was asked about."""
@@ -132,36 +126,15 @@ class Posteriors:
     @cached_property
     def _anchors(self) -> list[Anchors]:
         weight, factors = abs(self._central_sites.weight[0]), range(len(self.informations))
-        return [anchors_of(self.design, self.merged, f, weight) for f in factors]
+        return [anchors_of(self.merged, f, weight) for f in factors]
 
     def _is_sparse(self, factor: int) -> Array:
         return self.informations[factor].min(axis=0) < _SELF_SUFFICIENT
-
-    def _is_wide(self, factor: int) -> Array:
-        information = self.informations[factor].clip(0)
-        variances = plausible_variances(self.estimates.roots[factor], information)
-        return (information + 1 / variances[:, None]).min(axis=0) < 1 / _WIDE
 
     @cached_property
     def _sparse_rows(self) -> Array:
         factors = enumerate(self.merged.rowmap.factors)
         return np.flatnonzero(np.any([g.spread(self._is_sparse(f)) for f, g in factors], axis=0))
-
-    @cached_property
-    def _overlapping(self) -> dict[int, Members]:
-        """The wide groups of several rows, in each factor that has no other within it."""
-        outer, found = {outer for _, outer in self.design.nested}, {}
-        for factor, grouping in enumerate(self.merged.rowmap.factors):
-            is_chosen = self._is_wide(factor) & (grouping.counts > 1)
-            if factor not in outer and is_chosen.any():
-                found[factor] = Members.of(grouping, is_chosen)
-        return found
-
-    def _shapes(
-        self, x: Array, moments: Moments, sites: Sites, factor: int, members: Members
-    ) -> Shapes:
-        family = self.merged.coordinates.family(x)
-        return Shapes(self.merged, family, moments, sites, self._anchors[factor], members)
 
     def _entered(
         self,
@@ -173,15 +146,17 @@ class Posteriors:
     ) -> Bends:
         """With an entry for each chosen group at each node. `known` is rows, and their sites."""
         factor, (rows, sites) = bends.anchors.factors[0], known
-        grouping, is_wide = self.merged.rowmap.factors[factor], self._is_wide(factor)
+        grouping = self.merged.rowmap.factors[factor]
+        is_wide = wide_groups(self.estimates.roots[factor], self.informations[factor])
         wide, narrow = (Members.of(grouping, is_chosen & kind) for kind in (is_wide, ~is_wide))
         table = np.zeros((*bends.table.shape[:2], len(x), grouping.size))
         for nodes in newton.chunks(len(x), max(40 * len(rows), normal.products.cost)):
             solution = normal.solution if len(x) == 1 else normal.solve(nodes)
             moments = Moments(solution, normal.beta_covariance_of(solution, nodes))
+            family = self.merged.coordinates.family(x[nodes])
             for members in (m for m in (wide, narrow) if len(m.groups)):
                 own = sites[nodes].of_rows(np.searchsorted(rows, members.rows))
-                shapes = self._shapes(x[nodes], moments, own, factor, members)
+                shapes = Shapes(self.merged, family, moments, own, bends.anchors, members)
                 table[:, :, nodes, members.groups] = (
                     shapes.by_grid()
                     if members is wide

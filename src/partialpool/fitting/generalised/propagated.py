@@ -21,7 +21,7 @@ from partialpool.engine.solution import Solution
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.fitting.generalised.sites import Sites, Tilter
 
-_MOST_SWEEPS = 300
+_MOST_SWEEPS = 100
 _MOST_RETREATS = 6
 _SMALLEST_SHARE = 0.1
 _LEAST_WEIGHT = 1e-12  # for each unit of a row's size

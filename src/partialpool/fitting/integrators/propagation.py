@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton, stacks
 from partialpool.fitting.estimates import Method
@@ -15,19 +16,24 @@ from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.generalised.integrator import Generalised
 from partialpool.fitting.generalised.laplace_error import is_laplace_enough
 from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.fitting.generalised.overlap import Overlap
 from partialpool.fitting.generalised.posteriors import Posteriors
-from partialpool.fitting.generalised.propagated import Propagator
+from partialpool.fitting.generalised.propagated import Propagator, site_products
 from partialpool.fitting.generalised.search import Deviance
 from partialpool.fitting.generalised.sites import Sites, Tilter
 from partialpool.fitting.integrators.laplace import AboutMode, Laplace
-from partialpool.posterior.anchored import AnchoredPosterior
+from partialpool.posterior.query import Posterior
 
 _MOST_NODES = 128
+_MOST_ROUNDS = 6  # of renewing the correction
+_SETTLED = 0.05  # a move of the optimum, in deviance, after which the correction still holds
+_STEP = 0.02  # for the correction's gradient
+_LARGE = 150.0  # a group's information, above which its posterior is normal about its mode
 
 
 @dataclass(frozen=True, eq=False)
 class Propagation(Laplace):
-    """The likelihood is Laplace's where that is accurate. The posterior always comes from sites."""
+    """The likelihood is Laplace's where that is accurate, and so is the posterior."""
 
     _posteriors: list[Posteriors] = field(default_factory=list)  # of its one fit
 
@@ -36,9 +42,14 @@ class Propagation(Laplace):
         return design.spec.quadrature is None
 
     def fit(self, design: Design, sample: Sample, method: Method) -> Fitted:
-        fitted = super().fit(
-            design, sample, replace(method, budget=min(method.budget, _MOST_NODES))
-        )
+        try:
+            fitted = super().fit(
+                design, sample, replace(method, budget=min(method.budget, _MOST_NODES))
+            )
+        except PartialPoolError:
+            # Laplace's search stops where effects run away, and so can name the cause.
+            super().fit(design, sample, replace(method, points=1))
+            raise
         name = {1: "laplace", None: "propagation"}.get(fitted.method.points, method.integrator)
         return replace(fitted, method=replace(fitted.method, integrator=name))
 
@@ -63,29 +74,49 @@ class Propagation(Laplace):
         return is_laplace_enough(merged, family, roots, about_mode.last_predictor(x))
 
     def accurate_optimum(self, x: Array, modes: list[Array]) -> tuple[Deviance, newton.Minimum]:
-        deviance = Deviance(Propagated(self.merged, x, modes))
-        return deviance, deviance.minimise(x)
+        propagated = Propagated(self.merged, x, modes)
+        deviance = Deviance(propagated)
+        x = deviance.approach(x, 0.1)
+        for _ in range(_MOST_ROUNDS):
+            is_corrected = propagated.correct_near(x)
+            found = deviance.minimise(x)
+            (step,), x = found.x - x, found.x
+            if step @ found.hessian[0] @ step < _SETTLED or not (
+                is_corrected or propagated.correct_near(x)
+            ):
+                break
+        return deviance, found
 
     def deviance(self, fit: Fitted) -> Deviance:
         if fit.method.points == 1:
             return super().deviance(fit)
-        return Deviance(Propagated(self.merged, fit.estimates.x[None], fit.modes))
+        propagated = Propagated(self.merged, fit.estimates.x[None], fit.modes)
+        propagated.correct_near(fit.estimates.x[None])
+        return Deviance(propagated)
 
     def _posteriors_of(self, fit: Fitted) -> Posteriors:
         if not self._posteriors:
             start = Propagated(self.merged, fit.estimates.x[None], fit.modes)
             informations = [fit.point.products.information(f)[0] for f in range(len(fit.modes))]
             self._posteriors.append(
-                Posteriors(fit.design, fit.estimates, start.propagator, start.sites, informations)
+                Posteriors(fit.estimates, start.propagator, start.sites, informations)
             )
         return self._posteriors[0]
 
-    def integrated(self, fit: Fitted) -> AnchoredPosterior:
+    def _has_large_groups(self, fit: Fitted) -> bool:
+        informations = map(fit.point.products.information, range(len(fit.modes)))
+        return fit.method.points == 1 and all(each.min() > _LARGE for each in informations)
+
+    def integrated(self, fit: Fitted) -> Posterior:
+        if self._has_large_groups(fit):
+            return super().integrated(fit)
         posteriors = self._posteriors_of(fit)
         loglik = newton.chunked(posteriors.loglik, self.cost)
         return posteriors.over(*self.nodes(fit, loglik, fit.method.budget))
 
-    def conditional(self, fit: Fitted, knows_beta: bool) -> AnchoredPosterior:
+    def conditional(self, fit: Fitted, knows_beta: bool) -> Posterior:
+        if self._has_large_groups(fit):
+            return super().conditional(fit, knows_beta)
         return self._posteriors_of(fit).conditional(knows_beta)
 
 
@@ -99,6 +130,33 @@ class Propagated(AboutMode):
         family = merged.coordinates.family(x)
         self.propagator = Propagator(merged, Tilter(merged.tally, family))
         self.sites = Sites.tangent(family, merged.at(self.last_predictor(x)))
+        self._constant, self._slopes = 0.0, np.zeros(x.shape[1])
+        own = np.zeros(x.shape[1] - self.patterns.size, bool)
+        self._is_sd = np.append(self.patterns.on_diagonal, own)
+        self._is_followed = np.append(self.patterns.on_diagonal, ~own)
+
+    def _features(self, x: Array) -> Array:
+        """The correction is linear in these, which do not depend on the sign of an SD."""
+        return np.where(self._is_sd, np.logaddexp(x, -x), x)
+
+    def correct_near(self, x: Array) -> bool:
+        """Adds the tangent at x of what the sites leave out. Says whether there is any."""
+        propagator, followed = self.propagator, np.flatnonzero(self._is_followed)
+        self.sites = propagator.settle(propagator.given_beta, x, self.sites, 0.01).sites
+        overlap = Overlap.near(self.merged, x, self.sites)
+        self._constant, self._slopes = 0.0, np.zeros(x.shape[1])
+        if not overlap.parts:
+            return False
+        steps = np.eye(x.shape[1])[followed] * np.copysign(_STEP, np.where(self._is_sd, x, 1))
+        points = np.vstack([x, x + steps])
+        sites = propagator.settle(propagator.given_beta, points, self.sites, 1e-5).sites
+        values = overlap.shortfall(
+            points, sites, site_products(self.merged, sites), knows_beta=True
+        )
+        features = self._features(points)
+        self._slopes[followed] = (values[1:] - values[0]) / (features[1:] - features[0]).sum(axis=1)
+        self._constant = values[0] - features[0] @ self._slopes
+        return True
 
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
         propagator, patterns = self.propagator, self.patterns
@@ -118,7 +176,10 @@ class Propagated(AboutMode):
             along_own = propagator.tilter.along_own(family, found.sites, normal.mean, sd)
             along_own += family.constant_along_own(self.merged.totals)
             gradient = np.hstack([gradient, along_own])
-        return found.loglik, gradient, found.score @ self.merged.fixed.T
+        loglik = found.loglik + self._constant + self._features(x) @ self._slopes
+        added = self._slopes * np.where(self._is_sd, np.tanh(x), 1)
+        before_beta, along_beta = np.hsplit(added, [gradient.shape[1]])
+        return loglik, gradient + before_beta, found.score @ self.merged.fixed.T + along_beta
 
 
 def logliks_alike(fits: list[Fitted]) -> list[float]:
