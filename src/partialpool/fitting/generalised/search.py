@@ -9,6 +9,7 @@ from partialpool.base.arrays import Array
 from partialpool.engine import newton
 from partialpool.engine.solution import Solution
 from partialpool.fitting.generalised.merged import MergedRows
+from partialpool.fitting.generalised.separation import require_bounded
 from partialpool.fitting.linear.search import settled
 
 _DIFFERENCED_UP_TO = 25_000  # numbers in one Hessian by differences
@@ -45,6 +46,7 @@ class Approximation(Protocol):
 class Deviance:
     approximation: Approximation
     slack: float = 0.0  # see `newton.minimise`
+    is_bounded: bool = False  # whether to give up at SDs that are out of reach
     _information: tuple[Array, Array] | None = field(default=None, repr=False)  # and its point
 
     @property
@@ -53,6 +55,8 @@ class Deviance:
 
     def objective(self, x: Array, problems: Array | None = None) -> tuple[Array, Array]:
         """The deviance and its gradient."""
+        if self.is_bounded:
+            require_bounded(self.merged.patterns, x)
         values, gradients = newton.in_chunks(self._evaluate, x, 4 * self.approximation.cost)
         return -2 * values, -2 * gradients
 

@@ -8,14 +8,16 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
 from partialpool.data.labels import Labels
-from partialpool.design.design import Design
+from partialpool.design.design import Design, Factor
 from partialpool.design.observations import Observations
+from partialpool.engine.patterns import Patterns
 from partialpool.families.family import Family
 from partialpool.families.tally import Predicted, Tally
 from partialpool.fitting.generalised.merged import MergedRows
 
 _VAST = 10  # an SD on the link scale at which a method's error can stop a search that runs away
 _RUNAWAY = 40  # one at which the likelihood has run away, unless it is known to have a peak
+_BEYOND_REACH = 100  # and one at which no rule could tell
 _NO_DOUBT = 0.005  # about the rows that are expected on the other side of a threshold
 _EXACT = 1e-5  # a coefficient of variation
 _REMEDY = "Remove the term, merge its categories, or pool them with a random term."
@@ -55,11 +57,29 @@ def require_finite_effects(
     largest = _VAST if is_separated else _RUNAWAY
     for factor, root in zip(design.factors, roots, strict=True):
         if not factor.pattern.is_known and np.linalg.norm(root) > largest and not is_peak():
-            raise PartialPoolError(
-                f"Within the groups of {factor.name!r} the predictors separate the outcome "
-                f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "
-                "size. Use fewer terms, or more rows in each group."
-            )
+            raise separated(design, factor)
+
+
+def separated(design: Design, factor: Factor) -> PartialPoolError:
+    return PartialPoolError(
+        f"Within the groups of {factor.name!r} the predictors separate the outcome "
+        f"{design.spec.response_name!r} almost perfectly, so the effects have no finite "
+        "size. Use fewer terms, or more rows in each group."
+    )
+
+
+class RunawayError(PartialPoolError):
+    """Ends a search whose steps would only grow costlier."""
+
+    def __init__(self, factor: int) -> None:
+        super().__init__("The fit did not converge: an SD grows without limit.")
+        self.factor = factor
+
+
+def require_bounded(patterns: Patterns, x: Array) -> None:
+    sizes = [np.linalg.norm(patterns.entries(x[0, part])) for part in patterns.slices]
+    if max(sizes) > _BEYOND_REACH:
+        raise RunawayError(int(np.argmax(sizes)))
 
 
 def require_noise(design: Design, family: Family, rows: Predicted) -> None:

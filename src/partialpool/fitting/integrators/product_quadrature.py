@@ -34,7 +34,7 @@ from partialpool.fitting.integrators.propagation import Propagation
 
 _MOST_TERMS = 3  # in a run of factors with slopes
 _MOST_WORK = 4e7  # rows times points
-_AFFORDABLE = 1000  # points, however many the rows
+_MOST_POINTS = 1000, 10_000  # with very many rows, and with few
 _SLACK = 0.02  # in deviance: the gradient leaves out how the points move
 _BLOCK = 40_000  # numbers in a working array that stays in cache
 
@@ -52,7 +52,7 @@ class ProductQuadrature(Propagation):
     def accurate_optimum(self, x: Array, modes: list[Array]) -> tuple[Deviance, newton.Minimum]:
         rule = ProductRule(self.merged)
         rule.start_from(modes)
-        deviance, start = Deviance(rule, _SLACK), x
+        deviance = Deviance(rule, _SLACK, is_bounded=True)
         while rule.refine(x):
             counts, near = rule.counts, deviance.approach(x, 0.1)
             if _is_near(near, x) or (rule.refine(near) and rule.counts == counts):
@@ -61,7 +61,7 @@ class ProductQuadrature(Propagation):
                     return deviance, found
                 near = found.x
             x = near
-        return super().accurate_optimum(start, modes)
+        return super().accurate_optimum(x, [b[0] for b in rule.effects_at(x)])
 
     def true_loglik(self, x: Array) -> float:
         rule = ProductRule(self.merged)
@@ -142,7 +142,7 @@ class ProductRule(AboutMode):
             others = [(*counts[:axis], n, *counts[axis + 1 :]) for n in higher]
             return any(abs(value(other) - value(counts)) > limit for other in others)
 
-        while prod(counts) <= max(_AFFORDABLE, _MOST_WORK / len(self.merged)):
+        while prod(counts) <= np.clip(_MOST_WORK / len(self.merged), *_MOST_POINTS):
             short = list(map(is_short, range(len(counts))))
             if not any(short):
                 self._use(counts)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton, stacks
 from partialpool.fitting.estimates import Method
@@ -20,13 +19,14 @@ from partialpool.fitting.generalised.overlap import Overlap
 from partialpool.fitting.generalised.posteriors import Posteriors
 from partialpool.fitting.generalised.propagated import Propagator, site_products
 from partialpool.fitting.generalised.search import Deviance
+from partialpool.fitting.generalised.separation import RunawayError, separated
 from partialpool.fitting.generalised.sites import Sites, Tilter
 from partialpool.fitting.integrators.laplace import AboutMode, Laplace
 from partialpool.posterior.query import Posterior
 
 _MOST_NODES = 128
 _MOST_ROUNDS = 6  # of renewing the correction
-_SETTLED = 0.05  # a move of the optimum, in deviance, after which the correction still holds
+_SETTLED = 0.03  # a move of the optimum after which the correction still holds
 _STEP = 0.02  # for the correction's gradient
 _LARGE = 150.0  # a group's information, above which its posterior is normal about its mode
 
@@ -46,10 +46,8 @@ class Propagation(Laplace):
             fitted = super().fit(
                 design, sample, replace(method, budget=min(method.budget, _MOST_NODES))
             )
-        except PartialPoolError:
-            # Laplace's search stops where effects run away, and so can name the cause.
-            super().fit(design, sample, replace(method, points=1))
-            raise
+        except RunawayError as error:
+            raise separated(design, design.factors[error.factor]) from None
         name = {1: "laplace", None: "propagation"}.get(fitted.method.points, method.integrator)
         return replace(fitted, method=replace(fitted.method, integrator=name))
 
@@ -75,17 +73,19 @@ class Propagation(Laplace):
 
     def accurate_optimum(self, x: Array, modes: list[Array]) -> tuple[Deviance, newton.Minimum]:
         propagated = Propagated(self.merged, x, modes)
-        deviance = Deviance(propagated)
-        x = deviance.approach(x, 0.1)
+        deviance, found = Deviance(propagated, is_bounded=True), None
+        x, is_corrected = deviance.approach(x, 1.0), True
         for _ in range(_MOST_ROUNDS):
-            is_corrected = propagated.correct_near(x)
-            found = deviance.minimise(x)
-            (step,), x = found.x - x, found.x
-            if step @ found.hessian[0] @ step < _SETTLED or not (
-                is_corrected or propagated.correct_near(x)
-            ):
+            was_corrected, is_corrected = is_corrected, propagated.correct_near(x)
+            if not (is_corrected or was_corrected):
                 break
-        return deviance, found
+            before, x, found = x, deviance.approach(x, 3e-3), None
+            if x is before:  # too small a problem for cheap steps
+                found = deviance.minimise(x)
+                x = found.x
+            if abs(x - before).max(initial=0) < _SETTLED:
+                break
+        return deviance, found or deviance.minimise(x)
 
     def deviance(self, fit: Fitted) -> Deviance:
         if fit.method.points == 1:
