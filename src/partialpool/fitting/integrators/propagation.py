@@ -24,7 +24,7 @@ from partialpool.fitting.generalised.sites import Sites, Tilter
 from partialpool.fitting.integrators.laplace import AboutMode, Laplace
 from partialpool.posterior.query import Posterior
 
-_MOST_NODES = 128
+_MOST_NODES = 256
 _MOST_ROUNDS = 6  # of renewing the correction
 _SETTLED = 0.03  # a move of the optimum after which the correction still holds
 _STEP = 0.02  # for the correction's gradient
