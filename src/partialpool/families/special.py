@@ -25,9 +25,11 @@ def log_rising(y: Array, theta: Array | float) -> Array:
     def remainder(z: Array) -> Array:
         return (1 / 12 - (1 / 360 - 1 / (1260 * z**2)) / z**2) / z
 
+    direct = gammaln(y + theta) - gammaln(theta) - y * np.log(theta)
+    if np.max(theta, initial=0) <= _STIRLING_FROM:
+        return direct
     large = np.maximum(theta, _STIRLING_FROM)
     series = (y + large - 0.5) * np.log1p(y / large) - y + remainder(y + large) - remainder(large)
-    direct = gammaln(y + theta) - gammaln(theta) - y * np.log(theta)
     return np.where(theta > _STIRLING_FROM, series, direct)
 
 

@@ -51,6 +51,7 @@ class Estimates(Values):
     loglik: float
     parameter_count: int
     sensitivity: Sensitivity | None = None
+    beta_slopes: Array | None = None  # [x, p]: how β follows x, where it is no part of x
     notes: tuple[str, ...] = ()
 
     def scalar(self, name: str) -> float | None:

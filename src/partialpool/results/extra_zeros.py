@@ -40,12 +40,12 @@ class Counted:
     def included(self, fitted: Fitted, query: Query, units: Units) -> tuple[Query, Units]:
         count = len(fitted.family.parameters)
         along_own = slopes_of(fitted, lambda family, _: family.zero_coefficients)[1][:, :count]
-        total = along_own.T @ self.slopes
-        if width := len(query.fixed):
-            rest = fitted.estimates.hessian[-width:, -width - count :]
-            total = total - np.linalg.solve(rest[:, count:], rest[:, :count]).T @ query.fixed
-        covariance = own_and_beta(fitted)[1][:count, :count]
-        doubt = np.sqrt((covariance @ total * total).sum(axis=0).clip(0)) + np.zeros(len(query))
+        covariance, slopes = own_and_beta(fitted)[1], along_own.T @ self.slopes
+        of_own, with_value = covariance[:count, :count], covariance[:count, count:] @ query.fixed
+        variance = (slopes * (of_own @ slopes + 2 * with_value)).sum(axis=0)
+        if not fitted.design.relation:  # whose posterior does let them move β
+            variance += (with_value * np.linalg.solve(of_own, with_value)).sum(axis=0)
+        doubt = np.sqrt(variance.clip(0))
         offset = query.offset + np.log(self.share / fitted.family.counted_share)
         return replace(query, offset=offset), replace(units, doubt=doubt)
 

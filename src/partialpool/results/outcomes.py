@@ -21,10 +21,14 @@ _NO_ZEROS = 1e-6  # a chance
 def own_and_beta(fitted: Fitted) -> tuple[Array, Array]:
     """The family's free coordinates and then β, and their covariance."""
     estimates = fitted.estimates
-    last = slice(len(estimates.x) - len(estimates.beta) - len(fitted.family.parameters), None)
+    last = slice(-len(estimates.beta) - len(fitted.family.parameters), None)
     curvatures, axes = np.linalg.eigh(estimates.hessian)
     covariance = (axes * (2 / np.maximum(abs(curvatures), _FLATTEST))) @ axes.T
-    return estimates.x[last], covariance[last, last]
+    if estimates.beta_slopes is None:
+        return estimates.x[last], covariance[last, last]
+    mixed = covariance @ estimates.beta_slopes
+    covariance = np.block([[covariance, mixed], [mixed.T, estimates.beta_covariance]])
+    return np.append(estimates.x, estimates.beta)[last], covariance[last, last]
 
 
 def slopes_of(fitted: Fitted, function: Callable[[Family, Array], Array]) -> tuple[Array, Array]:

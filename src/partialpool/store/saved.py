@@ -54,6 +54,7 @@ _OPTIMUM = record(
     ),
     search_point=("x", ARRAY),
     search_curvature=("hessian", ARRAY),
+    coefficient_slopes=("beta_slopes", optional(ARRAY)),
 )
 _OWNS = optional(listed(record(Own, effects=ARRAY, covariance=ARRAY, projection=ARRAY), list))
 _RESULTS = optional(
