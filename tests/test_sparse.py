@@ -196,7 +196,7 @@ def test_large_groups_keep_to_laplace():
 
 def test_compare_uses_one_method_for_all():
     """A factor with no variance adds nothing, whatever the methods' own errors."""
-    rows = binary(5, 30, 5, slope_sd=1.5)
+    rows = binary(1, 30, 5, slope_sd=1.5)
     first = rows.assign(rater=rows.index % 2)
     rows = pd.concat([first, first.assign(rater=1 - first["rater"], g=first["g"] + 30)])
     one = pp.fit("y ~ x + (x || g)", rows, "binomial")
