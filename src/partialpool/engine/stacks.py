@@ -71,6 +71,12 @@ def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
     size = stack.shape[1]
     if size == 1 and not singular_below:
         return 1 / stack, stack[:, 0]
+    if size == 2 and not singular_below:  # the same steps, written out
+        first, ratio = stack[:, 0, 0], stack[:, 0, 1] / stack[:, 0, 0]
+        second = stack[:, 1, 1] - ratio * stack[:, 0, 1]
+        off = -ratio / second
+        inverse = np.stack([1 / first - ratio * off, off, off, 1 / second], axis=1)
+        return inverse.reshape(stack.shape), np.stack([first, second], axis=1)
     swept = stack.copy()
     pivots = np.empty(swept[:, 0].shape)
     for j in range(size):
