@@ -1,6 +1,7 @@
 """Deterministic integration rules for a density that is known up to a constant."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -50,19 +51,57 @@ def line_rule(
     return points[kept], weights[kept] / weights[kept].sum()
 
 
+def _root_primes(count: int) -> Array:
+    candidates = np.arange(2, 15 * count + 10)
+    return np.sqrt(candidates[(candidates[:, None] % candidates == 0).sum(axis=1) == 1][:count])
+
+
 def _uniform_points(count: int, size: int) -> Array:
     """Richtmyer's sequence: multiples of the square roots of the primes, modulo one."""
-    candidates = np.arange(2, 15 * size + 10)
-    primes = candidates[(candidates[:, None] % candidates == 0).sum(axis=1) == 1][:size]
-    return (np.outer(np.arange(count) + 0.5, np.sqrt(primes)) + 0.5) % 1
+    return (np.outer(np.arange(count) + 0.5, _root_primes(size)) + 0.5) % 1
+
+
+def _lattice_points(count: int, size: int) -> Array:
+    """A shifted lattice, which does as well as twice as many points of a sequence.
+
+    Each coordinate takes the multiplier that most lowers the worst error for smooth periodic
+    functions. The first is the point's own position, and is left out.
+    """
+    multipliers = np.flatnonzero(np.gcd(np.arange(count // 2), count) == 1)[:256]
+    if len(multipliers) <= 2 * size:
+        return _uniform_points(count, size)
+    x = np.outer(multipliers, np.arange(count)) % count / count
+    kernels = 2 * np.pi**2 * (x * x - x + 1 / 6)
+    chosen, product = [0], np.ones(count)
+    for _ in range(size):
+        product *= 1 + 0.3 * kernels[chosen[-1]]
+        errors = kernels @ product
+        errors[chosen] = np.inf
+        chosen.append(int(errors.round(9).argmin()))  # rounding must not settle a tie
+    shifts = (np.floor(count * _root_primes(size + 1)[1:]) + 0.5) / count
+    return (x[chosen[1:]].T + shifts) % 1
 
 
 def normal_points(count: int, size: int) -> Array:
     """Even points from a standard normal, in opposite pairs, with exactly unit covariance."""
+    return _paired(_uniform_points(count // 2, size))
+
+
+@lru_cache(maxsize=16)
+def _student_points(count: int, size: int, df: float) -> Array:
+    """Likewise from a standard t. Opposite pairs share a radius, so that they stay opposite."""
+    from scipy.special import chdtri, ndtr
+
+    normal = _paired(_lattice_points(count // 2, size + 1))
+    chi_square = np.tile(chdtri(df, ndtr(normal[: count // 2, -1])), 2)
+    return normal[:, :-1] * np.sqrt(df / chi_square)[:, None]
+
+
+def _paired(uniform: Array) -> Array:
     from scipy.special import ndtri
 
-    half = ndtri(_uniform_points(count // 2, size))
-    if len(half) > size:
+    half = ndtri(uniform)
+    if len(half) > half.shape[1]:
         half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
     return np.concatenate([half, -half])
 
@@ -78,16 +117,11 @@ def importance_rule(
     log_density: LogDensity, mean: Array, covariance: Array, count: int, rounds: int
 ) -> tuple[Array, Array]:
     """Quasi-Monte Carlo from a Student-t whose moments are matched over `rounds` trial runs."""
-    from scipy.special import chdtri, ndtr
-
     size = len(mean)
     df = _TAIL_DF + (size if rounds else 25)
     for left in range(rounds, -1, -1):
         number = max(count // 4, min(count, 8 * size, 512), 32) if left else count
-        normal = normal_points(number, size + 1)
-        # Opposite pairs share a radius, so that they stay opposite.
-        chi_square = np.tile(chdtri(df, ndtr(normal[: len(normal) // 2, -1])), 2)
-        standard = normal[:, :-1] * np.sqrt(df / chi_square)[:, None]
+        standard = _student_points(number, size, df)
         points = mean + standard @ np.linalg.cholesky(covariance).T
         ratios = log_density(points) + (df + size) / 2 * np.log1p((standard**2).sum(axis=1) / df)
         weights = _tempered(ratios, max(number / 8, 4) if left else np.sqrt(number))

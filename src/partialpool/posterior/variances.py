@@ -9,6 +9,7 @@ Several parameters are integrated in free coordinates: the log of each SD, and t
 each partial correlation.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -139,7 +140,7 @@ def variance_nodes(
             prior, log_likelihood, centre[0], root[0, 0], finest, affordable, reach or 16.0
         )
 
-    is_sd = np.append(prior.patterns.on_diagonal, np.zeros(len(centre) - prior.patterns.size))
+    is_sd = np.append(prior.patterns.on_diagonal, np.zeros(len(centre) - prior.patterns.size, bool))
     ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + np.where(
         is_sd, reach or _REACH, _REACH
     )
@@ -157,11 +158,56 @@ def variance_nodes(
     if widest < _NARROW and size <= 6 and affordable < 64:
         free, weights = rules.axis_rule(log_density, mean, covariance)
     else:
-        rounds = 0 if widest < _MODERATE and affordable < 64 else 2 + (size > 3) + 2 * (size > 8)
-        needed = max(16 if widest < _MODERATE else 64, 8 * size if rounds else 4 * size)
-        count = 2 * (min(max(affordable, needed), 2048) // 2)
-        free, weights = rules.importance_rule(log_density, mean, covariance, count, rounds)
+        count, rounds = _effort(size, widest < _MODERATE, affordable)
+        warp = _Warp.fitted_to(rough, is_sd)
+        start = warp.from_free(rough)
+
+        def warped_density(points: Array) -> Array:
+            free, log_slope = warp.to_free(points)
+            return log_density(free) + log_slope
+
+        points, weights = rules.importance_rule(
+            warped_density, start.mean(axis=0), np.atleast_2d(np.cov(start.T)), count, rounds
+        )
+        free = warp.to_free(points)[0]
     return prior.from_free(free, ceiling)[0], weights
+
+
+def _effort(size: int, is_moderate: bool, affordable: int) -> tuple[int, int]:
+    """How many points to use, after how many trial runs."""
+    if is_moderate and affordable < 64:
+        return 2 * (max(affordable, 16, 4 * size) // 2), 0
+    rounds, most = (5, 2048) if size > 8 else (3, 2048) if size > 3 else (2, 512)
+    return min(64 * math.ceil(max(affordable, 8 * size) / 64), most), rounds
+
+
+@dataclass(frozen=True, eq=False)
+class _Warp:
+    """Coordinates v in which asinh(SD / its typical value) = step · log(1 + eᵛ).
+
+    The density of an SD does not vanish at 0, so that of its log has a long, low shelf, on which
+    the groups are pulled in furthest. Points seldom reach it. In v it is one posterior SD long.
+    """
+
+    is_sd: Array
+    typical: Array  # in the free coordinates
+    step: Array
+
+    @classmethod
+    def fitted_to(cls, free: Array, is_sd: Array) -> "_Warp":
+        typical = free.mean(axis=0)
+        return cls(is_sd, typical, np.arcsinh(np.exp(free - typical)).std(axis=0))
+
+    def from_free(self, free: Array) -> Array:
+        steps = np.arcsinh(np.exp(free - self.typical)) / self.step
+        return np.where(self.is_sd, steps + np.log(-np.expm1(-steps)), free)
+
+    def to_free(self, v: Array) -> tuple[Array, Array]:
+        """With the log of the Jacobian, up to a constant."""
+        t = self.step * np.logaddexp(0, v)
+        log_slopes = -np.log(np.tanh(t)) - np.logaddexp(0, -v)
+        free = np.where(self.is_sd, self.typical + np.log(np.sinh(t)), v)
+        return free, log_slopes[:, self.is_sd].sum(axis=1)
 
 
 def chi_square_nodes(df: float, count: int, size: int) -> tuple[Array, Array, Array]:
@@ -178,4 +224,6 @@ def chi_square_nodes(df: float, count: int, size: int) -> tuple[Array, Array, Ar
         points, shares = normal_rule(3 if df > 25 else 9)
         chi_square = np.tile(chdtri(df, ndtr(points)), count)
         return nodes.repeat(len(points)), chi_square, np.tile(shares, count)
-    return nodes, chdtri(df, ((nodes + 0.5) * (np.sqrt(5) - 1) / 2) % 1), np.ones(count)
+    # A point's position in its rule is as even, and is unrelated to its other coordinates.
+    half = (count + 1) // 2  # the second half lies opposite the first
+    return nodes, np.resize(chdtri(df, rules.midpoints(0, 1, half)), count), np.ones(count)
