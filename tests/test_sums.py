@@ -151,3 +151,21 @@ def test_a_model_that_needs_too_many_rows_is_refused_before_reading(monkeypatch)
     relation = duckdb.sql("select i % 9 as g, i * 0.5 as y from range(200000000) t(i)")
     with pytest.raises(pp.PartialPoolError, match="200,000,000 rows would take about 32.0 GB"):
         pp.means(relation, "y", by="g", robust=True)
+
+
+@pytest.mark.parametrize("in_engine", ["files", "lazy frame"], indirect=True)
+def test_the_checks_of_many_summed_rows_read_only_some(in_engine, monkeypatch):
+    rng = np.random.default_rng(0)
+    group, time = np.tile(np.arange(600), 12), np.repeat(np.arange(12), 600)
+    noise = rng.normal(size=(13, 600))
+    y = rng.normal(size=600)[group] + (noise[1:] + 0.8 * noise[:-1]).ravel()
+    y[5], y[4320] = np.nan, 40
+    frame = pd.DataFrame({"g": [f"g{g}" for g in group], "time": time, "y": y})
+    want = pp.means(frame, "y", by="g").check(time="time").set_index("check")
+    fit = pp.means(in_engine(frame), "y", by="g")
+    monkeypatch.setattr("partialpool.sums.sampling.MOST_ROWS", 2000)
+    monkeypatch.setattr(type(fit), "_with_rows", None)
+    for times in ("time", time):
+        found = pd.DataFrame(dict(fit.check(time=times).to_dict())).set_index("check")
+        assert found.loc[["outlier"], "message"].iloc[0].startswith("Row 4,321 (y = 40, in g g120)")
+        close(found.loc["dependence", "statistic"], want.loc["dependence", "statistic"], 0, 0.1)

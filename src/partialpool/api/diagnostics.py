@@ -8,6 +8,8 @@ from partialpool.api.core import FitCore, Frame, long_running
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.request import Role
+from partialpool.design.build import build
+from partialpool.fitting.choice import fit_model
 from partialpool.results import groups
 from partialpool.results.quantity import At
 
@@ -56,6 +58,9 @@ class Diagnostics(FitCore):
     def check(self, time: "str | ArrayLike | None" = None) -> Frame:
         """Tests the model's assumptions against the data.
 
+        Where an engine summed over 900,000 rows, the checks on rows read about 300,000 of them:
+        the groups that fit worst, and others at random.
+
         Parameters
         ----------
         time : str or array-like, optional
@@ -75,12 +80,19 @@ class Diagnostics(FitCore):
         "pp.slopes(data, 'Reaction', x='Days', by='Subject', ar1='Days')"
         """
         from partialpool.checks.run import findings_table, run_checks, times_of
+        from partialpool.sums.sampling import sampled_rows
 
         self._design.require_independent("check()")
-        fitted = self._with_rows
-        name, values = (time, self._column(time)) if isinstance(time, str) else (None, time)
-        order = None if time is None else times_of(fitted, values)
-        return self._frame(findings_table(self._design.spec, run_checks(fitted, order, name)))
+        spec, name = self._design.spec, time if isinstance(time, str) else None
+        source = self._source if self._can_read_rows else None
+        if source and (some := sampled_rows(self._fitted, source, name)):
+            fitted, with_rows = self._fitted, fit_model(*build(spec, some[0]))
+            values = some[1] if name else time
+        else:
+            fitted = with_rows = self._with_rows
+            values = self._column(name) if name else time
+        order = None if time is None else times_of(with_rows, values)
+        return self._frame(findings_table(spec, run_checks(fitted, order, name, with_rows)))
 
     def _column(self, name: str) -> Array:
         if self._source is None:

@@ -27,6 +27,7 @@ class Residuals:
     rows: Rows
     scaled: Array  # over σ and the row's own error: variance 1 − leverage
     leverage: Array
+    drawn_from: int | None = None  # the count of all the rows, if these are only some
 
     @classmethod
     def of(cls, fitted: Fitted, sample: Sample) -> "Residuals":
@@ -77,9 +78,8 @@ def outlying_rows(residuals: Residuals, offer: Offer) -> list[Finding]:
     shift = abs(t) * np.sqrt(
         leverage / (1 - leverage)
     )  # of its own fitted value, in standard errors
-    flagged = np.flatnonzero(
-        (2 * tail * design.n_obs < ALPHA) & (shift > np.where(abs(t) > 7, 0.2, 1))
-    )
+    searched = residuals.drawn_from or design.n_obs
+    flagged = np.flatnonzero((2 * tail * searched < ALPHA) & (shift > np.where(abs(t) > 7, 0.2, 1)))
     findings = []
     for i in flagged[np.argsort(-shift[flagged])][:MOST_LISTED]:
         row, group = suspects[i], residuals.sample.innermost.codes[suspects[i]]

@@ -1,5 +1,6 @@
 """All the checks that apply to a fit."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,13 +25,19 @@ _LEVERAGE_ADVICE = "In Python, fit.leverage() gives each slope without that poin
 
 
 def run_checks(
-    fitted: Fitted, time: Array | None = None, time_name: str | None = None
+    fitted: Fitted,
+    time: Array | None = None,
+    time_name: str | None = None,
+    with_rows: Fitted | None = None,
 ) -> list[Finding]:
+    """`with_rows` is the same model on some of the rows, for a fit that has none."""
+    with_rows = with_rows or fitted
     design, spec, findings = fitted.design, fitted.design.spec, []
     if design.relation:  # see `Fitted.unchecked`
         return []
-    if fitted.has_rows and not (spec.se or spec.is_survey) and design.repeated is None:
-        left = residuals.Residuals.of(fitted, fitted.require_sample("check()"))
+    if with_rows.has_rows and not (spec.se or spec.is_survey) and design.repeated is None:
+        left = residuals.Residuals.of(with_rows, with_rows.require_sample("check()"))
+        left = replace(left, drawn_from=design.n_obs)
         findings += _on_numbers(left) if spec.family.is_linear else _on_counts(left)
         if time is None and spec.ar1:
             time, time_name = left.sample.observations.time, spec.ar1

@@ -26,6 +26,10 @@ class Engine:
         """With that column of times as `kinds` defines them."""
         raise NotImplementedError
 
+    def numbered(self, native: Any, name: str) -> Any:
+        """With one more column, which counts the rows from 0."""
+        raise NotImplementedError
+
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
         """Turns the engine's own failures into refusals."""
@@ -59,6 +63,9 @@ class DuckDB(Engine):
         time = f"{name}::{in_microseconds}" if in_microseconds else name
         return native.project(f"* replace (epoch_us({time}) / {TICKS_PER_DAY['us']} as {name})")
 
+    def numbered(self, native: Any, name: str) -> Any:
+        return native.project(f"*, row_number() over () - 1 as {name}")
+
 
 class Polars(Engine):
     def errors(self) -> tuple[type[BaseException], ...]:
@@ -80,6 +87,9 @@ class Polars(Engine):
         dtype = native.collect_schema()[name]
         per_day = 1.0 if dtype == pl.Date else TICKS_PER_DAY[getattr(dtype, "time_unit", "ns")]
         return native.with_columns(pl.col(name).to_physical() / per_day)
+
+    def numbered(self, native: Any, name: str) -> Any:
+        return native.with_row_index(name)
 
 
 class Spark(Engine):
@@ -108,3 +118,8 @@ class Spark(Engine):
             "timestamp_ntz": span(f"{name} - timestamp_ntz'1970-01-01 00:00:00'"),
         }
         return native.withColumn(name, expr(days.get(dict(native.dtypes)[name], span(name))))
+
+    def numbered(self, native: Any, name: str) -> Any:
+        ordered = native.selectExpr("*", f"monotonically_increasing_id() as {name}")
+        place = f"row_number() over (order by {name}) - 1 as {name}"
+        return ordered.selectExpr(*native.columns, place)
