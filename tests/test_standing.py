@@ -2,6 +2,7 @@
 
 import numpy as np
 from kinds import fit_of
+from support import table
 
 import partialpool as pp
 
@@ -33,3 +34,16 @@ def test_groups_with_their_own_expectations_are_set_against_those():
 def test_the_printout_leaves_out_what_does_not_concern_its_reader():
     text = words(fit_of("proportions nested"))
     assert "design effect" not in text and "successes" not in text
+
+
+def test_a_crossed_model_says_when_its_intervals_hide_plain_differences():
+    crossed = pp.fit("diameter ~ 1 + (1 | plate) + (1 | sample)", table("penicillin"))
+    assert "ranks tell them apart better" in words(crossed)
+    assert "ranks tell" not in words(fit_of("means nested"))
+
+
+def test_a_label_that_names_its_kind_is_not_named_twice():
+    data = {"store": ["Store 1", "Store 2", "Depot"], "y": [1, 2, 6], "se": [1, 1, 2]}
+    fit = pp.estimates(data, "y", "se", by="store")
+    assert fit.explain("Store 1").startswith("Store 1 borrowed")
+    assert fit.explain("Depot").startswith("Store Depot borrowed")

@@ -225,7 +225,7 @@ def _group_columns(names: list[str], data: Any, outcome: str) -> str | list[str]
 
 
 def _with_decisions(arguments: Namespace, view: Overview) -> Overview:
-    columns = dict(view.groups.columns)
+    columns, sentences = dict(view.groups.columns), list(view.sentences)
     if arguments.ranks:
         places = rank_table(view.fitted, view.quantity, None, view.level, 0, view.given)
         columns |= {
@@ -236,7 +236,8 @@ def _with_decisions(arguments: Namespace, view: Overview) -> Overview:
     if arguments.above is not None:
         above = decisions.exceeds(view.fitted, view.quantity, arguments.above, view.given)
         columns |= {name: above[name] for name in ("p_above", "fdr")}
-    return replace(view, groups=Table(columns))
+        sentences.append(f"The table gives each group's chance of lying above {arguments.above:g}.")
+    return replace(view, groups=Table(columns), sentences=sentences)
 
 
 def _remedy(remedy: Remedy) -> str:

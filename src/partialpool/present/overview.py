@@ -9,6 +9,7 @@ from partialpool.base.errors import PartialPoolError, counted
 from partialpool.checks.finding import Finding
 from partialpool.checks.run import run_checks
 from partialpool.data.table import Table
+from partialpool.design.design import Design
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.present import comparisons, related_text
 from partialpool.present.text_tables import keys_of, labels_of
@@ -90,7 +91,7 @@ def overview(
         standing=standing,
         title=_title(fitted, quantity),
         headline=headline,
-        standouts=standouts,
+        standouts=standouts + _shared_doubt(fitted.design, quantity, table, overall),
         sentences=[
             *quantity.meaning.sentences,
             *_success(fitted),
@@ -185,6 +186,23 @@ def _who_stands_out(table: Table, standing: Standing, reference: str) -> list[st
     return sentences
 
 
+def _shared_doubt(
+    design: Design, quantity: Quantity, table: Table, overall: Overall | None
+) -> list[str]:
+    """In a crossed model, groups that plainly differ can all have intervals that overlap."""
+    width = np.median(table["upper"] - table["lower"])
+    kin = sum(quantity.factor in pair for pair in design.nested)
+    is_crossed = len(design.factors) > 1 + kin
+    if not (overall and is_crossed) or overall.upper - overall.lower < 0.7 * width:
+        return []
+    if np.median(table["borrowed"]) > 0.3:  # then the groups do not plainly differ
+        return []
+    return [
+        "Much of each interval's width is doubt about the overall value, which all the groups "
+        "share, so their ranks tell them apart better."
+    ]
+
+
 def _success(fitted: Fitted) -> list[str]:
     """What a proportion of single trials counts, unless a note says so."""
     spec = fitted.design.spec
@@ -192,7 +210,7 @@ def _success(fitted: Fitted) -> list[str]:
     is_one_trial &= not spec.exposure  # as in a difference of rates
     if not is_one_trial or any("counts as a success" in note for note in fitted.design.notes):
         return []
-    return [f"A success is {spec.response_name} = 1 (true)."]
+    return [f"What is counted is the rows in which {spec.response_name} is 1 (true)."]
 
 
 def _survey(fitted: Fitted, quantity: Quantity) -> list[str]:

@@ -71,7 +71,11 @@ def remarks_text(view: Overview, remedy: Callable[[Remedy], str]) -> str:
     for finding, following in zip(view.findings, [*view.findings[1:], None], strict=False):
         lines.append(paragraph(finding.message, f"Check ({finding.check}): ", "  "))
         if following is None or following.remedy != finding.remedy:
-            lines.append(f"  Remedy: {printable(remedy(finding.remedy))}")
+            said = remedy(finding.remedy)
+            if finding.remedy.option:  # on one line, to be copied
+                lines.append(f"  Remedy: {printable(said)}")
+            else:
+                lines.append(paragraph(said, "  Remedy: ", "    "))
     return "\n".join(lines + [paragraph(note, "Note: ", "  ") for note in view.notes])
 
 

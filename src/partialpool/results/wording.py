@@ -65,8 +65,11 @@ def size_unit(design: Design) -> str:
 
 
 def group_name(design: Design, factor: int, group: int) -> str:
-    own = design.factors[factor]
+    """Such as "county LAKE", but not "store store 12"."""
+    own, when = design.factors[factor], ""
+    labels = [key.texts[key.codes[group]] for key in own.keys.values()]
     if design.spec.over:
-        *labels, period = (key.texts[key.codes[group]] for key in own.keys.values())
-        return f"{own.name} {':'.join(labels)} in {design.spec.over} {period}"
-    return f"{own.name} {own.label(group)}"
+        when = f" in {design.spec.over} {labels.pop()}"
+    label = ":".join(labels)
+    is_named = label.lower().startswith(f"{own.name.lower()} ")
+    return (label if is_named else f"{own.name} {label}") + when
