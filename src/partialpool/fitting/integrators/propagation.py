@@ -74,11 +74,13 @@ class Propagation(Laplace):
     def accurate_optimum(self, x: Array, modes: list[Array]) -> tuple[Deviance, newton.Minimum]:
         propagated = Propagated(self.merged, x, modes)
         deviance, found = Deviance(propagated, is_bounded=True), None
-        x, is_corrected = deviance.approach(x, 1.0), True
+        before, x = x, deviance.approach(x, 1.0)
+        is_settled = x is not before  # near the optimum of the uncorrected likelihood
         for _ in range(_MOST_ROUNDS):
-            was_corrected, is_corrected = is_corrected, propagated.correct_near(x)
-            if not (is_corrected or was_corrected):
+            is_corrected = propagated.correct_near(x)
+            if is_settled and not is_corrected:
                 break
+            is_settled = not is_corrected
             before, x, found = x, deviance.approach(x, 3e-3), None
             if x is before:  # too small a problem for cheap steps
                 found = deviance.minimise(x)
@@ -142,7 +144,7 @@ class Propagated(AboutMode):
     def correct_near(self, x: Array) -> bool:
         """Adds the tangent at x of what the sites leave out. Says whether there is any."""
         propagator, followed = self.propagator, np.flatnonzero(self._is_followed)
-        self.sites = propagator.settle(propagator.given_beta, x, self.sites, 0.01).sites
+        self.sites = propagator.settle(propagator.given_beta, x, self.sites, 0.05).sites
         overlap = Overlap.near(self.merged, x, self.sites)
         self._constant, self._slopes = 0.0, np.zeros(x.shape[1])
         if not overlap.parts:
