@@ -8,12 +8,14 @@ import pandas as pd
 import polars as pl
 import pytest
 from matplotlib.figure import Figure
+from scipy.special import expit
 from support import EXAMPLES
 
 import partialpool as pp
 from partialpool.engine import sparse
 from partialpool.populations.drift import Timeline
 from partialpool.populations.neighbours import Map
+from partialpool.posterior.mixture import normal_rule
 
 YEARS = np.array([2000, 2001, 2003, 2004, 2005, 2008])
 NUMBERS = ["own", "population", "borrowed", "estimate", "se", "lower", "upper"]
@@ -179,6 +181,21 @@ def test_draws_verify_and_saved_fits_agree_with_the_table(fit, tmp_path):
     pd.testing.assert_frame_equal(loaded.groups(), table)
     pd.testing.assert_frame_equal(loaded.predict(new), fit().predict(new))
     assert (loaded.persistence, loaded.spatial_share) == (fit().persistence, fit().spatial_share)
+
+
+def test_one_yes_or_no_in_each_period_has_nearly_the_exact_likelihood():
+    """With two periods a group's integral is a small grid. Laplace's is out by several units."""
+    rng = np.random.default_rng(5)
+    effects = rng.multivariate_normal([0, 0], [[4, 3], [3, 4]], 120)
+    yes = rng.random((120, 2)) < expit(effects)
+    rows = {"g": np.arange(120).repeat(2), "t": np.tile([0, 1], 120), "yes": yes.ravel()}
+    fit = pp.fit("yes ~ ar1(0 + t | g)", rows, "binomial")
+    points, shares = normal_rule(60)
+    r, first = fit.persistence, points[:, None]
+    etas = fit.tau * np.array(np.broadcast_arrays(first, r * first + np.sqrt(1 - r**2) * points))
+    signs = np.where(yes, 1, -1)[:, :, None, None]
+    chances = expit(signs * (fit.fixed["estimate"][0] + etas)).prod(axis=1)
+    assert fit.loglik == pytest.approx(np.log(chances @ shares @ shares).sum(), abs=1)
 
 
 def test_ranks_are_within_a_period():

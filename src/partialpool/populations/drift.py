@@ -138,8 +138,8 @@ class Timeline(Relation):
         return self._walk.levels(settings.get("level_sd", 0.0) ** 2 * moves)[self.periods]
 
     @property
-    def group_count(self) -> int:
-        return self.shape[1]
+    def owners(self) -> Array:
+        return self.series
 
     def including(self, series: Array, times: Array) -> tuple["Timeline", Array]:
         """With these groups too, after those that it has, and where each of them is.

@@ -96,9 +96,13 @@ class Relation(ABC):
         return np.zeros(self.size)
 
     @property
+    def owners(self) -> Array:
+        """For each group, the one that a user would call it: over time, its series."""
+        return np.arange(self.size)
+
+    @property
     def group_count(self) -> int:
-        """As a user counts them."""
-        return self.size
+        return int(self.owners.max()) + 1
 
     @property
     def rounds(self) -> Array | None:

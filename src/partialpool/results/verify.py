@@ -20,6 +20,7 @@ from partialpool.engine.newton import chunks
 from partialpool.engine.products import row_effects
 from partialpool.families.tally import Predicted
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.related.posterior import posterior_of
 from partialpool.posterior.mixture import NormalMixture, normal_rule
 from partialpool.posterior.rules import normalised
 from partialpool.results.cavities import from_the_others
@@ -67,7 +68,7 @@ def verify(fitted: Fitted, quantity: Quantity) -> tuple[float, Table]:
     if design.relation:
         groups = groups[design.factors[factor].n[groups] > 0]
         means, precisions = (values[groups] for values in from_the_others(fitted))
-        root = np.full((1, 1), np.median(precisions) ** -0.5)
+        root = np.full((1, 1), max(abs(means).max() / 5, np.median(precisions) ** -0.5))
         means, precisions = means / root[0, 0], precisions * root[0, 0] ** 2
     likelihood = _log_likelihood(fitted, sample, factor, groups, root)
 
@@ -175,9 +176,7 @@ def _log_likelihood(
         np.append(-fitted.estimates.beta, 1) @ rows.columns[0]
         - row_effects(sample.rowmap, rows.terms, others)[0]
     )
-    variance = (
-        fitted.at_optimum.variance if fitted.at_optimum else (fitted.estimates.sigma or 1) ** 2
-    )
+    variance = (fitted.at_optimum or posterior_of(fitted, "all")).variance
     chosen = np.flatnonzero(np.isin(grouping.codes, groups))
     members = Grouping(np.searchsorted(groups, grouping.codes[chosen]), len(groups))
     terms = root.T @ rows.terms[factor][0][:, chosen]

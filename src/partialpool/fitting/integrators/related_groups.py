@@ -31,10 +31,15 @@ class RelatedGroups(Integrator):
     @classmethod
     def of(cls, design: Design, sample: Sample) -> Self:
         from partialpool.fitting.related.evidence import GeneralEvidence, NormalEvidence
+        from partialpool.fitting.related.propagation import PropagatedEvidence, says_little
 
         assert design.relation is not None
-        kind = NormalEvidence if design.spec.family.is_linear else GeneralEvidence
-        return cls(kind(design, sample, design.relation))
+        if design.spec.family.is_linear:
+            return cls(NormalEvidence(design, sample, design.relation))
+        by_laplace = GeneralEvidence(design, sample, design.relation)
+        if design.spec.quadrature is None and says_little(by_laplace):
+            return cls(PropagatedEvidence(design, sample, design.relation))
+        return cls(by_laplace)
 
     @property
     def cost(self) -> float:
@@ -52,7 +57,7 @@ class RelatedGroups(Integrator):
         from partialpool.fitting.related.model import optimum_of
 
         estimates, optimum = optimum_of(design, self._rows("A fit"))
-        method = replace(method, points=None if design.spec.family.is_linear else 1)
+        method = replace(method, points=self._rows("A fit").points)
         return Fitted(design, method, replace(self, _optimum=optimum), estimates, None, sample)
 
     def joint(self, fit: Fitted, what: str) -> NoReturn:
@@ -61,8 +66,8 @@ class RelatedGroups(Integrator):
     def ml_loglik(self, fit: Fitted, points: int | None) -> float:
         from partialpool.fitting.related.model import greatest_loglik
 
-        if points not in (None, 1):
-            raise fit.design.related_refusal("Quadrature")
+        if points not in (None, fit.method.points):
+            raise fit.design.related_refusal("A comparison by another number of quadrature points")
         if fit.design.spec.method == "ml":
             return fit.estimates.loglik
         return greatest_loglik(self._rows("compare"), self.optimum)

@@ -45,6 +45,9 @@ class Evidence(ABC):
     relation: Relation
     space: Space
     cost: float
+    points: int | None = None  # of its quadrature
+    tolerance = 1e-6  # in the deviance, at the likelihood's peak
+    patience = 60  # steps toward it
 
     @abstractmethod
     def solved(self, settings: Settings, tolerance: float) -> tuple[Solved, Array]:
@@ -88,6 +91,13 @@ def _axes(relation: Relation, sums: Sums, beta: Array, most: float) -> dict[str,
         name: axis_of(kind, _GENEROUS * spread, spread * (0.7 if name == "sd" else 0.2))
         for name, kind in relation.parameters.items()
     }
+
+
+def runaway() -> PartialPoolError:
+    return PartialPoolError(
+        "The fit did not converge: the groups' effects grow without limit, as they can when "
+        "nearly every group has only one kind of outcome. Use coarser groups or periods."
+    )
 
 
 def _own(effects: Array, information: Array, is_known: Array) -> Own:
@@ -159,15 +169,23 @@ class NormalEvidence(Evidence):
 
 
 class GeneralEvidence(Evidence):
+    points: int = 1
+
     def __init__(self, design: Design, sample: Sample, relation: Relation) -> None:
         with_rows, places = Grouping.of_keys(sample.innermost.codes, relation.size)
         self._rows = rows = merged_rows(
             design, replace(sample, rowmap=arrange([with_rows], [1], {}))
         )
-        require_events(design, rows)
         self._groups = replace(sample.innermost, codes=places[rows.rowmap.factors[0].codes])
+        by_owner = Grouping.of_keys(relation.owners[self._groups.codes], relation.size)[0]
+        by_series = replace(design.factors[0], n=np.bincount(relation.owners, design.factors[0].n))
+        require_events(
+            replace(design, factors=(by_series,)),
+            replace(rows, rowmap=arrange([by_owner], [1], {})),
+        )
         self._unbound, self.relation = rows.coordinates.unbound, relation
-        self.cost = max(relation.cost, len(rows)) * (len(rows.fixed) + 1)
+        self.is_log_concave = self._unbound.is_log_concave
+        self.cost = max(relation.cost, len(rows)) * (len(rows.fixed) + self.points)
         self._tilt: Array | float = 0.0
         beta = plain_regression(design, sample, rows)
         self._start = beta[None], np.zeros((1, relation.size))
@@ -176,7 +194,8 @@ class GeneralEvidence(Evidence):
         family = roughly(design, sample)
         mean = family.mean(np.append(beta, -1) @ sample.rows.columns[0])
         family = family.with_values(family.starting_values(seen.response, mean, seen.sizes))
-        axes = _axes(relation, self._working(family, self._linear(*self._start)), beta, most=1.0)
+        self.first_sums = self._working(family, self._linear(*self._start))
+        axes = _axes(relation, self.first_sums, beta, most=1.0)
         for index, free in enumerate(family.free()):
             axes[family.parameters[index].name] = OfFamily(family, index, float(free))
         self.space = Space(axes)
@@ -196,10 +215,13 @@ class GeneralEvidence(Evidence):
         score, weight = family.slopes(self._at(linear))
         weight = weight if family.is_log_concave else self._rows.steadied(weight)
         weight = np.maximum(weight, 1e-12 * self._rows.tally.size)
+        return self._summed(linear, score + skew, weight)
+
+    def _summed(self, linear: Array, score: Array, weight: Array) -> Sums:
         fixed = self._rows.fixed
         weighted = np.empty((len(weight), len(fixed) + 1, len(self._rows)))
         np.multiply(weight[:, None], fixed, out=weighted[:, :-1])
-        weighted[:, -1] = weight * linear + score + skew
+        weighted[:, -1] = weight * linear + score
         gram = np.zeros((len(weight), len(fixed) + 1, len(fixed) + 1))
         gram[:, :-1] = fixed @ weighted.mT
         return Sums(self._groups.sum(weight), self._groups.sum(weighted), gram)
@@ -218,10 +240,7 @@ class GeneralEvidence(Evidence):
                 return solved, penalty + solved.conditioned.log_determinant - 2 * loglik
             longest = _LONGEST_STEP / (1 + count // 20)
             linear = linear + (proposed - linear).clip(-longest, longest)
-        raise PartialPoolError(
-            "The fit did not converge: the groups' effects grow without limit, as they can when "
-            "every group has only one kind of outcome. Use coarser groups or periods."
-        )
+        raise runaway()
 
     def start_from(self, angles: Array) -> None:
         solved = self.solved(self.space.settings(angles), 1e-4)[0]
@@ -246,6 +265,11 @@ class GeneralEvidence(Evidence):
         family, solved = self._family(settings), self.solved(settings, 1e-4)[0]
         linear = self._linear(solved.beta, solved.effects)
         return self._working(family, linear, self._skew(family, solved))
+
+    @property
+    def share_one_sided(self) -> float:
+        """Of the groups: those with no events, or nothing else."""
+        return float(self._rows.one_sided[0].mean())
 
     def own(self, settings: Settings, solved: Solved) -> Own:
         """Each group's optimum. With no events, or nothing else, that is infinite."""

@@ -9,13 +9,17 @@ from partialpool.design.design import Design
 from partialpool.engine import newton
 from partialpool.fitting.estimates import Estimates, Sensitivity
 from partialpool.fitting.related import search
-from partialpool.fitting.related.evidence import Evidence
+from partialpool.fitting.related.evidence import Evidence, runaway
 from partialpool.fitting.related.posterior import RelatedPosterior
 from partialpool.fitting.related.sums import Sums
 from partialpool.posterior import rules
 from partialpool.posterior.joint import Own
 
 _MOST_NODES, _FEWEST_SAMPLED = 160, 40
+_NO_PEAK = (
+    "The likelihood has no clear peak, as can happen with one yes or no in each period, so the "
+    "SDs and correlations shown are those at the posterior's. The table integrates over them."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +33,11 @@ class Optimum:
 def optimum_of(design: Design, evidence: Evidence) -> tuple[Estimates, Optimum]:
     is_restricted = design.spec.method == "reml"
     peak = search.posterior_peak(evidence)
-    best = search.likelihood_peak(evidence, peak, is_restricted)
+    found = search.likelihood_peak(evidence, peak, is_restricted)
+    best = found or peak
+    evidence.start_from(best.angles)
     settings, size = evidence.space.settings(best.angles), best.x.shape[1]
-    solved, deviance = evidence.solved(settings, 1e-7)
+    solved, deviance = evidence.solved(settings, evidence.tolerance / 10)
     if is_restricted:  # in the user's coefficients, as lme4 has it
         deviance += np.linalg.slogdet(solved.beta_precision / (2 * np.pi))[1]
         deviance -= 2 * np.linalg.slogdet(design.coefficient_map)[1]
@@ -45,6 +51,10 @@ def optimum_of(design: Design, evidence: Evidence) -> tuple[Estimates, Optimum]:
         slopes = search.slopes_of(best.around.beta, size)
         beta_covariance = beta_covariance + slopes.T @ covariance @ slopes
     scalars = {name: float(values[0]) for name, values in settings.items()}
+    if (axis := evidence.space.axes.get("sigma")) and scalars["sigma"] < 2 * axis.value(
+        np.zeros(1)
+    ):
+        scalars["sigma"] = 0.0  # its floor only keeps the weights finite
     if design.held_sigma is not None:
         scalars["sigma"] = design.held_sigma
     estimates = Estimates(
@@ -57,6 +67,7 @@ def optimum_of(design: Design, evidence: Evidence) -> tuple[Estimates, Optimum]:
         loglik=float(-deviance[0] / 2),
         parameter_count=size + solved.beta.shape[1],
         sensitivity=sensitivity,
+        notes=() if found else (_NO_PEAK,),
     )
     posterior = _posterior(evidence, best.angles, np.ones(1), evidence.sums(settings))
     own = evidence.own(settings, solved)
@@ -66,7 +77,10 @@ def optimum_of(design: Design, evidence: Evidence) -> tuple[Estimates, Optimum]:
 
 def greatest_loglik(evidence: Evidence, optimum: Optimum) -> float:
     assert optimum.peak is not None
-    return -search.likelihood_peak(evidence, optimum.peak, is_restricted=False).value / 2
+    found = search.likelihood_peak(evidence, optimum.peak, is_restricted=False)
+    if found is None:
+        raise runaway()
+    return -found.value / 2
 
 
 def integrated(evidence: Evidence, optimum: Optimum, budget: float) -> RelatedPosterior:
@@ -86,7 +100,9 @@ def integrated(evidence: Evidence, optimum: Optimum, budget: float) -> RelatedPo
         sums = evidence.sums(space.settings(peak.angles))
         return _posterior(evidence, space.angles(scores), weights, sums)
     count = int(min(budget, _MOST_NODES))
-    scores, weights = rules.importance_rule(log_density, peak.x[0], covariance, count, rounds=1)
+    scores, weights = rules.importance_rule(
+        log_density, peak.x[0], covariance, count, rounds=1 + (budget > 2 * _MOST_NODES)
+    )
     angles = space.angles(scores)
     parts = [
         evidence.sums(space.settings(angles[p])) for p in newton.chunks(len(angles), evidence.cost)

@@ -11,10 +11,11 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine import newton
-from partialpool.fitting.related.evidence import Evidence, Found
+from partialpool.fitting.related.evidence import Evidence, Found, runaway
 
 _STEP = 1e-3
 _NEARBY = 1e-2  # modes that start this near are right to its square after one more step
+_NEAR_ENOUGH = 0.5  # in deviance, for the centre of a rule that adapts
 _SAME = 1e-6  # in deviance
 
 Angles = Callable[[Array], Array]  # from the coordinates of a search
@@ -73,8 +74,8 @@ class _Search:
         found = self._seen[key]
         return np.array([found.value]), self._slopes[key][None], found.hessian[None]
 
-    def descend(self, start: Array, tolerance: float) -> newton.Minimum:
-        return newton.minimise(self._probe, start, tolerance=tolerance, limit=60, radius=0.75)
+    def descend(self, start: Array, tolerance: float, limit: int) -> newton.Minimum:
+        return newton.minimise(self._probe, start, tolerance=tolerance, limit=limit, radius=0.75)
 
     def at(self, x: Array) -> Peak:
         self._probe(x, np.zeros(1))
@@ -88,11 +89,14 @@ def minus_twice_log_posterior(scores: Array, found: Found) -> Array:
 def posterior_peak(evidence: Evidence) -> Peak:
     """In scores. The prior keeps it off the boundaries, so it is the easier one to find."""
     search = _Search(evidence, evidence.space.angles, minus_twice_log_posterior)
-    return search.at(search.descend(evidence.space.start, 9e-4).x)
+    found = search.descend(evidence.space.start, 9e-4, limit=40)
+    if not found.gap[0] < _NEAR_ENOUGH:
+        raise runaway()
+    return search.at(found.x)
 
 
-def likelihood_peak(evidence: Evidence, near: Peak, is_restricted: bool) -> Peak:
-    """In angles, scaled as the scores are `near` the posterior's peak."""
+def likelihood_peak(evidence: Evidence, near: Peak, is_restricted: bool) -> Peak | None:
+    """In angles, scaled as the scores are `near` the posterior's peak. None if it has no peak."""
     space = evidence.space
     units = (space.angles(near.x + _STEP) - near.angles) / _STEP
 
@@ -101,17 +105,21 @@ def likelihood_peak(evidence: Evidence, near: Peak, is_restricted: bool) -> Peak
 
     def search_from(x: Array) -> tuple[_Search, newton.Minimum]:
         search = _Search(evidence, lambda x: units * x, value)
-        return search, search.descend(x, _SAME)
+        return search, search.descend(x, evidence.tolerance, evidence.patience)
 
     evidence.retilt(near.angles)
     search, found = search_from(near.angles / units)
     for _ in range(8):
+        if found.gap[0] > _NEAR_ENOUGH / 50:
+            return None
         moved = evidence.retilt(units * found.x) > _SAME
         x = _on_boundaries(evidence, units * found.x, value) / units
-        if not moved and found.converged[0] and np.allclose(x, found.x, rtol=1e-12, atol=0):
+        if not moved and np.allclose(x, found.x, rtol=1e-12, atol=0):
             break
         search, found = search_from(x)
-    peak = search.at(found.best().x)
+    if not found.converged[0]:
+        return None
+    peak = search.at(found.x)
     exact = _on_boundaries(evidence, peak.angles, value, within=1e-3 * units[0])
     return Peak(peak.x, exact, peak.value, peak.hessian, peak.around)
 

@@ -36,6 +36,10 @@ class Sums:
         each = variance[:, None, None]
         return Sums(self.weights / each[:, 0], self.by_group / each, self.gram / each)
 
+    def toward(self, other: "Sums", share: float) -> "Sums":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Sums(*(mine + share * (theirs - mine) for mine, theirs in pairs))
+
     def padded(self, size: int) -> "Sums":
         """With further groups that have no rows."""
         more = (0, size - self.weights.shape[1])
