@@ -42,14 +42,15 @@ def optimum_of(design: Design, evidence: Evidence) -> tuple[Estimates, Optimum]:
         deviance += np.linalg.slogdet(solved.beta_precision / (2 * np.pi))[1]
         deviance -= 2 * np.linalg.slogdet(design.coefficient_map)[1]
 
-    covariance = newton.covariance_of(best.hessian, flattest=1e-3)
-    beta_covariance, sensitivity = solved.beta_covariance[0], None
+    units = np.outer(best.units, best.units)
+    covariance = newton.covariance_of(best.hessian, flattest=1e-3) * units  # of the angles
+    beta_covariance, sensitivity, beta_slopes = solved.beta_covariance[0], None, None
     if design.spec.family.is_linear:
-        slopes = search.slopes_of(best.around.beta_covariance, size)
+        slopes = search.slopes_of(best.around.beta_covariance, size) / best.units[:, None, None]
         sensitivity = Sensitivity(slopes, covariance, np.inf)
     else:
-        slopes = search.slopes_of(best.around.beta, size)
-        beta_covariance = beta_covariance + slopes.T @ covariance @ slopes
+        beta_slopes = search.slopes_of(best.around.beta, size) / best.units[:, None]
+        beta_covariance = beta_covariance + beta_slopes.T @ covariance @ beta_slopes
     scalars = {name: float(values[0]) for name, values in settings.items()}
     if (axis := evidence.space.axes.get("sigma")) and scalars["sigma"] < 2 * axis.value(
         np.zeros(1)
@@ -61,8 +62,9 @@ def optimum_of(design: Design, evidence: Evidence) -> tuple[Estimates, Optimum]:
         beta=solved.beta[0],
         roots=[np.array([[scalars["sd"]]])],
         scalars=scalars,
-        x=best.x[0],
-        hessian=best.hessian,
+        x=best.angles[0],
+        hessian=best.hessian / units,
+        beta_slopes=beta_slopes,
         beta_covariance=beta_covariance,
         loglik=float(-deviance[0] / 2),
         parameter_count=size + solved.beta.shape[1],

@@ -4,7 +4,7 @@ There are only a few parameters, and a batch of points costs little more than on
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -48,6 +48,7 @@ def _curvature(values: Array, size: int) -> Array:
 class Peak:
     x: Array  # [1, axes], in the search's coordinates
     angles: Array
+    units: Array  # the angles' slopes in x
     value: float
     hessian: Array
     around: Found  # on the stencil, whose first point is the peak
@@ -69,7 +70,8 @@ class _Search:
             around = evaluated(self._evidence, self._angles(points), _NEARBY)
             values = self._value(points, around)
             hessian = _curvature(values, size)
-            self._seen[key] = Peak(x.copy(), self._angles(x), values[0], hessian, around)
+            units = (self._angles(x + _STEP) - self._angles(x)) / _STEP
+            self._seen[key] = Peak(x.copy(), self._angles(x), units[0], values[0], hessian, around)
             self._slopes[key] = slopes_of(values, size)
         found = self._seen[key]
         return np.array([found.value]), self._slopes[key][None], found.hessian[None]
@@ -97,8 +99,7 @@ def posterior_peak(evidence: Evidence) -> Peak:
 
 def likelihood_peak(evidence: Evidence, near: Peak, is_restricted: bool) -> Peak | None:
     """In angles, scaled as the scores are `near` the posterior's peak. None if it has no peak."""
-    space = evidence.space
-    units = (space.angles(near.x + _STEP) - near.angles) / _STEP
+    units = near.units
 
     def value(x: Array, found: Found) -> Array:
         return found.deviance + found.restriction if is_restricted else found.deviance
@@ -120,8 +121,8 @@ def likelihood_peak(evidence: Evidence, near: Peak, is_restricted: bool) -> Peak
     if not found.converged[0]:
         return None
     peak = search.at(found.x)
-    exact = _on_boundaries(evidence, peak.angles, value, within=1e-3 * units[0])
-    return Peak(peak.x, exact, peak.value, peak.hessian, peak.around)
+    exact = _on_boundaries(evidence, peak.angles, value, within=1e-3 * units)
+    return replace(peak, angles=exact)
 
 
 def _on_boundaries(
