@@ -127,7 +127,7 @@ def _borrowing(found: Charts, listing: Listing) -> None:
     table = listing.view.groups
     found.columns["percent"] = 100 * table["borrowed"]
     shares = table["borrowed"][listing.listed]
-    if np.ptp(shares) < 0.02:  # all in one column, which would show nothing
+    if np.ptp(shares) < 0.1:  # the groups are pulled alike, so there is nothing to compare
         return
     drawn = evenly(np.argsort(shares, kind="stable"), _MOST_SPANS)
     found.add(
