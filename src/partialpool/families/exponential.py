@@ -19,6 +19,7 @@ _TINY = 1e-300
 
 class OneExponential(Family):
     links = (LOG,)
+    collapses = True
     sign: ClassVar[int]  # s
 
     @abstractmethod
@@ -42,7 +43,9 @@ class OneExponential(Family):
         return list(map(derivative, orders))
 
     def collapsed(self, rows: Grouped) -> Collapsed:
-        linear, curved = self._terms(rows)
+        """η must be moderate, since its exponential is not capped."""
+        linear, curved = self.coefficients(rows.tally)
+        curved = curved * np.exp(rows.eta if self.sign > 0 else -rows.eta)
         all_linear, at_zero = self.coefficients(rows.runs.totals.tally)
         all_curved = np.maximum(rows.total(curved), _TINY)
         eta = self.sign * np.log(all_curved / np.maximum(at_zero, _TINY))

@@ -95,6 +95,7 @@ class Family(ABC):
     without_zeros: ClassVar[str | None] = None  # and its limit where there are none
     has_extra_zeros: ClassVar[bool] = False
     has_levels: ClassVar[bool] = False  # and thresholds, which users read in the intercept's place
+    collapses: ClassVar[bool] = False  # it has `collapsed`
     is_log_concave: ClassVar[bool] = True  # in η, so that no row's weight is negative
     fits_totals: ClassVar[bool] = True  # a group's own value needs no correction to be its mean
 

@@ -35,12 +35,15 @@ class Gamma(OneExponential):
 
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
         """The totals are for each exposure: its rows, Σ log y, and that less the offsets."""
-        offset = np.zeros(len(y)) if offset is None else offset
-        sizes = size[:1] if size.min() == size.max() else np.unique(size)
-        which = np.searchsorted(sizes, size)
-        logs = np.log(np.where(size > 0, y, 1))
-        sums = [np.bincount(which, frequency * line) for line in (1.0, logs, logs - offset)]
-        return Tallied(Tally(y * np.exp(-offset), size), 0.0, np.array([sizes, *sums]))
+        logs = frequency * np.log(np.where(size > 0, y, 1))
+        lines = frequency, logs, logs if offset is None else logs - frequency * offset
+        if size.min() == size.max():
+            totals = [size[:1], *(line.sum(keepdims=True) for line in lines)]
+        else:
+            sizes, which = np.unique(size, return_inverse=True)
+            totals = [sizes, *(np.bincount(which, line) for line in lines)]
+        tally = Tally(y if offset is None else y * np.exp(-offset), size)
+        return Tallied(tally, 0.0, np.array(totals))
 
     def coefficients(self, tally: Tally) -> tuple[Array, Array]:
         return -self.shape * tally.size, self.shape * tally.y

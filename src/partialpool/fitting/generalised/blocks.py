@@ -124,7 +124,9 @@ def blocks_of(merged: MergedRows, groups: Array | None = None, batch: int = 1) -
         fixed, offset, z = (array.take(index, axis=-1) for array in (fixed, offset, z))
         tally = tally[index].times(np.repeat(groups >= 0, counts))
     ends = np.append(0, np.cumsum(counts))
-    cuts = np.searchsorted(ends, np.arange(0, ends[-1], max(_BLOCK // batch, 1)))
+    # Rows that collapse are passed over once, and then the count of NumPy calls is what costs.
+    rows_each = _BLOCK * (4 if is_intercept and merged.coordinates.unbound.collapses else 1)
+    cuts = np.searchsorted(ends, np.arange(0, ends[-1], max(rows_each // batch, 1)))
     cuts = np.unique(np.append(cuts, len(counts)))
 
     def block(first: int, last: int) -> Block:

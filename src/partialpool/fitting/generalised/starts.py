@@ -6,6 +6,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.design.design import Design, Sample
+from partialpool.design.observations import Observations
 from partialpool.engine.grouping import is_ones
 from partialpool.families.family import Family
 from partialpool.families.tally import Predicted
@@ -13,6 +14,8 @@ from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.fitting.generalised.separation import require_events, runaway
 from partialpool.fitting.linear.starts import moment_start
 from partialpool.fitting.prior import require_spare_groups
+
+_ENOUGH_ROWS = 20_000
 
 
 def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
@@ -24,7 +27,7 @@ def first_guess(design: Design, sample: Sample, merged: MergedRows) -> Array:
         mean = family.mean(np.append(beta, -1) @ sample.rows.columns[0])
         if family.link.is_multiplicative and family.is_log_concave:
             mean = _nearer_own_group(sample, mean)
-        family = family.with_values(family.starting_values(seen.response, mean, seen.sizes))
+        family = _started(family, seen, mean)
 
     # The working response's residual is wanted, so β is moved into the offset.
     eta = beta @ merged.fixed + merged.offset
@@ -67,6 +70,8 @@ def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Arra
     beta = np.linalg.solve(fixed * size @ fixed.T, fixed @ size * overall)
     eta = beta @ fixed + merged.offset
 
+    is_used = size > 0
+
     def loglik(eta: Array) -> float:
         return float(family.loglik(merged.at(eta)).sum())
 
@@ -77,8 +82,8 @@ def plain_regression(design: Design, sample: Sample, merged: MergedRows) -> Arra
         gradient = fixed @ score
         step = np.linalg.lstsq(fixed * weight @ fixed.T, gradient, rcond=1e-15)[0]
         change = step @ fixed
-        largest = abs(change[size > 0]).max()
-        if largest < 0.02:
+        largest = abs(change).max(where=is_used, initial=0)
+        if largest < (0.3 if family.collapses else 0.02):  # an exponential runs away in steps of 1
             return beta + step
         if gradient @ step < 1e-7:  # the predictor keeps moving, and the likelihood has stopped
             break
@@ -96,4 +101,11 @@ def roughly(design: Design, sample: Sample) -> Family:
     """The family as if all rows had one mean."""
     family, seen = design.spec.family, sample.observations
     mean = np.array(seen.response.sum() / seen.sizes.sum())
-    return family.with_values(family.starting_values(seen.response, mean, seen.sizes))
+    return _started(family, seen, mean)
+
+
+def _started(family: Family, seen: Observations, mean: Array) -> Family:
+    """Rough values need only some of many rows."""
+    some = slice(None, None, 1 + len(seen.response) // _ENOUGH_ROWS)
+    mean = np.broadcast_to(mean, len(seen.response))[some]
+    return family.with_values(family.starting_values(seen.response[some], mean, seen.sizes[some]))
