@@ -99,7 +99,7 @@ class Spec:
         repairs = "robust=", "variance_by=", "ar1="
         not_related = (*repairs, "a classical method=", "tau=", "quadrature= above 1")
         for option, others in {
-            self.relating: not_related,
+            self.relating: (*not_related, "a survey's weights or clusters"),
             family: ("quadrature=",) if self.family.is_linear else (*repairs, "sigma="),
             "success=": () if self.family.has_trials else (family,),
             "levels=": () if self.family.has_levels else (family,),

@@ -18,6 +18,7 @@ from partialpool.present.group_plots import View
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
 from partialpool.results.lines import lines_of
 from partialpool.results.rows import fitted_values, quantile_residuals
+from partialpool.results.wording import link_name
 
 _MOST_LINES = 25
 
@@ -40,11 +41,7 @@ def tau(view: View, ax: Any) -> Any:
     best = np.linalg.norm(line @ fitted.estimates.roots[quantity.factor])
     ax.axvline(best, color=OWN, linestyle="--", label="best single estimate")
     ax.set(ylim=(0, None), yticks=[])
-    scale = (
-        f" ({design.spec.family.link.name} scale)"
-        if not design.spec.family.is_linear and quantity.is_level
-        else ""
-    )
+    scale = f" ({link_name(design)} scale)" if quantity.units.to_natural else ""
     across = f"{view.name}: its SD between groups of {factor.name}{scale}"
     return style.label(ax, "How much groups really differ", across, "Plausibility")
 
