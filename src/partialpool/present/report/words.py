@@ -19,7 +19,7 @@ _FEW = 10  # groups, below which their spread is poorly known
 _CHECKS = {
     "outlier": (
         "Some values are far from the rest",
-        "They may be mistakes. Have them checked before you act on the groups that are named.",
+        "They may be mistakes, or real exceptions. Have them checked before you act on them.",
     ),
     "leverage": (
         "Some slopes rest on one row",
@@ -44,6 +44,10 @@ _CHECKS = {
     "overdispersion": (
         "The counts vary more than the method allows for",
         "The intervals are too short, so too many groups seem to stand out.",
+    ),
+    "extra_zeros": (
+        "There are more zeros than the method allows for",
+        "The intervals may be too short, and a group with many zeros can seem lower than it is.",
     ),
     "boundary": (
         "The data say little about how much groups differ",
