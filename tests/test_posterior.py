@@ -305,3 +305,13 @@ def test_design_effect_from_the_actual_sizes():
 def test_the_printout_says_why_the_plain_mean_differs():
     text = " ".join(str(pp.means(table("radon"), "log_radon", by="county")).split())
     assert "plain mean of all rows is 1.225, but the model's mean is 1.313" in text
+
+
+def test_a_quantile_near_a_gap_between_components_is_not_thrown_across_it():
+    from partialpool.posterior.mixture import NormalMixture
+
+    above = np.linspace(0.0249, 0.0251, 400)
+    weights = np.array([np.full(400, 0.03), 0.97 - above, above])
+    means, sds = np.array([[-3.0], [0.0], [1.0]]), np.array([[0.15], [0.001], [0.1]])
+    mixture = NormalMixture(weights, means + 0 * above, sds**2 + 0 * above)
+    close(mixture.cdf(mixture.quantile(0.975))[0], np.full(400, 0.975), 0, 1e-4)

@@ -62,6 +62,11 @@ class Mixture(ABC):
             found[:, part] = self.average(below, items[part]), self.average(density, items[part])
         return found[0], found[1]
 
+    @cached_property
+    def _narrow_sd(self) -> Array:
+        """The harmonic mean of the components' SDs."""
+        return 1 / self.average(1 / np.sqrt(np.maximum(self.variances, 1e-300)))
+
     def quantile(self, probability: float) -> Array:
         """By Newton's method, kept within a shrinking bracket."""
         x, low, high, items = self._guess(NormalDist().inv_cdf(probability))
@@ -77,6 +82,8 @@ class Mixture(ABC):
             inside = (proposed >= low[items]) & (proposed <= high[items])
             x[items] = np.where(inside, proposed, (low[items] + high[items]) / 2)
             is_close = abs(miss) < 2 * _SETTLED * min(probability, 1 - probability)
+            # Between components that lie far apart, a small miss can still make a long step.
+            is_close &= abs(proposed - now) < 10 * _SETTLED * self._narrow_sd[items]
             items = items[~(inside & is_close) & (x[items] != now)]
         return x
 
