@@ -10,6 +10,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice
 from partialpool.design.design import Design, Sample
+from partialpool.engine.alike import UNLIKE, Likeness
 from partialpool.engine.products import Rows
 from partialpool.families.family import Family
 from partialpool.fitting.estimates import Estimates, Method
@@ -94,9 +95,10 @@ class Fitted:
         def scatter() -> Scatter:
             return scatter_within(design, self.point, sample, self.independent_rows(sample), factor)
 
-        moved = self.integrator.moved_likelihood(self, factor)
+        alike = self.integrator.alike
+        moved = self.integrator.moved_likelihood(self, factor, alike)
         has_sigma = self.family.is_linear and not design.spec.se and design.spec.sigma is None
-        return learn_shape(self.effect(subject), moved, scatter if has_sigma else None)
+        return learn_shape(self.effect(subject), moved, scatter if has_sigma else None, alike)
 
     def shaped(self, subject: Subject) -> ShapedPosterior | None:
         """None where the population is taken to be normal."""
@@ -237,8 +239,15 @@ class Integrator(ABC):
     def own(self, fit: Fitted, factor: int) -> Own:
         return fit.point.own(factor)
 
-    def moved_likelihood(self, fit: Fitted, factor: int) -> MovedLikelihood | None:
-        """Each group's log-likelihood as its effects leave their modes. None if it is normal."""
+    @property
+    def alike(self) -> Likeness:
+        """Which of the groups have the same likelihood, where there is one factor."""
+        return UNLIKE
+
+    def moved_likelihood(
+        self, fit: Fitted, factor: int, alike: Likeness = UNLIKE
+    ) -> MovedLikelihood | None:
+        """A chosen group's log-likelihood as its effects leave their modes. None if normal."""
         return None
 
     # The rows.

@@ -7,14 +7,15 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.design.spec import CLASSICAL
+from partialpool.engine.alike import UNLIKE, Alike, Likeness
 from partialpool.fitting.fitted import Fitted, Given
 from partialpool.posterior.given import knows_variances
-from partialpool.posterior.query import pieces
+from partialpool.posterior.query import Posterior, pieces
 from partialpool.results.differences import difference_value
 from partialpool.results.new_groups import Asked, summary
 from partialpool.results.quantity import At, Quantity, group_value, without_effects
 from partialpool.results.relative import relative_value
-from partialpool.results.units import require_finite, stacked
+from partialpool.results.units import Units, require_finite, stacked
 
 
 def quantity_of(
@@ -63,6 +64,30 @@ def expected(fitted: Fitted, quantity: Quantity) -> tuple[Quantity, Array]:
     return typical, typical.query.at(fitted.estimates.beta, effects)
 
 
+def _likeness(fitted: Fitted, quantity: Quantity) -> Likeness:
+    """Groups with like evidence have like answers, if they are asked the same question."""
+    alike, query, units = fitted.integrator.alike, quantity.query, quantity.units
+    if not isinstance(alike, Alike) or len(query) != len(alike.kinds.codes):
+        return UNLIKE
+    lines = [query.fixed, query.offset, *(loading.terms for loading in query.loadings)]
+    is_plain = type(units) is Units and units.keeps_order and units.doubt is None
+    return alike if is_plain and all(map(alike.kinds.is_constant, lines)) else UNLIKE
+
+
+def _pooled(
+    fitted: Fitted, posterior: Posterior, asked: Asked, level: float, given: Given
+) -> dict[str, Array]:
+    parts, count = [], len(asked.query)
+    for part in pieces(posterior, count):
+        work.report(f"group {part.start + 1:,} of {count:,}")
+        some = asked[part]
+        marginal = posterior.marginal(some.query, as_groups=True)
+        assert marginal.population is not None and marginal.borrowed is not None
+        pulled = {"population": marginal.population, "borrowed": marginal.borrowed.clip(0, 1)}
+        parts.append(pulled | summary(fitted, some, marginal.mixture, level, given))
+    return stacked(parts)
+
+
 def group_columns(
     fitted: Fitted,
     quantity: Quantity,
@@ -70,7 +95,7 @@ def group_columns(
     given: Given,
     groups: Array | slice = slice(None),
 ) -> dict[str, Array]:
-    design, posterior = fitted.design, fitted.posterior(given, quantity.query)
+    design = fitted.design
     sizes = design.factors[quantity.factor].n[groups]
     alone = own_values(fitted, quantity)
     own, own_se = (values[groups] for values in alone)
@@ -78,21 +103,11 @@ def group_columns(
     effective = design.factors[quantity.factor].effective_n
     chosen = quantity[groups]
     units, query = chosen.units, chosen.query
-    parts = []
-    for part in pieces(posterior, len(sizes)):
-        work.report(f"group {part.start + 1:,} of {len(sizes):,}")
-        marginal = posterior.marginal(query[part], as_groups=True)
-        assert marginal.population is not None and marginal.borrowed is not None
-        found = summary(
-            fitted,
-            Asked(query[part], units[part], (sizes[part] == 0) & quantity.is_level),
-            marginal.mixture,
-            level,
-            given,
-        )
-        pulled = {"population": marginal.population, "borrowed": marginal.borrowed.clip(0, 1)}
-        parts.append(pulled | found)
-    pooled = require_finite(stacked(parts), f"a group of {design.factors[quantity.factor].name}")
+    alike = _likeness(fitted, chosen) if isinstance(groups, slice) else UNLIKE
+    asked = Asked(query, units, (sizes == 0) & quantity.is_level)[alike.chosen]
+    found = _pooled(fitted, fitted.posterior(given, quantity.query), asked, level, given)
+    require_finite(found, f"a group of {design.factors[quantity.factor].name}")
+    pooled = {name: alike.interpolated(values) for name, values in found.items()}
     typical, centres = expected(fitted, quantity)
     centres = centres[groups]
     # With few counts, τ's long tail drags the intercept's posterior mean far from any real group.

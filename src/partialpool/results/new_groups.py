@@ -25,6 +25,9 @@ class Asked:
     units: Units
     is_new: Array
 
+    def __getitem__(self, index: Array | slice) -> "Asked":
+        return Asked(self.query[index], self.units[index], self.is_new[index])
+
 
 def summary(
     fitted: Fitted, asked: Asked, mixture: Mixture, level: float, given: Given

@@ -19,6 +19,7 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.engine.alike import UNLIKE, Likeness
 from partialpool.engine.covariance import Loading
 from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.query import Query
@@ -118,30 +119,37 @@ class Effect:
         sds = np.sqrt((slope * shapes.sds) ** 2 + left)
         return replace(shapes, means=slope * shapes.means, sds=sds)
 
-    def tabulated(self, log_likelihood: LogLikelihood, start: Array) -> TabulatedEvidence:
-        return tabulate(log_likelihood, start, np.sqrt(self.moments()[1]), wide=1 + 3 * self.sd)
+    def tabulated(
+        self, log_likelihood: LogLikelihood, start: Array, alike: Likeness = UNLIKE
+    ) -> TabulatedEvidence:
+        """For every group, from the chosen ones' likelihoods."""
+        sd = np.sqrt(self.moments(alike.chosen)[1])
+        few = tabulate(log_likelihood, start[alike.chosen], sd, wide=1 + 3 * self.sd)
+        copies = map(alike.copied, (few.width, few.ends, few.values))
+        return TabulatedEvidence(alike.interpolated(few.centre), *copies)
 
-    def log_likelihood(self, moved: MovedLikelihood) -> LogLikelihood:
+    def log_likelihood(
+        self, moved: MovedLikelihood, groups: Array | slice = slice(None)
+    ) -> LogLikelihood:
         """The normal evidence, plus all that the rows' true likelihood has beyond a quadratic.
 
         That is taken along the path which the group's predictor follows as u moves and the rest of
         the model adjusts. With nothing else to adjust, the result is the true likelihood.
         """
-        evidence = self.evidence
+        evidence = NormalEvidence(self.evidence.own[groups], self.evidence.precision[groups])
         solution = self.reference.solution
         root = solution.elimination.roots[self.factor][0]
-        with_u = np.einsum(
-            "ab,bcg,c->ag", root, solution.covariance.own[self.factor][0], self.direction @ root
-        )
+        covariance = solution.covariance.own[self.factor][0][..., groups]
+        with_u = np.einsum("ab,bcg,c->ag", root, covariance, self.direction @ root)
         path = with_u / (self.direction @ with_u)
-        mode = self.direction @ self.point.solution.effects[self.factor][0]
+        mode = self.direction @ self.point.solution.effects[self.factor][0][:, groups]
 
-        step = 1e-3 * np.minimum(np.sqrt(self.moments()[1]) * 10, 1)
+        step = 1e-3 * np.minimum(np.sqrt(self.moments(groups)[1]) * 10, 1)
         down, here, up = (moved(side * step * path) for side in (-1, 0, 1))
         information = np.maximum((2 * here - up - down) / step**2, 0)
         # Whatever else is uncertain takes up a share of the move.
         is_shared = information > evidence.precision
-        share = np.divide(evidence.precision, information, out=np.ones(self.size), where=is_shared)
+        share = np.divide(evidence.precision, information, out=np.ones(len(mode)), where=is_shared)
         path = share * path
         slope = evidence.precision * (evidence.own - mode) - share * (up - down) / (2 * step)
         curvature = evidence.precision - share**2 * information

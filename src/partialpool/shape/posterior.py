@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.engine.alike import Likeness
 from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import Mixture, NormalMixture, Transform
 from partialpool.posterior.query import Marginal, Posterior, Query, evenly_drawn
@@ -35,11 +36,14 @@ class Learned:
 
 
 def learn_shape(
-    effect: Effect, moved: MovedLikelihood | None, scatter: Callable[[], Scatter] | None
+    effect: Effect,
+    moved: MovedLikelihood | None,
+    scatter: Callable[[], Scatter] | None,
+    alike: Likeness,
 ) -> Learned | WhyNormal:
     """`moved` is None for a normal likelihood, and `scatter` if there is no σ to estimate."""
-    log_likelihood = effect.log_likelihood(moved) if moved else None
-    if reason := screen(effect, log_likelihood):
+    log_likelihood = effect.log_likelihood(moved, alike.chosen) if moved else None
+    if reason := screen(effect, log_likelihood, alike):
         return reason
     start = effect.moments()[0]
     within = scatter() if scatter else None
@@ -47,7 +51,7 @@ def learn_shape(
         if are_skewed(effect, within):
             return WhyNormal.SKEWED_ROWS
         log_likelihood, start = student_likelihood(effect, within), effect.evidence.own
-    tables = effect.tabulated(log_likelihood, start) if log_likelihood else None
+    tables = effect.tabulated(log_likelihood, start, alike) if log_likelihood else None
     # τ² plus its standard error, since a shape can hide behind an estimate near zero.
     spread = effect.sd * np.sqrt(1 + np.sqrt(2) / np.linalg.norm(effect.reliability))
     noise_df = max(within.df.sum(), FEWEST_GROUPS) if within else np.inf

@@ -11,6 +11,7 @@ from enum import Enum
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.engine.alike import Likeness
 from partialpool.posterior.mixture import normal_rule
 from partialpool.shape.effect import Effect
 from partialpool.shape.tables import LogLikelihood
@@ -27,7 +28,9 @@ class WhyNormal(Enum):
     SKEWED_ROWS = "skewed rows"
 
 
-def screen(effect: Effect, log_likelihood: LogLikelihood | None) -> WhyNormal | None:
+def screen(
+    effect: Effect, log_likelihood: LogLikelihood | None, alike: Likeness
+) -> WhyNormal | None:
     """None for about one normal population in twenty, and fewer when groups are many."""
     count = np.count_nonzero(effect.evidence.precision)
     if count < FEWEST_GROUPS:
@@ -35,7 +38,9 @@ def screen(effect: Effect, log_likelihood: LogLikelihood | None) -> WhyNormal | 
     if log_likelihood is None:
         third, fourth, square = _scores(effect)
     else:
-        third, fourth, square = _scores_by_quadrature(effect, log_likelihood)
+        third, fourth, square = map(
+            alike.interpolated, _scores_by_quadrature(effect, log_likelihood, alike.chosen)
+        )
     cube = effect.reliability**2 * effect.reliability
     chi_square = third.sum() ** 2 / (6 * cube.sum())
     chi_square += fourth.sum() ** 2 / (24 * cube @ effect.reliability)
@@ -53,14 +58,14 @@ def _scores(effect: Effect) -> tuple[Array, Array, Array]:
 
 
 def _scores_by_quadrature(
-    effect: Effect, log_likelihood: LogLikelihood
+    effect: Effect, log_likelihood: LogLikelihood, groups: Array | slice
 ) -> tuple[Array, Array, Array]:
     """The same, with each group's deviance in place of z²."""
-    mean, variance = effect.moments()
+    mean, variance = effect.moments(groups)
     sd, at_mean = np.sqrt(variance), log_likelihood(mean)
-    best = np.fmax(at_mean, log_likelihood(mean + (effect.evidence.own - mean).clip(-2, 2)))
+    best = np.fmax(at_mean, log_likelihood(mean + (effect.evidence.own[groups] - mean).clip(-2, 2)))
     centre = (mean / effect.sd) ** 2
-    total, third, fourth = np.zeros((3, effect.size))
+    total, third, fourth = np.zeros((3, len(mean)))
     for point, weight in zip(*normal_rule(7), strict=True):
         u = mean + point * sd
         value, z = log_likelihood(u) if point else at_mean, u / effect.sd

@@ -11,11 +11,13 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
+from partialpool.engine.alike import UNLIKE, Alike, Likeness
 from partialpool.engine.products import Rows, row_effects
 from partialpool.engine.solution import Solution
 from partialpool.families.tally import Grouped, Runs
 from partialpool.fitting.estimates import Estimates, Method
 from partialpool.fitting.fitted import Fitted, Integrator
+from partialpool.fitting.generalised.alike import rows_of
 from partialpool.fitting.generalised.blocks import Block, Conditioned
 from partialpool.fitting.generalised.merged import MergedRows, merged_rows
 from partialpool.fitting.generalised.search import Approximation, Deviance
@@ -150,8 +152,11 @@ class Generalised(Integrator):
         cubes = fit.family.weight_slope(rows)[0] * merged.terms[factor][0, term] ** 3
         return fit.modes[factor][term] - merged.rowmap.factors[factor].sum(cubes) * variance**2 / 2
 
-    def moved_likelihood(self, fit: Fitted, factor: int) -> MovedLikelihood:
-        merged, eta = self.merged, self._predictor(fit, [b[0] for b in fit.point.solution.effects])
+    def moved_likelihood(
+        self, fit: Fitted, factor: int, alike: Likeness = UNLIKE
+    ) -> MovedLikelihood:
+        modes = [b[0] for b in fit.point.solution.effects]
+        merged, eta = self._chosen_rows(self._predictor(fit, modes), alike)
         groups, terms = merged.rowmap.factors[factor], merged.terms[factor][0]
 
         def moved(change: Array) -> Array:
@@ -188,24 +193,32 @@ class Generalised(Integrator):
         return self._owns[factor]
 
     def _own_intercept(self, fit: Fitted, factor: int) -> Own:
-        merged, nested = self.merged, fit.design.nested
+        nested, alike = fit.design.nested, self.alike
         held = [b * (f != factor and (f, factor) not in nested) for f, b in enumerate(fit.modes)]
+        merged, eta = self._chosen_rows(self._predictor(fit, held), alike)
         grouping, one_sided = merged.rowmap.factors[factor], merged.one_sided[factor]
         order = grouping.order
         tally = merged.tally.times(grouping.spread(~one_sided))[order]
         runs = Runs(tally, replace(grouping, codes=grouping.codes[order]))
         block = Block(slice(None), runs, merged.fixed, merged.offset, None)
-        given = Conditioned(block, fit.family, Grouped(runs, self._predictor(fit, held)[:, order]))
-        effects, score, weight = given.mode(0.0, fit.modes[factor], 1e-5)
+        given = Conditioned(block, fit.family, Grouped(runs, eta[:, order]))
+        effects, score, weight = given.mode(0.0, fit.modes[factor][:, alike.chosen], 1e-5)
         information = block.sum(weight)
         if not fit.family.fits_totals:
             effects, score = _at_plain_means(given, effects), 0 * score
         limit = np.where(fit.family.is_lowest(merged.tally.merged(grouping)), -np.inf, np.inf)
         with np.errstate(divide="ignore", invalid="ignore"):
             # One more step squares what is left of the error.
-            effects = np.where(one_sided, limit, effects + block.sum(score) / information)
+            effects = alike.interpolated(effects + block.sum(score) / information)
             variance = np.where(information > 0, 1 / information, np.nan)
-        return Own(effects, variance[None], (one_sided | (information > 0))[None].astype(float))
+        effects = np.where(alike.copied(one_sided), alike.copied(limit), effects)
+        is_heard = alike.copied(one_sided | (information > 0))
+        return Own(effects, alike.interpolated(variance)[None], is_heard[None].astype(float))
+
+    def _chosen_rows(self, eta: Array, alike: Likeness) -> tuple[MergedRows, Array]:
+        if isinstance(alike, Alike):
+            return rows_of(self.merged, alike.chosen), eta[:, alike.chosen]
+        return self.merged, eta
 
 
 def _at_plain_means(given: Conditioned, effects: Array) -> Array:

@@ -9,15 +9,17 @@ of m and s included, so that it is exact for any number of points.
 """
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
+from partialpool.engine.alike import Alike, Likeness
 from partialpool.families.family import VALUE_AND_SCORE
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.generalised.alike import alike_groups, stand_ins
 from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, blocks_of
 from partialpool.fitting.generalised.curves import ExactGroups
 from partialpool.fitting.generalised.integrator import REACH, Generalised
@@ -50,7 +52,13 @@ class Quadrature(Generalised):
     def cost(self) -> float:
         return PER_GROUP * self.merged.rowmap.factors[0].size
 
+    @cached_property
+    def alike(self) -> Likeness:
+        return alike_groups(self.merged)
+
     def approximation(self, points: int) -> "AdaptiveRule":
+        if isinstance(self.alike, Alike) and not self.merged.coordinates.unbound.parameters:
+            return StandInRule(self.merged, self.alike, points)
         return AdaptiveRule(self.merged, points)
 
     def optimum(self, start: Array, points: int | None) -> tuple[Deviance, newton.Minimum]:
@@ -102,7 +110,9 @@ class Quadrature(Generalised):
 class AdaptiveRule:
     """An `Approximation`."""
 
-    def __init__(self, merged: MergedRows, points: int) -> None:
+    def __init__(self, merged: MergedRows, points: int, copies: Array | None = None) -> None:
+        """`copies` says how many groups each counts for, where each has one row."""
+        self._copies = copies
         self.merged, self.points = merged, points
         self.cost = len(merged)
         self._effects = np.zeros((1, merged.rowmap.factors[0].size))
@@ -113,8 +123,11 @@ class AdaptiveRule:
         self._effects = effects[0]
 
     def last_predictor(self, x: Array) -> Array:
-        spread = self.merged.rowmap.factors[0].spread(self._effects)
+        spread = self.merged.rowmap.factors[0].spread(self._last_modes())
         return self.merged.base(x) + spread * self.merged.terms[0][0, 0]
+
+    def _last_modes(self) -> Array:
+        return self._effects
 
     def effects_at(self, x: Array) -> list[Array]:
         self.evaluate(x, points=1)
@@ -210,13 +223,47 @@ class AdaptiveRule:
             + adjoint * (pull - root * information * mode)
         )
         value = peak + np.log(scale * mass) + by_curvature * root**3 * skew * left
+        copies = 1.0 if self._copies is None else self._copies[block.groups]
         return (
             effects,
-            (value + given.rest).sum(axis=1),
-            along_root.sum(axis=1),
+            ((value + given.rest) * copies).sum(axis=1),
+            (along_root * copies).sum(axis=1),
             along_own,
-            given.along_beta(by_row + moved * z),
+            given.along_beta((by_row + moved * z) * copies),
         )
+
+
+class StandInRule(AdaptiveRule):
+    """Sums over stand-ins for groups that are alike. Only the modes are found for every group."""
+
+    def __init__(self, merged: MergedRows, alike: Alike, points: int) -> None:
+        rows, copies = stand_ins(merged, alike)
+        super().__init__(rows, points, copies)
+        self.merged, self._alike = merged, alike
+        self._modes: Array | None = None  # every group's, until the next evaluation
+
+    def start_from(self, effects: list[Array]) -> None:
+        self._effects, self._modes = effects[0][:, self._alike.chosen], effects[0]
+
+    def evaluate(self, x: Array, points: int | None = None) -> tuple[Array, Array, Array]:
+        self._modes = None
+        return super().evaluate(x, points)
+
+    def _last_modes(self) -> Array:
+        return self._alike.interpolated(self._effects) if self._modes is None else self._modes
+
+    def effects_at(self, x: Array) -> list[Array]:
+        self.evaluate(x, points=1)
+        if self._alike.places is not None:  # the stand-ins' modes are then only a start
+            coordinates, start = self.merged.coordinates, self._last_modes()
+            family, beta = coordinates.family(x), coordinates.beta(x)
+            precision = np.maximum(abs(self.merged.patterns.roots(x)[0][:, 0]), 1e-9) ** -2
+            found = [
+                block.at(family, beta).mode(precision, start[:, block.groups], self.tolerance)
+                for block in blocks_of(self.merged)
+            ]
+            self._modes = np.hstack([effects for effects, _, _ in found])
+        return [self._last_modes()[:, None]]
 
 
 INTEGRATOR = Quadrature
