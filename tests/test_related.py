@@ -263,10 +263,30 @@ def test_polars_enums_are_ordered_too():
 def test_pairs_may_be_written_in_any_way(tmp_path):
     both_ways = pd.concat([PAIRS[::-1], PAIRS.set_axis(["touches", "area"], axis=1)])
     both_ways.to_csv(tmp_path / "pairs.csv", index=False)
-    for pairs in (tmp_path / "pairs.csv", PAIRS.to_numpy()):
+    lists = both_ways.groupby("area")["touches"].agg(list).to_dict()
+    for pairs in (tmp_path / "pairs.csv", PAIRS.to_numpy(), lists):
         table = mapped(region(), pairs).groups()
         assert_same(table, region_fit().groups())
         assert table["g"].tolist() == list(range(39))  # as numbers still, so that it joins
+
+
+@pytest.mark.parametrize("saved", [{"index": True}, {"index": False, "header": False}])
+def test_a_file_of_pairs_needs_a_header_and_no_row_numbers(saved, tmp_path):
+    PAIRS[3:].to_csv(tmp_path / "pairs.csv", **saved)
+    with pytest.raises(pp.PartialPoolError, match="first row that names"):
+        mapped(region(), tmp_path / "pairs.csv")
+
+
+def test_the_file_of_pairs_is_never_written_over(tmp_path, command):
+    path, rows = tmp_path / "pairs.csv", tmp_path / "rows.csv"
+    PAIRS.to_csv(path, index=False)
+    region().to_csv(rows, index=False)
+    before = path.read_bytes()
+    with pytest.raises(pp.PartialPoolError):
+        mapped(region(), path).save(path)
+    options = "--by", "g", "--neighbours", str(path), "--out", str(path)
+    assert command("rates", str(rows), "k", *options)[0] != 0
+    assert path.read_bytes() == before
 
 
 def test_an_area_with_no_data_follows_its_neighbours_and_an_island_cannot():
@@ -306,6 +326,10 @@ def test_a_panel_says_whom_it_borrowed_from_and_draws_its_paths():
         (lambda: panel_fit().predict({"g": [1, 2], "year": [2003, None]}), "Row 2 has no 'year'"),
         (lambda: mapped(region(), [(1, 2), (3, 3)]), "pairs '3' with itself"),
         (lambda: mapped(region(), [("E01", "E02")]), "such as 'E01', and the data such as '0'"),
+        (
+            lambda: pp.fit_each("~ ar1(0 + year | g)", panel(), responses=["y"]),
+            "independent groups",
+        ),
         (lambda: mapped(region(), PAIRS[:0]), "no pairs"),
         (lambda: mapped(region(), quadrature=5), "quadrature= above 1 cannot"),
         (lambda: pp.fit("k ~ (1 | g)", region(), "poisson", neighbours={"h": PAIRS}), "for 'h'"),

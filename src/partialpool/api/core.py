@@ -52,7 +52,7 @@ class FitCore:
         self._library = library
         self._source = source if isinstance(source, Source) else None
         paths = source.paths if isinstance(source, Summary) else source and source.paths()
-        self._inputs = list(paths or ())
+        self._inputs = [*(paths or ()), *fitted.design.spec.pair_files]
         self._results = results or {}  # those of a saved fit that were computed from its rows
 
     def __getstate__(self) -> dict[str, Any]:

@@ -87,6 +87,7 @@ def table_of_each(
             raise
         start, end = (max(place - len(left), 0) for place in (fault.start, fault.end))
         raise Malformed(fault.cause, formula, start, end) from None
+    spec.require_independent("fit_each")
     require_choice("method", spec.method, ("reml", "ml"))
     if not spec.formula.fixed:
         raise PartialPoolError("fit_each reports fixed effects, and the formula has none.")

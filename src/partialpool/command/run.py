@@ -43,6 +43,8 @@ _MOST_PRINTED = 500  # rows of a table for people
 
 def run(arguments: Namespace) -> None:
     inputs = [path for name in getattr(arguments, "files", ()) for path in read(name).paths()]
+    if pairs := getattr(arguments, "neighbours", None):
+        inputs += read(pairs).paths()
     _require_outputs(arguments, inputs + [arguments.saved] if "saved" in arguments else inputs)
     action = {
         "fit-each": _fit_each,

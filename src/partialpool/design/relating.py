@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.labels import Labels, joined
 from partialpool.data.request import Role
-from partialpool.data.source import source_of
+from partialpool.data.source import Source, source_of
 from partialpool.design.formula.parse import Bar
 from partialpool.design.spec import Spec
 from partialpool.populations import population_named
@@ -29,8 +32,10 @@ def relating(spec: Spec, over: str | None, neighbours: object) -> Spec:
         raise PartialPoolError(f"robust= cannot be combined with {option}. Leave one of them out.")
     keys = _only_groups(spec, drifting, option)
     if not is_followed:
-        pairs = _ends_of(_pairs_for(neighbours, keys))
-        return replace(spec, population=population_named("neighbours"), pairs=pairs)
+        source, population = _as_table(_pairs_for(neighbours, keys)), population_named("neighbours")
+        return replace(
+            spec, population=population, pairs=_ends_of(source), pair_files=source.paths()
+        )
     over = drifting[0].over if drifting else over
     if not isinstance(over, str) or over in keys:
         raise PartialPoolError(
@@ -81,22 +86,39 @@ def _pairs_for(neighbours: object, keys: tuple[str, ...]) -> object:
     return pairs
 
 
-def _ends_of(pairs: object) -> Labels:
-    """The first end of every pair, and then the second of every pair."""
-    if isinstance(pairs, list | tuple) or getattr(pairs, "__array_interface__", None):
-        rows = list(pairs)  # type: ignore[call-overload]
-        if all(hasattr(row, "__len__") and len(row) == 2 for row in rows):
-            pairs = {"area": [row[0] for row in rows], "touches": [row[1] for row in rows]}
+def _as_table(pairs: Any) -> Source:
+    """From a table, a list of pairs, or a dict of each area's neighbours."""
+    if isinstance(pairs, Mapping) and len(pairs) > 2:
+        listed = [(area, other) for area, others in pairs.items() for other in np.ravel(others)]
+        pairs = listed if any(other in pairs for _, other in listed) else pairs
+    if isinstance(pairs, list | tuple | np.ndarray) and all(np.shape(row) == (2,) for row in pairs):
+        pairs = {"area": [row[0] for row in pairs], "touches": [row[1] for row in pairs]}
     try:
-        source = source_of(pairs)
+        return source_of(pairs)
     except PartialPoolError as error:
         raise PartialPoolError(f"neighbours= takes pairs of groups, as a table: {error}") from None
-    requests = [(name, Role.ID) for name in source.names()[:2]]
-    if len(requests) < 2:
+
+
+def _ends_of(source: Source) -> Labels:
+    """The first end of every pair, and then the second of every pair."""
+    names = source.names()[:2]
+    if len(names) < 2:
         raise PartialPoolError("neighbours= needs two columns, which name groups that touch.")
-    first, second = source.load(requests).columns.values()
+    if source.paths() and names[0] == names[1]:
+        raise _no_header(source)
+    first, second = source.load([(name, Role.ID) for name in names]).columns.values()
     assert isinstance(first, Labels) and isinstance(second, Labels)
     is_pair = (first.codes >= 0) & (second.codes >= 0)  # a left join lists an island with a blank
     if not is_pair.any():
         raise PartialPoolError("neighbours= has no pairs.")
-    return joined(first[is_pair].compacted(), second[is_pair].compacted())
+    ends = joined(first[is_pair].compacted(), second[is_pair].compacted())
+    if source.paths() and not (all(names) and set(names).isdisjoint(ends.texts)):
+        raise _no_header(source)
+    return ends
+
+
+def _no_header(source: Source) -> PartialPoolError:
+    return PartialPoolError(
+        f"The pairs in {source.paths()[0]!r} need a first row that names their two columns, such "
+        "as area,touches, and no column of row numbers before them."
+    )

@@ -47,6 +47,7 @@ class Spec:
     over: str | None = None  # the periods, which are also the last key of the groups
     has_lasting: bool = False  # an effect, beside the drift
     pairs: Labels | None = None  # of neighbours: all first ends, then all second ones; not saved
+    pair_files: tuple[str, ...] = ()  # which no write may replace
     # Known values.
     mean: float | None = None
     sigma: float | None = None
@@ -130,6 +131,12 @@ class Spec:
                 f"{what} takes the rows as independent draws from the model, which a survey's are "
                 "not. Use the design-based `fixed`, anova() and hypothesis(), and the table's "
                 "`effective_n`."
+            )
+
+    def require_independent(self, what: str) -> None:
+        if self.relating:
+            raise PartialPoolError(
+                f"{what} takes independent groups, so it has no {self.relating}."
             )
 
     def call(self, **changes: object) -> str:

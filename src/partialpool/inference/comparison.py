@@ -60,11 +60,19 @@ def compare(fits: list[Fitted]) -> Table:
 
 def _test(small: Candidate, large: Candidate, gain: float) -> tuple[float, float, float]:
     df = large.fitted.estimates.parameter_count - small.fitted.estimates.parameter_count
-    boundaries = added_variances(small, large) if df else None
+    is_testable = df and _tied_alike(small.design, large.design)
+    boundaries = added_variances(small, large) if is_testable else None
     if boundaries is None:
         return _NO_TEST
     statistic = max(gain, 0.0)
     return statistic, df, _mixture_p(statistic, df, boundaries)
+
+
+def _tied_alike(first: Design, other: Design) -> bool:
+    """Without a drift or a field their correlations mean nothing, so adding one has no χ² test."""
+    if first.relation is None or other.relation is None:
+        return first.relation is other.relation
+    return first.relation.is_same(other.relation)
 
 
 def _require_one_scale(first: Spec, other: Spec) -> None:

@@ -273,6 +273,7 @@ def model(
     inflated = zero_inflated is not None
     options = Options(family=family, link=link, weights=weights, zero_inflated=inflated)
     spec, baseline = with_shares(formula_spec(formula, options), shares)
+    spec.require_independent("A plan")
     given = {"sigma": sigma, "dispersion": dispersion, "power": power}
     scalars = stated_scalars(spec, given, zero_inflated)
     effects = dict(effects or {})

@@ -6,7 +6,7 @@ W = diag(w), which a sparse structure gives without ever forming a matrix of gro
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Enum, auto
 from typing import Protocol
 
@@ -49,6 +49,7 @@ class Part:
     is_of_periods: bool = False  # and so shared by all the groups
 
 
+@dataclass(frozen=True, eq=False)
 class Relation(ABC):
     """How the n groups of one data set resemble each other.
 
@@ -90,6 +91,12 @@ class Relation(ABC):
     @abstractmethod
     def lenders(self) -> Array:
         """For each group, the words for those that it is tied to. Empty if there are none."""
+
+    def is_same(self, other: "Relation") -> bool:
+        names = [field.name for field in fields(self)]
+        return type(self) is type(other) and all(
+            np.array_equal(getattr(self, name), getattr(other, name)) for name in names
+        )
 
     def common(self, settings: Mapping[str, float], scores: Array) -> Array:
         """The part of each effect b that its whole period shares, from Σ⁻¹b."""
