@@ -171,6 +171,8 @@ def test_the_checks_point_the_way(rows):
     assert "`amounts`" in remedies(pp.means(rows, "cost", by="g"))
     assert "zero_inflated=True" in remedies(pp.rates(rows, "some", by="g"))
     assert "zero_inflated" not in remedies(pp.rates(rows, "count", by="g"))
+    either = pp.rates(NEWTS, "count", by="site").check()
+    assert "zero_inflated=True" in either.query("check == 'overdispersion'")["message"].item()
     assert not remedies(pp.rates(rows, "some", by="g", zero_inflated=True))
 
 

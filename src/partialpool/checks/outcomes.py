@@ -1,5 +1,7 @@
 """Checks that an outcome is of another kind than the model takes it for, and the call for it."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -34,7 +36,7 @@ def ratings_finding(spec: Spec, response: Array, tails: Tails) -> list[Finding]:
     message = (
         f"{spec.response_name} takes only {len(scale)} values, from {scale[0]:g} to {scale[-1]:g}, "
         "as ratings do. A normal model knows no ends, so its intervals can pass them, and a group "
-        "near one borrows too much."
+        "near an end borrows too much."
     )
     way = "pool it with `ratings`" if spec.kind == "means" else 'use family="ordinal"'
     advice = f"If it holds ordered answers, {way}."
@@ -54,15 +56,17 @@ def skew_advice(spec: Spec, response: Array, tails: Tails) -> str:
     return f"It is never negative, so {way}, which allows for skew and still gives means.{counts}"
 
 
-def extra_zeros(residuals: Residuals) -> list[Finding]:
-    """Zeros beyond those that the counts' variance explains, as a negative binomial would have it.
+def with_extra_zeros(residuals: Residuals, overdispersed: list[Finding]) -> list[Finding]:
+    """Adds any zeros beyond those that the counts' variance explains, as in a negative binomial.
+
+    Where it does explain them, either cause may be the true one, and `overdispersed` says so.
 
     A fitted rate is uncertain, and that makes zeros likelier too.
     """
     fitted, seen = residuals.fitted, residuals.sample.observations
     family, weights = fitted.family, residuals.rows.weights
     if not family.zero_inflated or weights is None or seen.response.all():
-        return []
+        return overdispersed
     frequency = np.sign(seen.sizes) * (1.0 if seen.frequency is None else seen.frequency)
     eta = -unexplained(fitted, residuals.sample)
     counts = np.maximum(family.mean(eta) * seen.sizes, 1e-100)
@@ -73,11 +77,23 @@ def extra_zeros(residuals: Residuals) -> list[Finding]:
         excess = 1 / float(fitted.estimates.scalars["dispersion"])
     doubt = np.sqrt(np.minimum(residuals.leverage / np.maximum(weights[0], 1e-300), 1))
     either_side = counts * np.exp([-doubt, doubt] - np.log(np.cosh(doubt)))
-    chances = np.exp(-np.log1p(excess * either_side) / excess).mean(axis=0)
-    found, expected = frequency @ (seen.response == 0), frequency @ chances
-    sd = np.sqrt(frequency @ (chances * (1 - chances)) + 1)
-    if found - expected < max(-special.ndtri(ALPHA) * sd, 0.02 * frequency.sum()):
-        return []
+    found = frequency @ (seen.response == 0)
+
+    def if_too_few(excess: float) -> float | None:
+        """The zeros that are expected with this much extra variance."""
+        chances = np.exp(-np.log1p(excess * either_side) / excess).mean(axis=0)
+        sd = np.sqrt(frequency @ (chances * (1 - chances)) + 1)
+        least = max(-special.ndtri(ALPHA) * sd, 0.02 * frequency.sum())
+        return float(frequency @ chances) if found - frequency @ chances >= least else None
+
+    if (expected := if_too_few(excess)) is None:
+        if not family.overdispersed or (plain := if_too_few(1e-9)) is None:
+            return overdispersed
+        hint = (
+            f" That would also explain why {found:,.0f} counts are 0, and not about {plain:,.0f}. "
+            "If some rows had no chance of an event, try zero_inflated=True as well."
+        )
+        return [replace(finding, message=finding.message + hint) for finding in overdispersed]
     message = (
         f"{found:,.0f} counts are 0, where their means and variance would give about "
         f"{expected:,.0f}. Some rows may have had no chance of an event."
@@ -85,4 +101,7 @@ def extra_zeros(residuals: Residuals) -> list[Finding]:
     remedy = Remedy(("zero_inflated", True))
     if fitted.design.spec.mean is not None or fitted.design.spec.kind not in ("rates", "fit"):
         remedy = Remedy(advice="Use `rates` or `fit` with zero_inflated=True, and no known mean.")
-    return [Finding("extra_zeros", None, found / max(expected, 1.0), message, remedy)]
+    return [
+        Finding("extra_zeros", None, found / max(expected, 1.0), message, remedy),
+        *overdispersed,
+    ]

@@ -95,8 +95,7 @@ def _on_counts(left: residuals.Residuals) -> list[Finding]:
     return [
         *residuals.outlying_rows(left, _advise(_ROW_ADVICE)),
         *_leverage(left, _advise(_LEVERAGE_ADVICE)),
-        *outcomes.extra_zeros(left),
-        *residuals.overdispersion(left),
+        *outcomes.with_extra_zeros(left, residuals.overdispersion(left)),
     ]
 
 
