@@ -48,7 +48,7 @@ class Map(Relation):
 
     @property
     def cost(self) -> int:
-        return int(self.areas * np.log2(self.areas + 1) / 2)
+        return int(2 * self.areas * np.log2(self.areas + 1))
 
     @property
     def parameters(self) -> dict[str, Range]:
