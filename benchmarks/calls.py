@@ -12,14 +12,17 @@ from workloads import EVERYDAY, LINES
 import partialpool as pp
 
 
-def fit(workload, frame):
+def fit(workload, frame, with_table=False):
+    """`with_table` times what users wait for: the default method, and its table of groups."""
     data = frame.to_pandas() if workload.library == "pandas" else frame
     options = dict([workload.option]) if workload.option else {}
-    options |= {} if workload.family == "gaussian" else {"quadrature": 1}  # as the peers do
+    if workload.family != "gaussian" and not with_table:
+        options["quadrature"] = 1  # as the peers do
 
     def run():
         fitted = pp.fit(workload.formula, data, workload.family, **options)
         assert fitted.fixed["se"].min() > 0
+        assert not with_table or len(fitted.groups("g"))
         return fitted.loglik
 
     return run

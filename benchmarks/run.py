@@ -43,10 +43,13 @@ def best_time(call, prepare=None, budget=1.0):
 def time_here(tool, name, path):
     warnings.simplefilter("ignore")
     workload, frame = TASKS[name], pl.read_parquet(path)
-    if tool == "partialpool":
+    if tool in ("partialpool", "partialpool+table"):
         import calls
 
-        call = calls.fit(workload, frame) if name in FITS else calls.inference(name, frame)
+        with_table = tool.endswith("table")
+        call = (
+            calls.fit(workload, frame, with_table) if name in FITS else calls.inference(name, frame)
+        )
     else:
         call = (peers.FITTERS[tool] if name in FITS else peers.mixedlm_predict)(workload, frame)
     print(json.dumps(best_time(call)))
@@ -68,6 +71,10 @@ def against_peers(name, scale, options, folder):
     frame = workload.data(scale, options.seed)
     frame.write_parquet(data)
     ours, loglik = time_apart([sys.executable, __file__, "--one", "partialpool", name, data], 600)
+    tabled = ""
+    if name in FITS:
+        words = [sys.executable, __file__, "--one", "partialpool+table", name, data]
+        tabled = shown(time_apart(words, 600)[0])
     if workload.option or workload is INFERENCE:
         frame.write_csv(folder / "data.csv")
         words = [options.rscript, HERE / "peers.R", name, folder / "data.csv", workload.formula]
@@ -85,7 +92,7 @@ def against_peers(name, scale, options, folder):
             found[tool] = result[0]
     peer = min(found, key=found.get, default=None)
     over = "over " * (peer is not None and found[peer] == limit)
-    return ours, f"{over}{found[peer] / ours:.1f}× {peer}" if peer else "no peer"
+    return shown(ours), tabled, f"{over}{found[peer] / ours:.1f}× {peer}" if peer else "no peer"
 
 
 def shown(seconds):
@@ -143,17 +150,15 @@ def main():
         return [name for name in names if name.startswith(tuple(options.names) or "")]
 
     print(
-        f"Seed {options.seed}.\n\n| Workload | Rows | Time | Speed against the fastest peer | At "
-        "10× | Speed there |"
+        f"Seed {options.seed}.\n\n| Workload | Rows | Time | With its table | Speed against the "
+        "fastest peer | At 10× | With its table | Speed there |"
     )
-    print("| --- | ---: | ---: | --- | ---: | --- |")
+    print("| --- | ---: | ---: | ---: | --- | ---: | ---: | --- |")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for name in chosen(TASKS):
-            (small, first), (large, second) = (
-                against_peers(name, s, options, folder) for s in SCALES
-            )
-            row(name, f"{TASKS[name].rows:,}", shown(small), first, shown(large), second)
+            small, large = (against_peers(name, scale, options, folder) for scale in SCALES)
+            row(name, f"{TASKS[name].rows:,}", *small, *large)
         print(f"\n| Call | {EVERYDAY.rows:,} rows | At 10× |\n| --- | ---: | ---: |")
         sizes = []
         for scale in SCALES:
