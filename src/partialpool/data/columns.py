@@ -206,15 +206,25 @@ def _polars_labels(series: Any) -> Labels:
     present = series.drop_nulls() if series.has_nulls() else series
     keys = present.hash() if series.dtype == pl.String else present.to_physical()
     twin = _twins(keys.to_numpy().astype(np.uint64, copy=False))
-    is_own = np.zeros(len(twin), bool)
-    is_own[twin] = True
-    members = np.flatnonzero(is_own)
+    members = np.flatnonzero(twin == np.arange(len(twin), dtype=twin.dtype))
     levels = present[members].cast(pl.String)
-    order = levels.arg_sort().to_numpy()
+    texts = levels.to_numpy()
+    order = _order_by_heads(texts)
+    order = levels.arg_sort().to_numpy() if order is None else order
     rank = np.empty(len(twin), np.intp)
     rank[members[order]] = np.arange(len(members))
-    labels = Labels(rank.take(twin), levels.to_numpy()[order])
+    labels = Labels(rank.take(twin), texts[order])
     return _with_gaps(labels, series.is_null().to_numpy()) if series.has_nulls() else labels
+
+
+def _order_by_heads(texts: Array) -> Array | None:
+    """If their first eight letters tell them apart, texts sort far faster as those, as numbers."""
+    try:
+        heads = texts.astype("S8").view(">u8").astype(np.uint64)
+    except UnicodeEncodeError:
+        return None
+    order = heads.argsort()
+    return order if np.diff(heads[order]).all() else None
 
 
 def _twins(keys: Array) -> Array:

@@ -116,6 +116,12 @@ def with_log_size(spec: Spec, seen: Observations, groups: Groups) -> Observation
     return replace(seen, parts=seen.parts | {LOG_SIZE.name: centred}, memory=memory)
 
 
+def _of_each_group(key: Labels, groups: Grouping) -> Labels:
+    if key.codes is groups.codes:  # it alone makes the groups, so no row need be looked up
+        return replace(key, codes=np.arange(groups.size))
+    return key[groups.member]
+
+
 def factor_of(
     spec: Spec, seen: Observations, groups: Groups, finest: Groups, tau: float | None
 ) -> tuple[Factor, Array]:
@@ -138,7 +144,7 @@ def factor_of(
     )
     if tau is not None:
         pattern = replace(pattern, known_sd=float(tau / basis.matrix[0, 0]))
-    keys = {key: seen.keys[key][groups.rows.member] for key in groups.keys}
+    keys = {key: _of_each_group(seen.keys[key], groups.rows) for key in groups.keys}
     constants = _constants(spec, seen, groups.rows, groups.name, groups is finest)
     effective = None
     if spec.is_survey and seen.weights is not None:

@@ -80,10 +80,9 @@ class Grouping:
 
     def is_constant(self, values: Array, rounding: float = 0.0) -> bool:
         """Whether `[..., items]` values are the same throughout each group."""
-        typical = values.take(self.member, axis=-1)
-        for part in (slice(1000), slice(None)):  # most columns fail at once
-            expected = typical.take(self.codes[part], axis=-1)
-            found = values[..., part]
+        for items in (Grouping(self.codes[:2000], self.size), self):  # most columns fail at once
+            expected = values.take(items.member.take(items.codes), axis=-1)
+            found = values[..., : len(items.codes)]
             if not (abs(expected - found) <= rounding if rounding else expected == found).all():
                 return False
         return True
