@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri
 
 from partialpool.base.arrays import Array
 from partialpool.families.family import Family
@@ -46,12 +45,16 @@ class Spread(Axis):
 
     @property
     def start(self) -> float:
+        from scipy.special import ndtri
+
         return float(ndtri(-np.expm1(-min(self.guess / self.mean, 3))))
 
     def value(self, angles: Array) -> Array:
         return np.hypot(angles, self.floor)
 
     def angle(self, scores: Array) -> Array:
+        from scipy.special import log_ndtr
+
         return -self.mean * log_ndtr(-scores)
 
 
@@ -62,6 +65,8 @@ class Share(Axis):
         return np.sin(angles) ** 2
 
     def angle(self, scores: Array) -> Array:
+        from scipy.special import ndtr
+
         return np.pi / 2 * ndtr(scores)
 
 
@@ -76,6 +81,8 @@ class Correlation(Axis):
         return np.sin(angles)
 
     def angle(self, scores: Array) -> Array:
+        from scipy.special import ndtr
+
         return np.pi * (ndtr(scores) - 0.5)
 
 
