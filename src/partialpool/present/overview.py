@@ -7,7 +7,6 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted
 from partialpool.checks.finding import Finding
-from partialpool.checks.run import run_checks
 from partialpool.data.table import Table
 from partialpool.design.design import Design
 from partialpool.fitting.fitted import Fitted, Given
@@ -62,6 +61,8 @@ def overview(
     findings: list[Finding] | None = None,
 ) -> Overview:
     """`findings` are the fit's own, where another overview has run the checks already."""
+    from partialpool.checks.run import run_checks  # and so SciPy, which printing does not need
+
     table = group_table(fitted, quantity, level, given)
     overall = overall_value(fitted, quantity, level)
     standing = standing_of(table, overall)
