@@ -55,7 +55,8 @@ class Factor:
             codes, span = key.recoded(known), len(known.levels)
             distinct, mine = np.unique(mine * span + known.codes, return_inverse=True)
             wanted = np.where((theirs < 0) | (codes < 0), -1, theirs * span + codes)
-            found = np.searchsorted(distinct, wanted) % len(distinct)
+            has_gaps = distinct[-1] >= len(distinct)  # else each is at its own place
+            found = (np.searchsorted(distinct, wanted) if has_gaps else wanted) % len(distinct)
             theirs = np.where(distinct[found] == wanted, found, -1)
         return theirs
 
