@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,23 @@ def _field(value: object) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
+def _numbers(values: Array, is_present: Array) -> Any:
+    """An Arrow array. This and `_texts` avoid pa.array(), which would import pandas."""
+    import pyarrow as pa
+
+    parts = np.packbits(is_present, bitorder="little"), np.ascontiguousarray(values)
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), list(map(pa.py_buffer, parts)))
+
+
+def _texts(texts: Iterable[str]) -> Any:
+    import pyarrow as pa
+
+    encoded = [text.encode() for text in texts]
+    parts = np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)
+    return pa.Array.from_buffers(pa.string(), len(encoded), [None, *map(pa.py_buffer, parts)])
+
+
 def _speller(column: Array | Labels) -> Callable[[slice], Any]:
     """Gives some rows' fields as an Arrow array, with nulls for what is missing."""
     import pyarrow as pa
@@ -54,15 +71,15 @@ def _speller(column: Array | Labels) -> Callable[[slice], Any]:
 
     if isinstance(column, Labels):  # each level is spelled only once
         levels, codes = _speller(column.levels)(slice(None)), column.codes
-        return lambda rows: levels.take(pa.array(codes[rows], mask=codes[rows] < 0))
+        return lambda rows: levels.take(_numbers(codes[rows], codes[rows] >= 0))
     values = np.asarray(column)
     if values.dtype.kind == "b":
         return _speller(Labels(values.astype(np.int8), np.array([False, True], object)))
     if values.dtype.kind not in "iuf":
-        return lambda rows: pa.array(map(_field, _cells(values[rows])), pa.string())
+        return lambda rows: _texts(map(_field, _cells(values[rows])))
 
     def digits(rows: slice) -> Any:
-        texts = pa.array(values[rows], from_pandas=True).cast(pa.string())
+        texts = _numbers(values[rows], ~np.isnan(values[rows])).cast(pa.string())
         if values.dtype.kind == "f" and (values[rows] == values[rows].round()).any():
             return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0")  # still a float
         return texts
@@ -76,11 +93,13 @@ def _csv_blocks(table: Table) -> Iterator[bytes]:
     import pyarrow.compute as pc
 
     spellers = [_speller(column) for column in table.columns.values()]
+    comma, line_end = _texts(",\n")
 
     def block(start: int) -> bytes:
         fields = [spell(slice(start, start + _BLOCK_ROWS)) for spell in spellers]
-        lines = pc.binary_join_element_wise(*fields, ",", null_handling="replace")
-        text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
+        lines = pc.binary_join_element_wise(*fields, comma, null_handling="replace")
+        ends = _numbers(np.array([0, len(lines)], np.int32), np.ones(2, bool))
+        text = pc.binary_join(pa.ListArray.from_arrays(ends, lines), line_end)[0]
         return text.as_buffer().to_pybytes() + b"\n"
 
     yield ",".join(map(_field, table.columns)).encode() + b"\n"
