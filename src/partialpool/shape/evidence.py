@@ -16,6 +16,7 @@ from partialpool.posterior.mixture import NormalMixture
 from partialpool.shape.mixtures import Shapes
 
 UNBINNED_UP_TO = 400  # groups
+BIN_STEP = 0.2
 
 
 class Bins(Protocol):
@@ -52,16 +53,15 @@ def normal_marginals(gap: Array, variance: Array, order: int) -> Array:
     return found
 
 
-def bin_of(own: Array, sd: Array) -> Array:
-    """Bins are a fifth of a standard error wide, and wider far from the bulk of the groups."""
+def bin_of(own: Array, sd: Array, step: float = BIN_STEP) -> Array:
+    """Bins are `step` standard errors wide, and wider far from the bulk of the groups."""
     if len(own) <= UNBINNED_UP_TO:
         return np.arange(len(own))
     low, middle, high = np.quantile(own, [0.25, 0.5, 0.75])
     sd = np.maximum(sd, (high - low) / 50)
     typical = np.median(sd)
-    level = np.rint(np.log(sd / typical) / 0.2)
-    width = 0.2 * typical * np.exp(0.2 * level)
-    place = np.rint(100 * np.arcsinh((own - middle) / (100 * width)))
+    level = np.rint(np.log(sd / typical) / step)
+    place = np.rint(20 / step * np.arcsinh((own - middle) / (20 * typical * np.exp(step * level))))
     level, place = level - level.min(), place - place.min()
     key = (level * (place.max() + 1) + place).astype(np.intp)
     return (np.cumsum(np.bincount(key) > 0) - 1)[key]

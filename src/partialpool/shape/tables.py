@@ -17,7 +17,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.posterior.mixture import NormalMixture
-from partialpool.shape.evidence import bin_of, merged, normal_marginals
+from partialpool.shape.evidence import BIN_STEP, UNBINNED_UP_TO, bin_of, merged, normal_marginals
 from partialpool.shape.mixtures import Shapes
 
 LogLikelihood = Callable[[Array], Array]  # each group's, at one value of its effect
@@ -30,6 +30,8 @@ _REACH = 6.0  # in SDs of the wide prior, where it does not fall
 _STEPS = 96
 _PIECES = 24
 _GRID_STEP = 0.05
+_BLUR = 0.25  # a variance, in squared steps, that keeps a narrow shape's likelihood smooth
+_EM_STEPS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class TabulatedEvidence:
 
     def binned(self) -> "GridBins":
         heard = np.flatnonzero(np.ptp(self.values, axis=0) > 1e-9)
-        bins = bin_of(self.centre[heard], self.width[heard] / 2)
+        bins = self._twins(heard)
         counts = np.bincount(bins)
 
         def average(lines: Array) -> Array:
@@ -66,7 +68,23 @@ class TabulatedEvidence:
 
         centre, width = average(np.array([self.centre, self.width]))
         typical = TabulatedEvidence(centre, width, average(self.ends), average(self.values))
-        return typical._on_grid(counts)
+        return typical._on_grid(counts).pooled()
+
+    def _twins(self, groups: Array) -> Array:
+        """Labels for groups whose tables are so nearly the same that they can be averaged.
+
+        An average errs by the square of the step in every group, while chance grows only as the
+        root of their number. So the step shrinks as its fourth root.
+        """
+        step = BIN_STEP * (UNBINNED_UP_TO / len(groups)) ** 0.25
+        width, falls = self.width[groups], -self.values[[0, -1]][:, groups]
+        sd = width / np.sqrt(4 - 2 * width**2)
+        # A centre and a width do not tell no events from one. How the two sides fall does.
+        sides = np.vstack([self.ends[:, groups] / step, falls.clip(0, _DEPTH) / 6])
+        sides = np.rint(sides - sides.min(axis=1, keepdims=True)).astype(np.intp)
+        keys = np.vstack([bin_of(self.centre[groups], sd, step), sides])
+        key = np.ravel_multi_index(tuple(keys), keys.max(axis=1) + 1)
+        return np.unique(key, return_inverse=True)[1]
 
     def _on_grid(self, counts: Array) -> "GridBins":
         """Each likelihood's integral over the steps of one grid."""
@@ -117,7 +135,7 @@ class TabulatedEvidence:
 
 @dataclass(frozen=True, eq=False)
 class GridBins:
-    """Each bin's likelihood as a sum of narrow normals, one for each step of a shared grid."""
+    """Each bin's likelihood, taken as level within each step of a shared grid."""
 
     counts: Array
     own: Array
@@ -125,14 +143,43 @@ class GridBins:
     edges: Array
     masses: Array  # [steps, bins]
 
+    def pooled(self) -> "GridBins":
+        """Fewer bins, which lose a little of the evidence and do not bend it.
+
+        Each likelihood is divided by its marginal under a population that fits, and then a bin's
+        are averaged. At that population the log-likelihood keeps its slope in every direction.
+        """
+        widths = np.diff(self.edges)
+        density = np.ones(len(widths))
+        for _ in range(_EM_STEPS):
+            density *= self.masses @ (self.counts / (density @ self.masses)) / widths
+        bins = bin_of(self.own, np.sqrt(self.variance))
+        counts = np.bincount(bins, self.counts)
+
+        def average(line: Array) -> Array:
+            return np.bincount(bins, line * self.counts) / counts
+
+        scaled = self.masses / (density @ self.masses)
+        masses = np.array([average(line) for line in scaled])
+        return GridBins(counts, average(self.own), average(self.variance), self.edges, masses)
+
     def marginals(self, means: Array, variances: Array, order: int) -> Array:
-        middles, widths = (self.edges[1:] + self.edges[:-1]) / 2, np.diff(self.edges)
-        steps = normal_marginals(
-            middles - means[:, None], 0.4 * widths**2 + variances[:, None], order
-        )
-        steps[0] = np.exp(steps[0].clip(-400))
-        steps[1:] *= steps[0]
-        found = (steps.reshape(-1, len(middles)) @ self.masses).reshape(1 + order, len(means), -1)
+        from scipy.special import ndtr
+
+        # The steps' masses come from one distribution function, so they never sum to more than
+        # one. Any excess would be counted once for each group, and reward the shape that had it.
+        gaps = self.edges - means[:, None]
+        blurred = _BLUR * np.gradient(self.edges) ** 2 + variances[:, None]
+        tails = np.copysign(ndtr(-abs(gaps) / np.sqrt(blurred)), gaps)
+        steps = np.empty((1 + order, len(means), len(self.masses)))
+        steps[0] = np.maximum(np.diff(~np.signbit(gaps)) - np.diff(tails), 1e-150)
+        if order:
+            slopes = normal_marginals(gaps, blurred, order - 1)
+            slopes[0] = np.exp(slopes[0].clip(-400)) / np.sqrt(2 * np.pi)
+            slopes[1:] *= slopes[0]
+            steps[1:] = -np.diff(slopes)
+        steps /= np.diff(self.edges)
+        found = (steps.reshape(-1, len(self.masses)) @ self.masses).reshape(*steps.shape[:2], -1)
         found[1:] /= found[0]
         found[0] = np.log(found[0])
         return found
