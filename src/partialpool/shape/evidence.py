@@ -16,7 +16,8 @@ from partialpool.posterior.mixture import NormalMixture
 from partialpool.shape.mixtures import Shapes
 
 UNBINNED_UP_TO = 400  # groups
-BIN_STEP = 0.2
+_STEP = 0.2
+_WIDEST = 0.5
 
 
 class Bins(Protocol):
@@ -53,15 +54,25 @@ def normal_marginals(gap: Array, variance: Array, order: int) -> Array:
     return found
 
 
-def bin_of(own: Array, sd: Array, step: float = BIN_STEP) -> Array:
-    """Bins are `step` standard errors wide, and wider far from the bulk of the groups."""
+def fine_step(count: int) -> float:
+    """How far, relatively, the likelihoods of this many groups may differ and still be averaged.
+
+    An average errs by the square of the step in every group, while chance grows only as the root
+    of their number. At a fixed step, enough groups would take the error for a shape.
+    """
+    return float(_STEP * (UNBINNED_UP_TO / count) ** 0.25)
+
+
+def bin_of(own: Array, sd: Array, *, width: float = _STEP, step: float = _STEP) -> Array:
+    """Bins span `step` in log SD and `width` SDs in value, or more far from the bulk."""
     if len(own) <= UNBINNED_UP_TO:
         return np.arange(len(own))
     low, middle, high = np.quantile(own, [0.25, 0.5, 0.75])
     sd = np.maximum(sd, (high - low) / 50)
     typical = np.median(sd)
     level = np.rint(np.log(sd / typical) / step)
-    place = np.rint(20 / step * np.arcsinh((own - middle) / (20 * typical * np.exp(step * level))))
+    bend = 20 * typical * np.exp(step * level)
+    place = np.rint(20 / width * np.arcsinh((own - middle) / bend))
     level, place = level - level.min(), place - place.min()
     key = (level * (place.max() + 1) + place).astype(np.intp)
     return (np.cumsum(np.bincount(key) > 0) - 1)[key]
@@ -87,7 +98,9 @@ class NormalEvidence:
     def binned(self) -> NormalBins:
         is_heard = self.precision > 0
         own, variance = self.own[is_heard], 1 / self.precision[is_heard]
-        bins = bin_of(own, np.sqrt(variance))
+        # The spread in value is allowed for below, so bins widen in it as they narrow in SD.
+        step = fine_step(len(own))
+        bins = bin_of(own, np.sqrt(variance), width=min(_STEP**2 / step, _WIDEST), step=step)
         counts = np.bincount(bins)
         middle = np.bincount(bins, own) / counts
         # A bin hides its members' spread, so that much less noise is to be expected of it.

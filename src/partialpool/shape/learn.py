@@ -23,8 +23,9 @@ from partialpool.shape.mixtures import Shapes
 _PRIOR_CHANCES = (0.80, 0.08, 0.06, 0.04, 0.02)  # of one component, two, ...
 _ROUNDS = (3, 6, 0.02), (1, 20, 0.02), (1, 100, 1e-9)  # the starts kept, the steps, the tolerance
 _NEGLIGIBLE = 1e-3
-_MOST_NODES = 128
+_FEWEST_NODES, _MOST_NODES = 16, 128
 _BUDGET = 300_000  # groups times nodes
+CONDENSED_FROM = 37_500  # groups, from which their posteriors use the nodes' average
 
 # Student-t priors on the logits, the means and the log SDs, in units of the normal fit's spread.
 _CENTRES = np.array([0.0, 0.0, -0.3])[:, None]
@@ -171,7 +172,7 @@ def learn(bins: Bins, spread: float, noise_df: float) -> tuple[float, Shapes]:
         if len(peaks) > 2 and peaks[-1].log_evidence < peaks[-2].log_evidence - 0.5:
             break
     chances = rules.normalised(np.array([peak.log_evidence for peak in peaks]))
-    count = min(_BUDGET // int(bins.counts.sum()), _MOST_NODES)
+    count = int(np.clip(_BUDGET // bins.counts.sum(), _FEWEST_NODES, _MOST_NODES))
     mixed = rules.normalised(np.array([peak.log_evidence for peak in peaks[1:]]))
     p_normal = float(chances[0]) if chances[0] > _NEGLIGIBLE else 0.0
     return p_normal, _nodes(target, peaks[1:], mixed, count, noise_df)
@@ -180,15 +181,12 @@ def learn(bins: Bins, spread: float, noise_df: float) -> tuple[float, Shapes]:
 def _nodes(
     target: Target, peaks: list[_Peak], chances: Array, count: int, noise_df: float
 ) -> Shapes:
-    """About `count` nodes. Very many groups leave so little doubt that the best peak is enough."""
-    if count < 8:
-        found = [(peaks[chances.argmax()].x[None], np.ones(1))]
-    else:
-        found = [
-            _around(target, peak, chance, int(np.ceil(count * chance)))
-            for peak, chance in zip(peaks, chances, strict=True)
-            if chance > 0.01
-        ]
+    """About `count` nodes. However many the groups, weak ones leave narrow widths in doubt."""
+    found = [
+        _around(target, peak, chance, int(np.ceil(count * chance)))
+        for peak, chance in zip(peaks, chances, strict=True)
+        if chance > 0.01
+    ]
     weights = np.concatenate([weights for _, weights in found])
     size = max(x.shape[1] for x, _ in found) // 3
     arrays = np.zeros((3, len(weights), size))
@@ -203,6 +201,8 @@ def _nodes(
 
 
 def _around(target: Target, peak: _Peak, chance: float, count: int) -> tuple[Array, Array]:
-    x, weights = rules.importance_rule(target.log_density, peak.x, peak.covariance, 512, rounds=2)
+    # An average needs fewer trials than nodes that are each used.
+    trials, rounds = (512, 2) if target.bins.counts.sum() < CONDENSED_FROM else (64, 0)
+    x, weights = rules.importance_rule(target.log_density, peak.x, peak.covariance, trials, rounds)
     picked, times = np.unique(evenly_drawn(weights, count), return_counts=True)
     return x[picked], chance * times / count

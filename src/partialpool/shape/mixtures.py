@@ -61,6 +61,27 @@ class Shapes:
         masses = self.weights[:, None] * self.shares
         return masses[self.shares > 0], self.means[self.shares > 0], self.sds[self.shares > 0]
 
+    def _distances(self, mean: Array, sd: Array) -> Array:
+        """Twice Bhattacharyya's distance of each used component from this normal."""
+        _, means, sds = self._used
+        both = sds**2 + sd**2
+        return (means - mean) ** 2 / both / 2 + np.log(both / (2 * sds * sd))
+
+    def condensed(self) -> "Shapes":
+        """The average of the nodes as one node, whose widths take in the doubt about them.
+
+        Every component joins the nearest one of the largest mixture, and their moments are kept.
+        """
+        masses, means, sds = self._used
+        largest = np.count_nonzero(self.shares, axis=1).argmax()
+        founders = (a[largest, self.shares[largest] > 0, None] for a in (self.means, self.sds))
+        _, nearest = np.unique(self._distances(*founders).argmin(axis=0), return_inverse=True)
+        shares = np.bincount(nearest, masses)
+        centres = np.bincount(nearest, masses * means) / shares
+        variances = np.bincount(nearest, masses * (sds**2 + (means - centres[nearest]) ** 2))
+        spreads = np.sqrt(variances / shares)
+        return Shapes(np.ones(1), shares[None], centres[None], spreads[None], np.ones(1))
+
     @cached_property
     def kinds(self) -> Array:
         """`[kinds, components]`: which components are so alike that they can be taken as one.
@@ -73,10 +94,7 @@ class Shapes:
         kinds, misfit = np.zeros(len(masses), np.intp), np.full(len(masses), 1e100)
         for kind in range(_KINDS):
             founder = (np.sqrt(masses) * np.log1p(misfit)).argmax()
-            both = sds**2 + sds[founder] ** 2
-            distance = (means - means[founder]) ** 2 / both / 2 + np.log(
-                both / (2 * sds * sds[founder])
-            )
+            distance = self._distances(means[founder], sds[founder])
             kinds[distance < misfit] = kind
             misfit = np.minimum(misfit, distance)
         return np.eye(_KINDS)[:, kinds]

@@ -16,7 +16,7 @@ from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import Mixture, NormalMixture, Transform
 from partialpool.posterior.query import Marginal, Posterior, Query, evenly_drawn
 from partialpool.shape.effect import Effect, MovedLikelihood
-from partialpool.shape.learn import learn
+from partialpool.shape.learn import CONDENSED_FROM, learn
 from partialpool.shape.mixtures import Shapes
 from partialpool.shape.rows import Scatter, are_skewed, student_likelihood
 from partialpool.shape.screen import FEWEST_GROUPS, WhyNormal, screen
@@ -105,9 +105,18 @@ class ShapedPosterior:
         )
 
     @cached_property
+    def _for_groups(self) -> Shapes:
+        """Very many groups leave only shapes that explain each of them equally well.
+
+        A posterior under the average shape is then the average of the posteriors.
+        """
+        shapes = self.learned.shapes
+        return shapes if self.effect.size < CONDENSED_FROM else shapes.condensed()
+
+    @cached_property
     def _everyone(self) -> NormalMixture:
         """Every group's effect, and then a new group's."""
-        return self.effects(self.learned.shapes, np.append(np.arange(self.effect.size), -1))
+        return self.effects(self._for_groups, np.append(np.arange(self.effect.size), -1))
 
     def _regression(self, query: Query) -> _Regression:
         effect = self.effect
@@ -133,7 +142,7 @@ class ShapedPosterior:
                 *(a[:, groups] for a in (whole.weights, whole.means, whole.variances))
             )
         else:
-            effects = self.effects(self.learned.shapes, regression.groups)
+            effects = self.effects(self._for_groups, regression.groups)
         mixture = regression.carry(effects)
         shaped = Marginal(mixture, *(self._pulls(query, effects) if as_groups else ()))
         if not chance:
@@ -154,7 +163,7 @@ class ShapedPosterior:
         """
         effect, groups = self.effect, query.loadings[0].groups
         own, precision = effect.evidence.own[groups], effect.evidence.precision[groups]
-        shapes = self.learned.shapes.thinned(16)
+        shapes = self._for_groups.thinned(16)
         shares, _, variances = effect.evidence.components(shapes, groups)
         weight = (shares * variances / shapes.sds[..., None] ** 2).sum(axis=(0, 1))
         moved = abs((own - effects.average(effects.means)) * own) * precision

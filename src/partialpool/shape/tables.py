@@ -17,7 +17,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.posterior.mixture import NormalMixture
-from partialpool.shape.evidence import BIN_STEP, UNBINNED_UP_TO, bin_of, merged, normal_marginals
+from partialpool.shape.evidence import bin_of, fine_step, merged, normal_marginals
 from partialpool.shape.mixtures import Shapes
 
 LogLikelihood = Callable[[Array], Array]  # each group's, at one value of its effect
@@ -71,18 +71,14 @@ class TabulatedEvidence:
         return typical._on_grid(counts).pooled()
 
     def _twins(self, groups: Array) -> Array:
-        """Labels for groups whose tables are so nearly the same that they can be averaged.
-
-        An average errs by the square of the step in every group, while chance grows only as the
-        root of their number. So the step shrinks as its fourth root.
-        """
-        step = BIN_STEP * (UNBINNED_UP_TO / len(groups)) ** 0.25
+        """Labels for groups whose tables are so nearly the same that they can be averaged."""
+        step = fine_step(len(groups))
         width, falls = self.width[groups], -self.values[[0, -1]][:, groups]
-        sd = width / np.sqrt(4 - 2 * width**2)
+        sd = width / np.sqrt(np.maximum(4 - 2 * width**2, 1e-12))  # as `tabulate` found it
         # A centre and a width do not tell no events from one. How the two sides fall does.
         sides = np.vstack([self.ends[:, groups] / step, falls.clip(0, _DEPTH) / 6])
         sides = np.rint(sides - sides.min(axis=1, keepdims=True)).astype(np.intp)
-        keys = np.vstack([bin_of(self.centre[groups], sd, step), sides])
+        keys = np.vstack([bin_of(self.centre[groups], sd, width=step, step=step), sides])
         key = np.ravel_multi_index(tuple(keys), keys.max(axis=1) + 1)
         return np.unique(key, return_inverse=True)[1]
 
