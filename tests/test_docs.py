@@ -17,11 +17,11 @@ from partialpool.present.plots import Plots
 from partialpool.sklearn import PoolingEncoder
 
 ROOT = EXAMPLES.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples(page, command, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
@@ -44,10 +44,14 @@ def test_examples(page, command, tmp_path, monkeypatch):
             ), output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists()
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
 def public():
@@ -93,7 +97,7 @@ def test_a_docstring_has_parameters_a_result_and_an_example_that_runs(name, fold
 
 
 def test_the_reference_names_everything_public():
-    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    reference = (ROOT / "docs" / "reference" / "calls.md").read_text("utf-8")
     code = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", reference))))
     calls = [call for call in map(partial(getattr, pp), pp.__all__) if inspect.isfunction(call)]
     names = [*pp.__all__, *pp.plan.__all__, *(name for name in dir(pp.Fit) if name[0] != "_")]

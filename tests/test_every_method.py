@@ -11,7 +11,7 @@ from support import EXAMPLES
 
 import partialpool as pp
 
-PAGE = (EXAMPLES.parent / "docs" / "support.md").read_text("utf-8")
+PAGE = (EXAMPLES.parent / "docs" / "reference" / "support.md").read_text("utf-8")
 REFUSED = {
     trait: set(re.findall(r"`([^`]+)`", members))
     for trait, members in re.findall(r"^\| ([^|]+) \| (`.*) \|$", PAGE, re.M)

@@ -1,4 +1,4 @@
-"""A fit as a file with no rows in it. docs/format.md describes every field."""
+"""A fit as a file with no rows in it. docs/reference/format.md describes every field."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
