@@ -219,7 +219,7 @@ def _reasons(case: _Case, group: int, row: Row) -> list[str]:
         basis = evidence
     elif "effective_n" in row and quantity.is_level:
         worth = number(row["effective_n"], 2)
-        basis = f"As sampled, its {size} count for about {worth} of a simple random sample."
+        basis = f"As sampled, the evidence of its {size} equals a simple random sample of {worth}."
     elif spec.se:
         basis = "That is the standard error that it came with."
         if row["n"] > 1:
