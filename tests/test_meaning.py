@@ -254,7 +254,7 @@ def test_a_new_observation_has_its_own_trials_however_they_were_written():
 
 
 @pytest.mark.parametrize("way", ["plain", "offset", "toward", "binomial", "binomial toward"])
-def test_a_funnel_flags_the_groups_that_an_exact_test_does(way):
+def test_a_funnel_flags_the_groups_that_an_exact_test_does(way, monkeypatch):
     rng = np.random.default_rng(1)
     d = pd.DataFrame({"g": range(150), "n": np.geomspace(20, 3000, 150).astype(int)})
     d["u"] = rng.normal(size=150) * ("toward" in way)
@@ -271,5 +271,10 @@ def test_a_funnel_flags_the_groups_that_an_exact_test_does(way):
     n = d.n.to_numpy()
     counts = stats.binom(n, special.expit(eta)) if is_binomial else stats.poisson(n * np.exp(eta))
     tail = np.minimum(counts.cdf(d.k).mean(axis=0), counts.sf(d.k - 1).mean(axis=0))
-    flagged = funnel_of(fit._fitted, quantity_of(fit._fitted, None, None, None)).is_outside
+    quantity = quantity_of(fit._fitted, None, None, None)
+    # The learned shape sets the planted groups apart, so it flags them and hardly any other.
+    flagged = funnel_of(fit._fitted, quantity).is_outside
+    assert flagged[tail < 0.0009].all() and flagged[d.g % 25 != 24].sum() <= 2
+    monkeypatch.setattr("partialpool.results.funnel.learned_shapes", lambda *_: None)
+    flagged = funnel_of(fit._fitted, quantity).is_outside
     assert flagged.any() and flagged[tail < 0.0009].all() and not flagged[tail > 0.0011].any()

@@ -96,7 +96,16 @@ def test_the_second_route_and_the_funnel_use_the_shape(name, error):
     assert verified.max_difference < error
     groups = fit.groups()
     assert np.median(abs(verified.table.grid_estimate - groups.estimate) / groups.se) < 0.02
-    assert funnel_of(fit._fitted, quantity_of(fit._fitted, None, None, None)).is_outside.sum() <= 1
+    flagged = funnel_of(fit._fitted, quantity_of(fit._fitted, None, None, None)).is_outside
+    assert flagged[STANDS_OUT].mean() > 0.6 and flagged[~STANDS_OUT].sum() <= 2
+
+
+def test_the_funnel_of_a_skewed_population_leans_with_it():
+    rng = np.random.default_rng(2)
+    data = {"y": rng.lognormal(size=600) + rng.normal(0, 0.2, 600), "se": np.full(600, 0.2)}
+    fitted = pp.estimates(data, "y", "se")._fitted
+    funnel = funnel_of(fitted, quantity_of(fitted, None, None, None))
+    assert funnel.is_outside.sum() <= 3 and np.sort(funnel.limits[:, 0])[1] > -0.5
 
 
 def test_a_new_group_and_the_encoder_follow_the_shape():

@@ -1,9 +1,9 @@
 """Each group's own value against what the model expects of a group of its kind and size.
 
-The limits hold the noise and the spread between groups, in its learned shape where that is not
-normal. For counts they are exact: a count lies beyond one just when a count that far out, or
-further, has less than the stated chance. Between whole counts the distribution function is
-continued smoothly, so the limits are curves.
+The limits hold the noise and the spread between ordinary groups. That spread has the learned shape,
+less any few groups that stand far from the rest: those are what a funnel is to show. For counts the
+limits are exact: a count lies beyond one just when a count that far out, or further, has less than
+the stated chance. Between whole counts the distribution function is continued smoothly.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from partialpool.results.relative import Relative
 from partialpool.results.shape import learned_shapes
 from partialpool.results.units import Units
 from partialpool.results.wording import exposure_name, size_unit
-from partialpool.shape.describe import span
+from partialpool.shape.describe import span, without_exceptions
 
 CHANCES = (0.001, 0.025, 0.975, 0.999)  # of lying below each limit
 
@@ -74,7 +74,7 @@ def _of_normals(fitted: Fitted, quantity: Quantity) -> Funnel:
     grid = np.linspace(0, 1.05 * largest, _POINTS)
     across = "Standard error of the group's own value"
     if shapes := learned_shapes(fitted, quantity):
-        noisy = shapes.average
+        noisy = without_exceptions(shapes).average
         noisy.variances = noisy.variances + grid**2
         noisy.means = np.broadcast_to(noisy.means, noisy.variances.shape)
         limits = np.array([noisy.quantile(chance) for chance in CHANCES])
@@ -176,6 +176,7 @@ def _population(fitted: Fitted, quantity: Quantity, taus: Array) -> tuple[Array,
     """Each group's unit for its effect, a grid of effects in that unit, and their chances."""
     if not (shapes := learned_shapes(fitted, quantity)):
         return taus, _EFFECTS, _SHARES
+    shapes = without_exceptions(shapes)
     effects = span(shapes, 1e-4, 300)
     below = shapes.weights @ shapes.below((effects[1:] + effects[:-1]) / 2)
     return np.ones(len(taus)), effects, np.diff(below, prepend=0, append=1)

@@ -105,6 +105,18 @@ def in_words(shaped: ShapedPosterior, groups: str, show: Callable[[float], str])
     return f"the {groups} depart a little from a normal population"
 
 
+def without_exceptions(shapes: Shapes) -> Shapes:
+    """The ordinary groups' shape. A skew or a second kind is ordinary; a few far off are not.
+
+    Without those, it is the normal that fits the middle two thirds.
+    """
+    if _skew(shapes) or len(_kinds(shapes)) > 1:
+        return shapes
+    low, middle, high = (_quantile(shapes.average, p) for p in (1 - _ONE_SD, 0.5, _ONE_SD))
+    one = np.ones((1, 1))
+    return Shapes(one[0], one, middle * one, (high - low) / 2 * one, one[0])
+
+
 def _skew(shapes: Shapes) -> str | None:
     """The side on which the middle two thirds of the groups clearly spread further."""
     each = NormalMixture(shapes.shares.T, shapes.means.T, shapes.sds.T**2)
