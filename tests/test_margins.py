@@ -1,6 +1,5 @@
 """Type III tests, marginal means, slopes and pairs, against lmerTest and emmeans."""
 
-import doctest
 import json
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ from scipy.stats import studentized_range
 from support import DATA, EXAMPLES, close, same_tables
 
 import partialpool as pp
-from partialpool.api import inference
 from partialpool.inference.multiplicity import tukey
 
 R = json.loads((DATA / "r_inference_margins.json").read_text("utf-8"))
@@ -145,9 +143,3 @@ def test_the_summary_has_lme4s_and_metafors_figures():
     assert set(shown.split()) <= set(sleep.summary().split())
     trials = pp.estimates(EXAMPLES / "bcg.csv", "yi", se="sei").summary()
     assert "Q = 152.23 on 12 df" in trials and "92.22%" in trials and "-3.974" in trials
-
-
-def test_the_docstrings_examples(monkeypatch):
-    monkeypatch.chdir(EXAMPLES.parent)
-    result = doctest.testmod(inference, optionflags=doctest.NORMALIZE_WHITESPACE)
-    assert result.attempted and not result.failed

@@ -23,7 +23,8 @@ def counts():
 
 
 def exceptional_study():
-    return {"y": np.append(np.random.default_rng(0).normal(0, 1.2, 29), 15), "se": np.ones(30)}
+    """Among too few studies for the default table to learn their shape."""
+    return {"y": np.append(np.random.default_rng(0).normal(0, 1.2, 17), 15), "se": np.ones(18)}
 
 
 def remedies(fit, check=None, **options):

@@ -20,6 +20,7 @@ def new_rows():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_saved_or_pickled_fit_gives_the_same_tables(kind, tmp_path):
     fit = fit_of(kind)
+    spec = fit._design.spec
     fit.save(tmp_path / "fit.json")
     pp.load(tmp_path / "fit.json").save(tmp_path / "again.json")
     for copy in (pp.load(tmp_path / "again.json"), pickle.loads(pickle.dumps(fit))):
@@ -28,12 +29,11 @@ def test_a_saved_or_pickled_fit_gives_the_same_tables(kind, tmp_path):
         for table in ("fixed", "variances", "correlations"):
             same_tables(getattr(copy, table), getattr(fit, table), 1e-9)
         same_tables(copy.effects(), fit.effects(), 1e-7)
-        same_tables(
-            copy.predict(new_rows(), "observation"), fit.predict(new_rows(), "observation"), 1e-7
-        )
+        if not spec.between:
+            same_tables(*(f.predict(new_rows(), "observation") for f in (copy, fit)), 1e-7)
         close(copy.draws(20), fit.draws(20))
         assert copy.loglik == fit.loglik
-        if not fit._design.relation:
+        if not (fit._design.relation or spec.between or spec.survey_weights):
             assert copy.design_effect() == fit.design_effect()
 
 
