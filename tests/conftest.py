@@ -6,6 +6,17 @@ from partialpool.command.main import main
 matplotlib.use("agg")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all that needs Spark, and one all that needs a kind of fit: each is made once."""
+    for item in items:
+        kind = getattr(item, "callspec", None) and item.callspec.params.get("kind")
+        if "spark" in item.name:
+            item.add_marker(pytest.mark.xdist_group("spark"))
+        elif isinstance(kind, str):
+            item.add_marker(pytest.mark.xdist_group(kind))
+
+
 @pytest.fixture
 def command(capsys):
     """Runs the command in this process. Gives its status, output and standard error."""
