@@ -18,8 +18,7 @@ from partialpool.fitting.joint import Joint
 from partialpool.fitting.linear.likelihood import Likelihood
 from partialpool.fitting.linear.whitening import Series
 from partialpool.fitting.shapes import directions, is_stated, scatter_within
-from partialpool.posterior.given import GIVEN as GIVEN
-from partialpool.posterior.given import Given as Given
+from partialpool.posterior.given import GIVEN, Given
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior, Query
 from partialpool.shape.effect import Effect, MovedLikelihood

@@ -4,7 +4,8 @@ import numpy as np
 
 from partialpool.base.errors import counted
 from partialpool.data.table import Table
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.results.differences import ALL_ROWS, NEW, TYPICAL, overall_table
 from partialpool.results.overall import Overall
 from partialpool.results.quantity import Quantity

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.present import style
 from partialpool.present.style import FAINT, OWN, POOLED, POPULATION
 from partialpool.results.funnel import funnel_of

@@ -9,7 +9,8 @@ from partialpool.base.errors import PartialPoolError, counted
 from partialpool.checks.finding import Finding
 from partialpool.data.table import Table
 from partialpool.design.design import Design
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.present import comparisons, related_text
 from partialpool.present.text_tables import keys_of, labels_of
 from partialpool.results import population

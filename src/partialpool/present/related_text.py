@@ -5,7 +5,8 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import counted
 from partialpool.data.table import Table
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.results import population
 from partialpool.results.over_time import timeline_of
 from partialpool.results.relatives import Lenders

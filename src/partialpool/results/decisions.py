@@ -10,7 +10,8 @@ from partialpool.base.errors import PartialPoolError, require_count, require_num
 from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
 from partialpool.design.design import Factor
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.posterior.query import pieces
 from partialpool.results.quantity import Quantity
 from partialpool.results.units import ONE_SD, require_finite

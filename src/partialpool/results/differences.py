@@ -12,7 +12,8 @@ from partialpool.design.arms import Arms
 from partialpool.design.design import Design
 from partialpool.design.place import Place
 from partialpool.engine.grouping import Grouping
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.results.arm_units import ArmUnits
 from partialpool.results.meaning import Meaning
 from partialpool.results.overall import overall_value

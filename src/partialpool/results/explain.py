@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.results.decisions import find_group
 from partialpool.results.funnel import is_plain_count
 from partialpool.results.groups import expected, group_columns, own_values, spread_of

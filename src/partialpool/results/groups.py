@@ -8,8 +8,8 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.data.table import Table
 from partialpool.design.spec import CLASSICAL
 from partialpool.engine.alike import UNLIKE, Alike, Likeness
-from partialpool.fitting.fitted import Fitted, Given
-from partialpool.posterior.given import knows_variances
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given, knows_variances
 from partialpool.posterior.query import Posterior, pieces
 from partialpool.results.differences import difference_value
 from partialpool.results.new_groups import Asked, summary

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.results.decisions import draws
 from partialpool.results.quantity import Quantity
 from partialpool.results.ranks import rank_table

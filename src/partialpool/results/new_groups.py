@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.fitting.fitted import Fitted, Given
-from partialpool.posterior.given import knows_variances
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given, knows_variances
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query
 from partialpool.results.units import Units

@@ -11,9 +11,10 @@ from partialpool.data.request import Loaded, Role
 from partialpool.design.design import Factor
 from partialpool.design.new_rows import NewRows
 from partialpool.design.related import require_room
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.related.posterior import posterior_of
 from partialpool.populations.drift import Timeline
+from partialpool.posterior.given import Given
 
 
 def timeline_of(fitted: Fitted, what: str) -> Timeline:

@@ -23,7 +23,8 @@ from partialpool.design.new_rows import new_rows, prediction_requests
 from partialpool.engine.covariance import Loading
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.query import Posterior, Query
 from partialpool.results.extra_zeros import of_new_rows

@@ -17,7 +17,8 @@ from partialpool.design.new_rows import NewRows, new_rows, prediction_requests
 from partialpool.design.outcomes import whole_counts
 from partialpool.design.spec import Spec
 from partialpool.families.family import Family
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import Query, pieces
 from partialpool.posterior.thinning import thinned

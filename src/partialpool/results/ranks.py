@@ -16,7 +16,8 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_count, require_number
 from partialpool.data.table import Table
 from partialpool.engine.newton import chunks
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.posterior.mixture import Mixture
 from partialpool.posterior.query import pieces
 from partialpool.results.decisions import drawn_blocks

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from partialpool.base.arrays import Array
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.related.posterior import posterior_of
+from partialpool.posterior.given import Given
 from partialpool.results.groups import expected
 from partialpool.results.quantity import Quantity
 

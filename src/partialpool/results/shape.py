@@ -7,7 +7,8 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.data.table import Table
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
+from partialpool.posterior.given import Given
 from partialpool.results.groups import expected
 from partialpool.results.quantity import Quantity
 from partialpool.results.units import Units

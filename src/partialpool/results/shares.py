@@ -16,8 +16,9 @@ from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.data.table import Table
 from partialpool.engine.newton import chunks
 from partialpool.families.family import Levels
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
 from partialpool.posterior import rules
+from partialpool.posterior.given import Given
 from partialpool.posterior.query import pieces
 from partialpool.results.outcomes import own_and_beta
 from partialpool.results.quantity import CurvedAverage, Quantity

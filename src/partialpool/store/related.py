@@ -6,13 +6,14 @@ import numpy as np
 
 from partialpool.design.design import Design
 from partialpool.design.periods import Calendar
-from partialpool.fitting.fitted import Fitted, Given, Integrator
+from partialpool.fitting.fitted import Fitted, Integrator
 from partialpool.fitting.integrators.related_groups import RelatedGroups
 from partialpool.fitting.related.model import Optimum
 from partialpool.fitting.related.posterior import RelatedPosterior, posterior_of
 from partialpool.fitting.related.sums import Sums
 from partialpool.populations.drift import Timeline
 from partialpool.populations.neighbours import Map
+from partialpool.posterior.given import Given
 from partialpool.posterior.joint import Own
 from partialpool.posterior.query import Posterior
 from partialpool.store.schema import (

@@ -10,9 +10,10 @@ from partialpool.design.design import Design
 from partialpool.design.imprinting import imprint_of
 from partialpool.engine.products import Products
 from partialpool.fitting.estimates import Estimates, Method, Sensitivity
-from partialpool.fitting.fitted import Fitted, Given, Integrator
+from partialpool.fitting.fitted import Fitted, Integrator
 from partialpool.fitting.integrators.closed_form import ClosedForm, likelihood_of
 from partialpool.fitting.integrators.scale_mixture import MixedGroups, ScaleMixture
+from partialpool.posterior.given import Given
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior
 from partialpool.results.design_effect import DesignEffect, RSquared, design_effect, r_squared

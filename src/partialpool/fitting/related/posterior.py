@@ -14,9 +14,10 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.engine.newton import chunks
-from partialpool.fitting.fitted import Fitted, Given
+from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.related.sums import Solved, Sums
 from partialpool.populations.relation import Relation
+from partialpool.posterior.given import Given
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.posterior.query import Marginal, Query, evenly_drawn
 
