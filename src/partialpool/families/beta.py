@@ -52,12 +52,13 @@ class Beta(Family):
         shapes = Shapes(rows, self.precision)
 
         def side(shape: Array, log: Array, order: int) -> Array:
-            return (log if order == 1 else 0.0) - polygamma(order - 1, shape)
+            return (log if order == 1 else 0.0) - shapes.spread(polygamma(order - 1, shape))
 
         found = shapes.chained(side, rows.tally.detail, orders)
         if 0 in orders:
             logs, a, b = rows.tally.detail, shapes.a, shapes.b
-            found.insert(0, a * logs[0] + b * logs[1] - gammaln(a) - gammaln(b))
+            linear = shapes.spread(a) * logs[0] + shapes.spread(b) * logs[1]
+            found.insert(0, linear - shapes.spread(gammaln(a) + gammaln(b)))
         return rows.totalled([rows.tally.size * values for values in found], orders)
 
     def constant(self, totals: Array) -> Array:

@@ -57,14 +57,20 @@ class BetaBinomial(Family):
     def derivatives(self, rows: Predicted, orders: range) -> list[Array]:
         counts, shapes = rows.tally.detail, Shapes(rows, self.precision)
         assert counts is not None
+        spread = shapes.spread
 
         def side(shape: Array, count: Array, order: int) -> Array:
-            return polygamma(order - 1, shape + count) - polygamma(order - 1, shape)
+            risen = polygamma(order - 1, spread(shape) + count)
+            return risen - spread(polygamma(order - 1, shape))
 
         found = shapes.chained(side, counts, orders)
         if 0 in orders:
-            plain = counts[0] * np.log(shapes.mean) + counts[1] * np.log(shapes.rest)
-            extra = log_rising(counts[0], shapes.a) + log_rising(counts[1], shapes.b)
+            plain = counts[0] * spread(np.log(shapes.mean)) + counts[1] * spread(
+                np.log(shapes.rest)
+            )
+            extra = log_rising(counts[0], shapes.a, spread) + log_rising(
+                counts[1], shapes.b, spread
+            )
             found.insert(0, plain + extra)
         frequency = rows.tally.size / np.maximum(counts.sum(axis=0), 1)
         return rows.totalled([frequency * values for values in found], orders)

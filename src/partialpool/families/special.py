@@ -3,8 +3,9 @@
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.families.tally import Spread
 
-_STIRLING_FROM = 40.0  # where three terms are right to 4e-15
+_STIRLING_FROM = 500.0  # below which the plain difference is right to 1e-12
 _SHIFT = 9  # after which the polygamma's series is right to 1e-12
 
 
@@ -18,19 +19,20 @@ def log_factorial(counts: Array) -> Array:
     return np.append(0.0, np.cumsum(np.log(np.arange(1, top + 1))))[counts.astype(np.intp)]
 
 
-def log_rising(y: Array, theta: Array | float) -> Array:
+def log_rising(y: Array, theta: Array | float, spread: Spread = np.asarray) -> Array:
     """log Γ(y + θ) − log Γ(θ) − y log θ. Stirling's series keeps its digits when θ is large."""
     from scipy.special import gammaln
 
     def remainder(z: Array) -> Array:
-        return (1 / 12 - (1 / 360 - 1 / (1260 * z**2)) / z**2) / z
+        return (1 / 12 - 1 / (360 * z**2)) / z
 
-    direct = gammaln(y + theta) - gammaln(theta) - y * np.log(theta)
+    own = spread(np.asarray(theta))
+    direct = gammaln(y + own) - spread(gammaln(theta)) - y * spread(np.log(theta))
     if np.max(theta, initial=0) <= _STIRLING_FROM:
         return direct
-    large = np.maximum(theta, _STIRLING_FROM)
+    large = np.maximum(own, _STIRLING_FROM)
     series = (y + large - 0.5) * np.log1p(y / large) - y + remainder(y + large) - remainder(large)
-    return np.where(theta > _STIRLING_FROM, series, direct)
+    return np.where(own > _STIRLING_FROM, series, direct)
 
 
 def polygamma(order: int, x: Array) -> Array:

@@ -5,6 +5,7 @@ intercept b, `Shifted` rows evaluate that same formula far faster: exp(η₀ + b
 for each row, Σyη is linear in b, and the logs of many single trials are one log of their product.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,8 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine.grouping import Grouping
+
+Spread = Callable[[Array], Array]  # from values that rows share, to each row's
 
 _LARGEST = 300.0  # the square of exp of this is finite
 _RUN = 32  # rows in one product
@@ -60,6 +63,10 @@ class Predicted:
     @cached_property
     def exp(self) -> Array:
         return capped_exp(self.eta)
+
+    def shared_exp(self) -> tuple[Array, Spread]:
+        """`exp`, only once for rows that are known to share it."""
+        return self.exp, np.asarray
 
     def one_by_one(self) -> "Predicted":
         """The same rows, each a total of its own."""
@@ -127,6 +134,13 @@ class Grouped(Predicted):
     def y_eta(self) -> Array:
         return self.total_y_eta()
 
+    @cached_property
+    def group_exp(self) -> Array | None:
+        """Each group's `exp`, if its rows all have one η."""
+        groups = self.runs.groups
+        first = self.eta[..., groups.starts]
+        return capped_exp(first) if (groups.spread(first) == self.eta).all() else None
+
 
 class Shifted(Grouped):
     """Grouped rows with `[..., groups]` intercepts added."""
@@ -142,6 +156,11 @@ class Shifted(Grouped):
     @cached_property
     def exp(self) -> Array:
         return self._base.exp * self.runs.groups.spread(np.exp(self._effects))
+
+    def shared_exp(self) -> tuple[Array, Spread]:
+        if self._base.group_exp is None:
+            return super().shared_exp()
+        return self._base.group_exp * np.exp(self._effects), self.runs.groups.spread
 
     def total_y_eta(self) -> Array:
         return self._base.y_eta + self._effects * self.runs.totals.tally.y

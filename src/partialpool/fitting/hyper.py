@@ -103,9 +103,11 @@ def spread_nodes(
     leading, weights = rule(marginal, most)
     x, value, information = _peak(fit, slopes, leading)
     if correct:
-        weights = rules.normalised(np.log(weights) + correct(x) - value)
+        rough, value = value, correct(x)
+        weights = rules.normalised(np.log(weights) + value - rough)
     kept = weights > 1e-9
-    return beta_nodes(x[kept], weights[kept], np.linalg.inv(information[kept]), most, correct)
+    covariance = np.linalg.inv(information[kept])
+    return beta_nodes(x[kept], weights[kept], covariance, most, correct, at_nodes=value[kept])
 
 
 def _peak(fit: Fitted, slopes: Slopes, leading: Array) -> tuple[Array, Array, Array]:

@@ -83,10 +83,12 @@ def beta_nodes(
     covariance: Array,
     most: int,
     log_likelihood: Callable[[Array], Array] | None,
+    at_nodes: Array | None = None,
 ) -> tuple[Array, Array]:
     """Spreads each node over β, with its `[K, p, p]` covariance, into about `most` nodes or fewer.
 
     With `log_likelihood`, the weights are corrected from that normal to the true posterior.
+    `at_nodes` is its value at `x`, if that is known.
     """
     count, size = len(x), covariance.shape[1]
     if not size or not covariance.any():
@@ -110,7 +112,8 @@ def beta_nodes(
     spread = spread.reshape(-1, x.shape[1])
     log_weights = np.log(np.outer(weights, shares))
     if log_likelihood:
-        change = log_likelihood(spread).reshape(count, -1) - log_likelihood(x)[:, None]
+        at_nodes = log_likelihood(x) if at_nodes is None else at_nodes
+        change = log_likelihood(spread).reshape(count, -1) - at_nodes[:, None]
         log_weights += np.minimum(change + (normal**2).sum(axis=2) / 2, 4)
     weights = rules.normalised(log_weights.ravel())
     kept = weights > 1e-8

@@ -80,7 +80,7 @@ class Quadrature(Generalised):
     def integrated(self, fit: Fitted) -> IndependentPosterior:
         deviance, groups = self.deviance(fit), ExactGroups(self.merged, fit.modes[0][0])
         rule = deviance.approximation
-        rule.tolerance = 1e-3
+        rule.tolerance, rule.finds_own_gradient = 1e-3, False
 
         def slopes(x: Array) -> tuple[Array, Array, Array]:
             value, _, score = rule.evaluate(x)
@@ -117,6 +117,7 @@ class AdaptiveRule:
         self.cost = len(merged)
         self._effects = np.zeros((1, merged.rowmap.factors[0].size))
         self.tolerance = 1e-7
+        self.finds_own_gradient = True  # in the family's parameters: most of the work, if any
         self._blocks = blocks_of(merged)
 
     def start_from(self, effects: list[Array]) -> None:
@@ -158,7 +159,9 @@ class AdaptiveRule:
         self._effects = np.hstack(effects)
         value, along_root, along_own, along_beta = map(sum, sums)
         gradient = np.reshape(along_root, (-1, 1))[:, : patterns.size] * patterns.entry_slopes(x)
-        gradient = np.hstack([gradient, along_own + family.constant_along_own(self.merged.totals)])
+        if self.finds_own_gradient:
+            along_own = along_own + family.constant_along_own(self.merged.totals)
+            gradient = np.hstack([gradient, along_own])
         return np.asarray(value + self.merged.constant(family)), gradient, np.asarray(along_beta)
 
     def _block(
@@ -207,7 +210,7 @@ class AdaptiveRule:
         by_score = block.grouping.spread(adjoint * root)
         moved = by_weight * bend - by_score * weight
         along_own = np.zeros((len(root), 0))
-        if family.parameters:
+        if family.parameters and self.finds_own_gradient:
             at_peak: dict[int, Array | float] = {
                 0: 1.0 * (points == 1),
                 1: by_score * z,
