@@ -80,6 +80,7 @@ class Quadrature(Generalised):
     def integrated(self, fit: Fitted) -> IndependentPosterior:
         deviance, groups = self.deviance(fit), ExactGroups(self.merged, fit.modes[0][0])
         rule = deviance.approximation
+        assert isinstance(rule, AdaptiveRule)
         rule.tolerance, rule.finds_own_gradient = 1e-3, False
 
         def slopes(x: Array) -> tuple[Array, Array, Array]:
@@ -160,8 +161,8 @@ class AdaptiveRule:
         value, along_root, along_own, along_beta = map(sum, sums)
         gradient = np.reshape(along_root, (-1, 1))[:, : patterns.size] * patterns.entry_slopes(x)
         if self.finds_own_gradient:
-            along_own = along_own + family.constant_along_own(self.merged.totals)
-            gradient = np.hstack([gradient, along_own])
+            own = along_own + family.constant_along_own(self.merged.totals)
+            gradient = np.hstack([gradient, own])
         return np.asarray(value + self.merged.constant(family)), gradient, np.asarray(along_beta)
 
     def _block(
