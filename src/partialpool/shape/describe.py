@@ -97,8 +97,10 @@ def in_words(shaped: ShapedPosterior, groups: str, show: Callable[[float], str])
         where = "from them, on both sides" if is_far.all() else f"{side} them"
         return f"most {groups} are alike, and {few} stand far {where}"
     outer = np.array([_quantile(average, p) for p in (0.5 / effect.size, 1 - 0.5 / effect.size)])
-    if abs(outer - middle).max() > 0.55 * reach * np.sqrt(np.log(effect.size)):
-        side = "above" if outer.mean() > middle else "below"
+    is_long = abs(outer - middle) > 0.55 * reach * np.sqrt(np.log(effect.size))
+    if is_long.any():
+        is_long |= beyond.max(axis=1) > 0.5  # one far group hardly lengthens its tail
+        side = "from" if is_long.all() else "above" if is_long[1] else "below"
         return f"the {groups} are close to normal, but a very few stand far {side} the rest"
     if _quantile(average, 0.99) - _quantile(average, 0.01) < 2.15 * (high - low):
         return f"the {groups} are spread more evenly than a normal population, with short tails"
