@@ -250,6 +250,8 @@ def _reasons(case: _Case, group: int, row: Row) -> list[str]:
             f"So extreme a {'count' if is_count else 'value'} sets a limit on one side only. "
             f"Groups differ by SD {number(spread)}{scale}.",
         ]
+    if design.relation:  # it borrows against its relatives' spread, and not all the groups'
+        return [f"Its own value is uncertain by {number(own_se)}{scale}.", basis]
     if design.factors[quantity.factor].pattern.known_sd == 0:
         versus = "and groups were given as not differing at all"
     elif spread:
