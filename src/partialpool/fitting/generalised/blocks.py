@@ -16,7 +16,7 @@ _LONGEST_STEP = 1.5  # in η: short enough that Newton's method cannot cycle on 
 _PATIENCE = 8  # steps, after which a search that is still at a `_STEEP` η starts again from 0
 _STEEP = 20.0
 FLATTEST = 0.02  # a posterior's least curvature over its prior's, where it is not log-concave
-_BLOCK = 100_000  # rows whose working arrays stay in cache
+_BLOCK = 100_000  # rows at a time: enough to spread the cost of a call, yet near the cache
 _MODERATE = 150.0  # an η₀ whose exponential can be taken apart from the effect's
 
 
