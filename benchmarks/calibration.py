@@ -56,6 +56,7 @@ def estimates(rng, groups, is_wild=False, **options):
 
 def structured(rng, groups, random, family="gaussian"):
     data = layout(groups)[1]
+    data["x"] -= data["x"].mean()  # the table stands at the average x, so the truth must too
     g, truth = data["g"], rng.normal(0, 0.6, groups)
     if "outer" in random:
         truth += rng.normal(0, 0.6, groups)[np.arange(groups) // 3]
