@@ -13,12 +13,18 @@ from partialpool.results import options as o
 
 if TYPE_CHECKING:
     from partialpool.inference.marginal_means import Margins
+    from partialpool.plan import ModelPlan, Plan
 
 MeansMethod = Literal["satterthwaite", "kenward-roger", "cr2", "wald"]
 TestMethod = Literal[MeansMethod, "lr"]
-
-if TYPE_CHECKING:
-    from partialpool.plan import ModelPlan, Plan
+_MeansDf = Annotated[
+    MeansMethod, Option("The method for errors and degrees of freedom. See `tests`.")
+]
+_MeansAt = Annotated[
+    Mapping[str, Any] | None,
+    Option("A value, or a list of values, for any predictor. A list for a column of `by` gives a "
+           "row for each value, and any other list is averaged over."),
+]  # fmt: skip
 
 
 class Inference(FitCore):
@@ -168,34 +174,30 @@ class Inference(FitCore):
         return self._frame(hypothesis(self._for_test(df), weights, equals, df))
 
     @long_running
+    @documented
     def marginal_means(
         self,
-        by: str | Sequence[str],
+        by: Annotated[
+            str | Sequence[str],
+            Option("Columns of the fixed part: categories, numbers, or columns inside `factor()`."),
+        ],
         *,
-        at: Mapping[str, Any] | None = None,
-        scale: Literal["response", "link"] = "response",
-        df: MeansMethod = "satterthwaite",
-        level: float = 0.95,
+        at: _MeansAt = None,
+        scale: Annotated[
+            Literal["response", "link"],
+            Option(
+                "'response' gives proportions and rates, and takes a response such as `log(y)` "
+                "back to y, which gives geometric means. 'link' leaves the means on the model's "
+                "own scale."
+            ),
+        ] = "response",
+        df: _MeansDf = "satterthwaite",
+        level: o.Level = 0.95,
     ) -> Frame:
         """The mean at each level of some predictors, as R's emmeans gives it.
 
         Other categories are averaged evenly, as are numbers that have only two values. Other
         numbers stand at their plain means, and the groups' effects at 0.
-
-        Parameters
-        ----------
-        by : str or list of str
-            Columns of the fixed part: categories, numbers, or columns inside `factor()`.
-        at : dict, optional
-            A value, or a list of values, for any predictor. A list for a column of `by` gives a
-            row for each value, and any other list is averaged over.
-        scale : {"response", "link"}
-            "response" gives proportions and rates, and takes a response such as `log(y)` back to
-            y, which gives geometric means. "link" leaves the means on the model's own scale.
-        df : {"satterthwaite", "kenward-roger", "cr2", "wald"}
-            The method for errors and degrees of freedom. See `tests`.
-        level : float
-            The intervals' coverage.
 
         Returns
         -------
@@ -217,29 +219,29 @@ class Inference(FitCore):
         return self._margins(lambda margins: margins.means(by, scale), at, df, level)
 
     @long_running
+    @documented
     def marginal_slopes(
         self,
-        x: str,
-        by: str | Sequence[str] | None = None,
+        x: Annotated[
+            str,
+            Option(
+                "A numeric column. A curve's slope is taken at the column's mean, or where "
+                "`at` says."
+            ),
+        ],
+        by: Annotated[
+            str | Sequence[str] | None,
+            Option(
+                "As for `marginal_means`. Without it there is one slope, averaged over the "
+                "categories."
+            ),
+        ] = None,
         *,
-        at: Mapping[str, Any] | None = None,
-        df: MeansMethod = "satterthwaite",
-        level: float = 0.95,
+        at: _MeansAt = None,
+        df: _MeansDf = "satterthwaite",
+        level: o.Level = 0.95,
     ) -> Frame:
         """The slope along a number at each level of some predictors, as emmeans' `emtrends`.
-
-        Parameters
-        ----------
-        x : str
-            A numeric column. A curve's slope is taken at the column's mean, or where `at` says.
-        by : str or list of str, optional
-            As for `marginal_means`. Without it there is one slope, averaged over the categories.
-        at : dict, optional
-            As for `marginal_means`.
-        df : {"satterthwaite", "kenward-roger", "cr2", "wald"}
-            The method for errors and degrees of freedom. See `tests`.
-        level : float
-            The intervals' coverage.
 
         Returns
         -------
@@ -258,40 +260,47 @@ class Inference(FitCore):
         return self._margins(lambda margins: margins.slopes(x, by), at, df, level)
 
     @long_running
+    @documented
     def pairwise(
         self,
-        by: str | Sequence[str],
-        within: str | Sequence[str] | None = None,
-        against: Any = None,
-        adjust: Literal["tukey", "sidak", "holm", "bonferroni", "fdr", "none"] = "tukey",
-        ratios: bool = False,
+        by: Annotated[
+            str | Sequence[str],
+            Option("The columns whose levels are compared, as for `marginal_means`."),
+        ],
+        within: Annotated[
+            str | Sequence[str] | None,
+            Option(
+                "Compares within each level of these columns. Each is a family of its own for "
+                "`adjust`."
+            ),
+        ] = None,
+        against: Annotated[
+            Any,
+            Option(
+                "Compares each other level with this one. For several columns of `by`, give a "
+                "tuple."
+            ),
+        ] = None,
+        adjust: Annotated[
+            Literal["tukey", "sidak", "holm", "bonferroni", "fdr", "none"],
+            Option(
+                "The method behind `p_adjusted`. Tukey's is for all pairs, so with `against` it "
+                "becomes Šidák's. The intervals are not adjusted."
+            ),
+        ] = "tukey",
+        ratios: Annotated[
+            bool,
+            Option(
+                "Gives a over b: odds ratios under a logit link, rate ratios under a log link, "
+                "and ratios of geometric means for a response such as `log(y)`."
+            ),
+        ] = False,
         *,
-        at: Mapping[str, Any] | None = None,
-        df: MeansMethod = "satterthwaite",
-        level: float = 0.95,
+        at: _MeansAt = None,
+        df: _MeansDf = "satterthwaite",
+        level: o.Level = 0.95,
     ) -> Frame:
         """The differences between marginal means, on the link scale.
-
-        Parameters
-        ----------
-        by : str or list of str
-            The columns whose levels are compared, as for `marginal_means`.
-        within : str or list of str, optional
-            Compares within each level of these columns. Each is a family of its own for `adjust`.
-        against : label, optional
-            Compares each other level with this one. For several columns of `by`, give a tuple.
-        adjust : {"tukey", "sidak", "holm", "bonferroni", "fdr", "none"}
-            The method behind `p_adjusted`. Tukey's is for all pairs, so with `against` it becomes
-            Šidák's. The intervals are not adjusted.
-        ratios : bool
-            Gives a over b: odds ratios under a logit link, rate ratios under a log link, and
-            ratios of geometric means for a response such as `log(y)`.
-        at : dict, optional
-            As for `marginal_means`.
-        df : {"satterthwaite", "kenward-roger", "cr2", "wald"}
-            The method for errors and degrees of freedom. See `tests`.
-        level : float
-            The intervals' coverage.
 
         Returns
         -------
