@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
@@ -52,6 +53,35 @@ def test_a_callers_thread_limit_holds(limit):
             with work.threads_for(1e12):
                 assert threads() == allowed
         assert threads() == allowed
+
+
+def test_parts_come_back_in_order_with_the_callers_handling_of_overflow():
+    def nested(first):
+        return work.side_by_side(lambda k: (first + k, np.geterr()["over"]), range(3))
+
+    with threadpoolctl.threadpool_limits(2), work.working("Testing"):
+        found = work.side_by_side(nested, range(0, 60, 3))
+    assert sum(found, []) == [(k, "ignore") for k in range(60)]
+
+
+def test_a_parts_error_reaches_the_caller():
+    with threadpoolctl.threadpool_limits(2), pytest.raises(ZeroDivisionError):
+        work.side_by_side(lambda k: 1 / k, [3, 2, 1, 0])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_threads_change_no_digit(library, monkeypatch):
+    import polars as pl
+
+    frame = pd.concat([rows()[["y", "x", "school"]].astype({"school": str})] * 100)
+    frame = frame if library == "pandas" else pl.from_pandas(frame)
+    monkeypatch.setattr(work, "THREADED_ROWS", 0)
+    monkeypatch.setattr(work, "_STRETCH", 1000)
+    tables = []
+    for limit in (1, 2):
+        with threadpoolctl.threadpool_limits(limit):
+            tables.append(pp.fit("y ~ x + (x | school)", frame).groups())
+    assert tables[0].equals(tables[1])
 
 
 def test_calls_that_overlap_put_the_threads_back():

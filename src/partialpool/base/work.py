@@ -1,19 +1,26 @@
 """The setting that long computations run in: one BLAS thread, and a progress line on a terminal."""
 
+import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from partialpool.base.errors import PartialPoolError
 
 QUIET_SECONDS = 2.0
+THREADED_ROWS = 250_000  # from which a pass over them is worth sharing out
+_STRETCH = 65_536
 _BRING_A_BLAS = ("scipy.linalg", "scipy.special")
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
 
 _outermost = threading.Lock()
 _status = {"text": ""}
@@ -74,6 +81,43 @@ def thread_count() -> int:
 def threads_for(multiplications: float) -> AbstractContextManager[None]:
     """Lifts the one-thread limit, if a dense computation is large enough to gain."""
     return _threads.during("large product") if multiplications > 2e7 else nullcontext()
+
+
+def side_by_side(
+    task: Callable[[Part], Result], parts: Sequence[Part], is_worth_it: bool = True
+) -> list[Result]:
+    """Maps on several threads. It pays where each part takes NumPy a millisecond or more."""
+    if len(parts) < 2 or not is_worth_it or (threads := thread_count()) < 2:
+        return list(map(task, parts))
+    # A helper needs this thread's context, which holds NumPy's handling of overflow.
+    helpers = _helpers(os.getpid(), threads - 1)
+    offered = [helpers.submit(copy_context().run, task, part) for part in parts[:0:-1]][::-1]
+    try:
+        own = {0: task(parts[0])}
+        for index, future in enumerate(offered, 1):
+            if future.cancel():  # no helper has reached it
+                own[index] = task(parts[index])
+        return [own[i] if i in own else offered[i - 1].result() for i in range(len(parts))]
+    finally:
+        for future in offered:
+            future.cancel()
+
+
+def stretches(count: int) -> list[slice]:
+    """Of rows: long enough to spread the cost of a call, and short enough for the cache."""
+    return [slice(start, min(start + _STRETCH, count)) for start in range(0, count, _STRETCH)]
+
+
+def in_stretches(task: Callable[[slice], Result], count: int) -> list[Result]:
+    return side_by_side(task, stretches(count), is_worth_it=count > THREADED_ROWS)
+
+
+@cache
+def _helpers(process: int, count: int) -> Any:
+    """They are kept, since new threads are slow to reach another core. A fork needs its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(count, "partialpool")
 
 
 def report(text: str) -> None:

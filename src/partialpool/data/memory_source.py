@@ -5,10 +5,11 @@ from typing import Any
 
 from narwhals import dependencies
 
-from partialpool.data.columns import Column, column_of
+from partialpool.base import work
+from partialpool.data.columns import column_of
 from partialpool.data.conversion import converted
 from partialpool.data.interface import Source
-from partialpool.data.request import Loaded, Request, find_columns
+from partialpool.data.request import Loaded, Request, Role, find_columns
 
 
 class MemorySource(Source):
@@ -31,9 +32,12 @@ class MemorySource(Source):
         names = self.names()
         wanted = [name for name, _ in requests]
         positions = dict(zip(wanted, find_columns(wanted, names), strict=True))
-        columns: dict[str, Column] = {
-            name: column_of(self._table[self._keys[i]], name) for name, i in positions.items()
-        }
+        ids = {name for name, role in requests if role is Role.ID}
+        ordered = sorted(positions, key=lambda name: name not in ids)  # the slowest first
+        given = [(self._table[self._keys[positions[name]]], name) for name in ordered]
+        is_long = not isinstance(self._table, Mapping) and len(self._table) > work.THREADED_ROWS
+        read = work.side_by_side(lambda pair: column_of(*pair), given, is_long)
+        columns = dict(zip(ordered, read, strict=True))
         spelled = {name: names[i] for name, i in positions.items()}
         return converted({request: columns[request[0]] for request in requests}, spelled)
 

@@ -82,15 +82,19 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
 def _transformed(raw: Array, matrix: Array) -> Array:
     """matrixᵀ · raw, written over `raw`: fresh memory costs more than the product does."""
     width = matrix.shape[1]
-    with work.threads_for(raw.size * width * (width > 30)):
-        for part in chunks(raw.shape[1], min(len(raw), 20)):
-            raw[:width, part] = matrix.T @ raw[:, part]
+
+    def transform(part: slice) -> None:
+        raw[:width, part] = matrix.T @ raw[:, part]
+
+    work.side_by_side(transform, chunks(raw.shape[1], 20), raw.size * width > 4e6)
     return raw[:width]
 
 
 def _fingerprint(seen: Observations) -> Array:
     mean = weighted_mean(seen.response, seen.weights)
-    return np.array([mean, np.sqrt(weighted_mean((seen.response - mean) ** 2, seen.weights))])
+    squares = seen.response - mean
+    squares *= squares
+    return np.array([mean, np.sqrt(weighted_mean(squares, seen.weights))])
 
 
 def _part_mean(values: Values, weights: Array | None) -> Array:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations, product
 
 import numpy as np
 
+from partialpool.base import work
 from partialpool.base.arrays import Array
 
 _SMALL = 20_000  # below this many numbers, the count of NumPy calls is what costs
@@ -13,6 +15,16 @@ _SMALL = 20_000  # below this many numbers, the count of NumPy calls is what cos
 def is_ones(values: Array) -> bool:
     """Whether it is one line of ones that takes no memory, as a plain intercept is."""
     return not values.strides[-1] and values.size == values.shape[-1] > 1 and values.flat[0] == 1
+
+
+def _level(line: Array) -> float | None:
+    """The value of a line that has only one, as an intercept has."""
+    first = line.flat[0]
+    return (
+        float(first)
+        if first == line.flat[-1] and (is_ones(line) or (line == first).all())
+        else None
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +70,7 @@ class Grouping:
 
     @cached_property
     def is_sorted(self) -> bool:
-        return bool((self.codes[1:] >= self.codes[:-1]).all())
+        return all((codes[1:] >= codes[:-1]).all() for codes in (self.codes[:100], self.codes))
 
     @cached_property
     def order(self) -> Array:
@@ -95,7 +107,7 @@ class Grouping:
         if count < _SMALL and values.size != count:
             return np.add.reduceat(values.take(self.order, axis=-1), self.starts, axis=-1)
         sums = np.empty((*values.shape[:-1], self.size))
-        for line in np.ndindex(values.shape[:-1]):
+        for line in product(*map(range, values.shape[:-1])):
             sums[line] = np.bincount(self.codes, values[line], self.size)
         return sums
 
@@ -107,21 +119,38 @@ class Grouping:
 
     def cross(self, left: Array, right: Array, symmetric: bool = False) -> Array:
         """Each group's sums of products: `[K, a, items]` and `[K, b, items]` to `[K, a, b, G]`."""
-        if is_ones(left):
-            return (1.0 * self.counts[None, None] if is_ones(right) else self.sum(right))[:, None]
-        if is_ones(right):
-            return self.sum(left)[:, :, None]
         batch, count = max(len(left), len(right)), len(self.codes)
         if batch * count < _SMALL:
+            if is_ones(left) and not is_ones(right):
+                return self.sum(right)[:, None]
+            if is_ones(right) and not is_ones(left):
+                return self.sum(left)[:, :, None]
             return self.sum(left[:, :, None] * right[:, None])
         sums = np.empty((batch, left.shape[1], right.shape[1], self.size))
-        product = np.empty((batch, count))
-        for a, b in np.ndindex(sums.shape[1:3]):
-            if symmetric and b < a:
-                sums[:, a, b] = sums[:, b, a]
-            else:
-                sums[:, a, b] = self.sum(np.multiply(left[:, a], right[:, b], out=product))
+        levels = [list(map(_level, side.swapaxes(0, 1))) for side in (left, right)]
+
+        def add_up(entry: tuple[int, int]) -> None:
+            a, b = entry
+            sums[:, a, b] = self._sum_of_product(
+                left[:, a], right[:, b], levels[0][a], levels[1][b]
+            )
+
+        entries = product(range(left.shape[1]), range(right.shape[1]))
+        work.side_by_side(
+            add_up,
+            [(a, b) for a, b in entries if b >= a or not symmetric],
+            count > work.THREADED_ROWS,
+        )
+        for a, b in combinations(range(left.shape[1] * symmetric), 2):
+            sums[:, b, a] = sums[:, a, b]
         return sums
+
+    def _sum_of_product(
+        self, left: Array, right: Array, left_level: float | None, right_level: float | None
+    ) -> Array:
+        if left_level is None:
+            return self.sum(left * right) if right_level is None else right_level * self.sum(left)
+        return left_level * (self.sum(right) if right_level is None else right_level * self.counts)
 
     def centre(self, values: Array, weights: Array | None) -> tuple[Array, Array]:
         """Deviations from the groups' weighted means, and those means."""

@@ -5,8 +5,8 @@ dense matrix stays in cache, and so that threads never write to the same row.
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -90,11 +90,10 @@ def _sample(
 def _in_parts(task: Callable[[Array], None], order: Array, effects: Array) -> None:
     if len(order) < _WORTH_THREADS:
         return task(order)
-    threads = work.thread_count()
-    ordered = effects[order]
-    cuts = np.searchsorted(ordered, ordered[:: len(order) // (8 * threads)])
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(task, np.split(order, cuts)))
+    cuts = np.searchsorted(
+        effects, effects[order[:: len(order) // (8 * work.thread_count())]], sorter=order
+    )
+    work.side_by_side(task, np.split(order, cuts))
     return None
 
 
@@ -109,7 +108,7 @@ def sampled_product(
 ) -> Array:
     """The `[terms, pairs]` entries of pull · inverse at the given groups and effects."""
     found = np.empty((len(pull), len(groups)))
-    order = links.by_effect if effects is links.effects else Grouping(effects, 0).order
+    order = links.by_effect if effects is links.effects else Grouping(effects, len(inverse)).order
     arrays = groups.copy(), effects.copy(), inverse, links.effects, links.bounds, pull.copy()
     _in_parts(lambda part: _sample(found, part, *arrays), order, effects)
     return found
@@ -151,8 +150,7 @@ def sparse_times(matrix: Any, vectors: Array) -> Array:
     threads = work.thread_count()
     cuts = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, threads + 1))
     arrays = matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(vectors)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda first, last: _multiply(found, first, last, *arrays), cuts, cuts[1:]))
+    work.side_by_side(lambda rows: _multiply(found, *rows, *arrays), list(pairwise(cuts)))
     return found
 
 
