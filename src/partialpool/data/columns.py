@@ -15,6 +15,7 @@ from narwhals import dependencies
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.data.hashing import Slots
 from partialpool.data.kinds import TICKS_PER_DAY, Kind, kind_of, unusable
 from partialpool.data.labels import Labels, text_of
 
@@ -204,16 +205,13 @@ def _polars_labels(series: Any) -> Labels:
         codes = np.fromiter(map(position.get, values), np.intp, len(values))
         return Labels(codes, np.array(texts, object))
     present = series.drop_nulls() if series.has_nulls() else series
-    keys = present.hash() if series.dtype == pl.String else present.to_physical()
-    twin = _twins(keys.to_numpy().astype(np.uint64, copy=False))
-    members = np.flatnonzero(twin == np.arange(len(twin), dtype=twin.dtype))
-    levels = present[members].cast(pl.String)
+    keys = present.to_frame().hash_rows() if series.dtype == pl.String else present.to_physical()
+    slots = Slots(keys.to_numpy().astype(np.uint64, copy=False))
+    levels = present[slots.members].cast(pl.String)
     texts = levels.to_numpy()
     order = _order_by_heads(texts)
     order = levels.arg_sort().to_numpy() if order is None else order
-    rank = np.empty(len(twin), np.intp)
-    rank[members[order]] = np.arange(len(members))
-    labels = Labels(rank.take(twin), texts[order])
+    labels = Labels(slots.codes(order), texts[order])
     return _with_gaps(labels, series.is_null().to_numpy()) if series.has_nulls() else labels
 
 
@@ -225,31 +223,6 @@ def _order_by_heads(texts: Array) -> Array | None:
         return None
     order = heads.argsort()
     return order if np.diff(heads[order]).all() else None
-
-
-def _twins(keys: Array) -> Array:
-    """For each row, one row that stands for all those with its key.
-
-    This is a hash table without loops: rows write their numbers to their slots, and those that
-    read back another key's try again with other slots. It is three times as fast as Polars' own
-    coding of text. With a million groups, two share a 64-bit hash once in 40 million data sets.
-    """
-    bits = len(keys).bit_length() + 1
-    table, twin = np.empty(1 << bits, np.uint32), np.empty(0, np.uint32)
-    rows, left, multiplier = np.arange(len(keys), dtype=np.uint32), keys, 1
-    while len(rows):
-        multiplier = multiplier * 0x9E3779B97F4A7C15 % 2**64
-        slots = left * np.uint64(multiplier)
-        slots >>= np.uint64(64 - bits)
-        table[slots.view(np.int64)] = rows
-        found = table.take(slots.view(np.int64))
-        if len(twin):
-            twin[rows] = found
-        else:
-            twin = found
-        clashes = np.flatnonzero(keys.take(found, out=slots, mode="clip") != left)
-        rows, left = rows[clashes], left[clashes]
-    return twin
 
 
 def _in_order(codes: Array, levels: Array, order: Array) -> Labels:

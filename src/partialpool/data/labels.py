@@ -54,10 +54,12 @@ class Labels:
 
     def compacted(self) -> "Labels":
         """Without the levels that no row has. There must be no missing values."""
+        if len(self.levels) <= len(self) and self.grouping.counts.all():
+            return self
         grouping, present = Grouping.of_keys(self.codes, len(self.levels))
         return replace(self, codes=grouping.codes, levels=self.levels[present])
 
-    @property
+    @cached_property
     def grouping(self) -> Grouping:
         return Grouping(self.codes, len(self.levels))
 
