@@ -149,7 +149,7 @@ class Patterns:
         hessian = np.diag(np.tanh(x) * gradient[: self.size])
         for pattern, part, slope in zip(self.each, self.slices, gradients, strict=True):
             rows, columns = pattern.free
-            own = (pattern.basis.T @ slope[0] @ pattern.basis)[np.ix_(rows, rows)]
-            stretch = np.outer(np.cosh(x[part]), np.cosh(x[part]))
+            own = (pattern.basis.T @ slope[0] @ pattern.basis)[rows[:, None], rows]
+            stretch = np.cosh(x[part, None]) * np.cosh(x[part])
             hessian[part, part] += 2 * own * (columns[:, None] == columns) * stretch
         return hessian

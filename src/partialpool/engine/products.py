@@ -7,7 +7,7 @@ leave. The likelihood adds to `within`, so it loses no digits when τ dwarfs σ.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from partialpool.base.arrays import Array
 from partialpool.engine import stacks
 from partialpool.engine.grouping import is_ones
 from partialpool.engine.layout import Layout, RowMap
+from partialpool.engine.newton import chunks
 
 NO_SPREAD = 1e-11  # a pivot this small, against its diagonal, is rounding error
 _CANCELLED = 1e-5
@@ -31,6 +32,17 @@ class Rows:
         if self.weights is None:
             return values
         return self.weights[:, None] if is_ones(values) else values * self.weights[:, None]
+
+    def gram(self) -> Array:
+        """BᵀWB, a stretch of rows at a time, so that no weighted copy of them all is made."""
+        if self.weights is None:
+            return stacks.gram(self.columns, self.columns)
+        batch, width, count = self.columns.shape
+        stretches = (
+            (self.columns[..., k], self.weights[:, None, k])
+            for k in chunks(count, min(batch * width, 20))
+        )
+        return reduce(np.add, (stacks.gram(values * w, values) for values, w in stretches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +148,7 @@ def cross_products(rowmap: RowMap, rows: Rows) -> Products:
     data = tuple(g.cross(z, rows.columns) for g, z in zip(rowmap.factors, weighted, strict=True))
 
     own = stacks.times(stacks.invert(base.chain[:, :width, :width], NO_SPREAD)[0], data[first])
-    total = stacks.gram(rows.weighted(rows.columns), rows.columns)
+    total = rows.gram()
     within = total - stacks.inner(own, data[first])
     share = abs(within.diagonal(0, 1, 2)) / (abs(total.diagonal(0, 1, 2)) + 1e-300)
     if (share[:, -1] < _CANCELLED).any() and innermost.size < len(innermost.codes):
@@ -155,7 +167,9 @@ def cross_products(rowmap: RowMap, rows: Rows) -> Products:
 def row_effects(rowmap: RowMap, terms: tuple[Array, ...], effects: list[Array]) -> Array:
     """Zb as `[K, rows]`, from each factor's `[K, terms, groups]` effects."""
     parts = [
-        z[:, term] * grouping.spread(effect[:, term])
+        grouping.spread(effect[:, 0])
+        if is_ones(z)
+        else z[:, term] * grouping.spread(effect[:, term])
         for grouping, z, effect in zip(rowmap.factors, terms, effects, strict=True)
         for term in range(z.shape[1])
     ]

@@ -3,6 +3,8 @@
 Loops run over the few rows; NumPy runs over the many groups.
 """
 
+from functools import cache
+
 import numpy as np
 
 from partialpool.base import work
@@ -36,11 +38,14 @@ def sandwiched(left: Array, stack: Array, right: Array) -> Array:
 
 
 def gram(left: Array, right: Array) -> Array:
-    """left · rightᵀ for `[..., columns, rows]`, on all threads if there are many columns."""
-    if left.shape[-2] < 30:
-        return left @ right.mT
-    with work.threads_for(left.size * right.shape[-2]):
-        return left @ right.mT
+    """left · rightᵀ for `[..., columns, rows]`, on all threads if it is large."""
+    columns = left.shape[-2]
+    if columns >= 30:
+        with work.threads_for(left.size * right.shape[-2]):
+            return left @ right.mT
+    if columns % 4 and columns < 8:  # BLAS would take longer to pack these than to multiply them
+        return np.matvec(right[..., None, :, :], left)
+    return left @ right.mT
 
 
 def inner(left: Array, right: Array) -> Array:
@@ -59,7 +64,12 @@ def quadratic(left: Array, stack: Array, right: Array) -> Array:
 
 
 def plus_identity(stack: Array) -> Array:
-    return stack + np.eye(stack.shape[1])[:, :, None]
+    return stack + _identity(stack.shape[1])
+
+
+@cache
+def _identity(size: int) -> Array:
+    return np.eye(size)[:, :, None]
 
 
 def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
@@ -72,11 +82,12 @@ def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
     if size == 1 and not singular_below:
         return 1 / stack, stack[:, 0]
     if size == 2 and not singular_below:  # the same steps, written out
+        inverse, pivots = np.empty(stack.shape), stack[:, 0].copy()
         first, ratio = stack[:, 0, 0], stack[:, 0, 1] / stack[:, 0, 0]
-        second = stack[:, 1, 1] - ratio * stack[:, 0, 1]
-        off = -ratio / second
-        inverse = np.stack([1 / first - ratio * off, off, off, 1 / second], axis=1)
-        return inverse.reshape(stack.shape), np.stack([first, second], axis=1)
+        pivots[:, 1] = second = stack[:, 1, 1] - ratio * stack[:, 0, 1]
+        inverse[:, 0, 1] = inverse[:, 1, 0] = off = -ratio / second
+        inverse[:, 0, 0], inverse[:, 1, 1] = 1 / first - ratio * off, 1 / second
+        return inverse, pivots
     swept = stack.copy()
     pivots = np.empty(swept[:, 0].shape)
     for j in range(size):
