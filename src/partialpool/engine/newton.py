@@ -96,12 +96,11 @@ def minimise(
     for iteration in range(limit + 1):
         step, gain, gap = _step(gradient, guide + correction if secant else guide, radii)
         active: Array | slice = slice(None)  # slices cost less, and small fits are all overhead
-        if not gain.min() > max(tolerance, _SMALL_GAIN):
-            is_small, is_open = gain < _SMALL_GAIN, gain > tolerance
-            dawdled += is_small  # rounding error can keep the last digits from settling
+        if not gain.min() > max(1e3 * tolerance, _SMALL_GAIN):
+            is_open = gain > tolerance
+            dawdled += gain < _SMALL_GAIN  # rounding error can keep the last digits from settling
             if not secant:  # with a true Hessian a tiny step needs no check, and leaves its square
-                is_last = is_small & is_open & (gain < 1e3 * tolerance)
-                is_last &= abs(step).max(axis=1) < 1e-3
+                is_last = is_open & (gain < 1e3 * tolerance) & (abs(step).max(axis=1) < 1e-3)
                 x[is_last] += step[is_last]
                 value[is_last] -= gain[is_last]
                 gradient[is_last] = gap[is_last] = is_open[is_last] = 0

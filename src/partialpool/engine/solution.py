@@ -65,12 +65,16 @@ class Solution:
     def covariance(self) -> Covariance:
         return Covariance(self.elimination)
 
-    def gradient(self, precision: Array, restricted: bool) -> list[Array]:
-        """∂ (logdet + precision · rss) / ∂Ψ, as `[K, q, q]` for each factor."""
+    def _weights(self, precision: Array, restricted: bool) -> Array:
+        """∂ (logdet + precision · rss) / ∂(BᵀV⁻¹B)."""
         weights = precision[:, None, None] * self.contrast[:, :, None] * self.contrast[:, None]
         if restricted:
             weights[:, :-1, :-1] += self.beta_covariance
-        gradients = []
+        return weights
+
+    def gradient(self, precision: Array, restricted: bool) -> list[Array]:
+        """∂ (logdet + precision · rss) / ∂Ψ, as `[K, q, q]` for each factor."""
+        weights, gradients = self._weights(precision, restricted), []
         for factor, u in enumerate(self.columns):
             used = self.covariance.own[factor].sum(axis=3) + stacks.outer(weights[:, None] @ u, u)
             inverse = self.elimination.inverse_roots[factor]
@@ -82,17 +86,23 @@ class Solution:
 
         K is 1.
         """
-        slopes = []
+        slopes, width = [], self.gram.shape[1]
         inverses = self.elimination.inverse_roots
-        for inverse, move, u in zip(inverses, directions, self.columns, strict=True):
+        for inverse, move, sums in zip(inverses, directions, self._column_products, strict=True):
+            moved = (inverse @ move @ inverse.mT).reshape(len(move), len(sums))
+            slopes.append((moved @ sums).reshape(-1, width, width))
+        return -sum(slopes[1:], slopes[0])
+
+    @cached_property
+    def _column_products(self) -> list[Array]:
+        """Σ U ⊗ U over each factor's groups, as `[q², columns²]`."""
+        products = []
+        for u in self.columns:
             _, q, width, groups = u.shape
             flat = u.reshape(q * width, groups)
             sums = (flat @ flat.T).reshape(q, width, q, width)
-            moved = (inverse @ move @ inverse.mT).reshape(len(move), q * q)
-            slopes.append(
-                (moved @ sums.swapaxes(1, 2).reshape(q * q, -1)).reshape(-1, width, width)
-            )
-        return -sum(slopes[1:], slopes[0])
+            products.append(sums.swapaxes(1, 2).reshape(q * q, -1))
+        return products
 
     def rss_slopes(self, gram_slopes: Array) -> Array:
         return gram_slopes @ self.contrast[0] @ self.contrast[0]
@@ -115,6 +125,29 @@ class Solution:
             pairs = zip(moved, self.columns, strict=True)
             through = sum(stacks.inner(a, u[:, :, :-1])[0] for a, u in pairs)
             information = information - through @ self.beta_covariance[0] @ np.transpose(through)
+        return np.asarray(information)
+
+    def observed_information(
+        self, directions: list[Array], precision: Array, restricted: bool
+    ) -> Array:
+        """The `[d, d]` second derivatives of what `gradient` differentiates, for one factor alone.
+
+        K is 1. With A = I − Cov(u) and D a move of Ψ in spherical units, log|H| bends by
+        −Σ tr(D A D′A), and BᵀV⁻¹B by Σ Uᵀ(D A D′ + D′A D)U. The rest is from β's own movement.
+        """
+        (move,), (u,), (inverse,) = directions, self.columns, self.elimination.inverse_roots
+        count, q = move.shape[:2]
+        kept = stacks.plus_identity(-self.covariance.own[0])
+        used = stacks.times(self._weights(precision, restricted)[:, None] @ u, stacks.transposed(u))
+        pairs = kept.reshape(q * q, -1) @ (2 * used - kept).reshape(q * q, -1).T
+        moved = (inverse @ move @ inverse.mT).reshape(count, q * q)
+        pairs = pairs.reshape(q, q, q, q).swapaxes(1, 2).reshape(q * q, q * q)
+        slopes, covariance = self.gram_slopes(directions), self.beta_covariance[0]
+        pulls = slopes[:, :-1] @ self.contrast[0]
+        information = moved @ pairs @ moved.T - 2 * precision * pulls @ covariance @ pulls.T
+        if restricted:
+            shares = covariance @ slopes[:, :-1, :-1]
+            information -= shares.reshape(count, -1) @ shares.mT.reshape(count, -1).T
         return np.asarray(information)
 
     def predicted(self, fixed: Array, loadings: list[Loading]) -> tuple[Array, Array]:

@@ -1,8 +1,8 @@
 """Finding the Gaussian deviance's lowest point.
 
-Small problems take exact Newton steps, and are restarted where they may have a second peak. Large
-ones step by average information, and need few factorisations. Where one is very costly, the
-iterative solver takes the first steps.
+Small problems and those with one factor take exact Newton steps, and are restarted where they may
+have a second peak. Others step by average information, and need few factorisations. Where one is
+very costly, the iterative solver takes the first steps.
 """
 
 from contextlib import suppress
@@ -156,9 +156,12 @@ def _descend(
     """The minimum from each start, and the tolerance that it was found to."""
     size, layout = starts.shape[1], model.products.layout
     exact = newton.differenced(lambda x, problems: model.objective(x, 0 * problems), step)
-    if size != model.patterns.size or (size + 1) * model.cost < _DIFFERENCED_UP_TO:
+    most = _DIFFERENCED_UP_TO / (5 if guide.is_exact and len(starts) == 1 else 1)
+    if size != model.patterns.size or (size + 1) * model.cost < most:
         return newton.minimise(exact, starts, tolerance=_EXACT), _EXACT
     tolerance = layout.tolerance
+    if guide.is_exact:
+        return newton.minimise(guide.probe, starts, tolerance=tolerance), tolerance
     if len(starts) == 1 and (scout := layout.scout):
         rough = _Guide(replace(model, products=replace(model.products, layout=scout)))
         with suppress(PartialPoolError):  # the groups are too weakly connected for it to be cheap
@@ -195,11 +198,15 @@ def _rebased(model: Likelihood, x: Array) -> newton.Minimum:
 
 
 class _Guide:
-    """Steps by average information, which needs no factorisation beyond the gradient's."""
+    """Steps by a Hessian that needs no factorisation beyond the gradient's.
+
+    It is exact for one factor. For more it is the average information.
+    """
 
     def __init__(self, likelihood: Likelihood) -> None:
         self._likelihood = likelihood
         self._last: tuple[Array, Evaluation] | None = None
+        self.is_exact = len(likelihood.patterns.each) == 1
 
     def evaluate(self, x: Array) -> Evaluation:
         if self._last is None or not np.array_equal(self._last[0], x):
@@ -217,7 +224,10 @@ class _Guide:
         slopes = solution.gradient(1 / at.variance, model.restricted)
         gradient = model.gradient(x, at, slopes)
         directions = patterns.directions(x, at.roots)
-        hessian = solution.average_information(directions, model.restricted) / at.variance
+        if self.is_exact:
+            hessian = solution.observed_information(directions, 1 / at.variance, model.restricted)
+        else:
+            hessian = solution.average_information(directions, model.restricted) / at.variance
         if model.is_profiled:
             moves = solution.rss_slopes(solution.gram_slopes(directions))
             hessian -= model.df * np.outer(moves, moves) / solution.rss**2
