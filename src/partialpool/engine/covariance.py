@@ -10,6 +10,7 @@ fixed effects known.
 """
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -36,6 +37,7 @@ class Covariance:
         for factor in layout.crossed:
             effects = layout.effects(factor, np.arange(layout.sizes[factor]))
             self.own[factor] = elimination.crossed.entries(effects[:, None], effects[None])
+        self._at_links: dict[int, Array] = {}  # `_with_crossed` at each level's own links
         path = None
         for depth in reversed(range(len(layout.chain))):
             path = self._descend(depth, path)
@@ -51,6 +53,7 @@ class Covariance:
         if level.coupling:
             links = level.coupling.links
             with_crossed = self._with_crossed(depth, links.groups.codes, links.effects)
+            self._at_links[depth] = with_crossed
             pulled = links.groups.cross(level.coupling.pull, with_crossed)
             own, mixed = own - pulled[:, :, :q], mixed - pulled[:, :, q:]
         if path is not None:
@@ -65,6 +68,10 @@ class Covariance:
         """Cov(a group's and its ancestors' terms, a crossed effect): `[K, terms, pairs]`."""
         level = self._elimination.levels[depth]
         assert level.coupling is not None
+        if depth in self._at_links:
+            found, is_linked = level.coupling.find(groups, effects)
+            if is_linked.all():
+                return self._at_links[depth].take(found, axis=2)
         own = -self._elimination.crossed.pulled(level.coupling, groups, effects)
         if depth == len(self._layout.parents):
             return own
@@ -84,8 +91,10 @@ class Covariance:
                 total = total + (vector**2).sum(axis=1) * (groups < 0)
                 groups, vector = np.maximum(groups, 0), vector * (groups >= 0)
             seen[loading.factor] = groups, vector
-            own = self.own[loading.factor].take(groups, axis=3)
-            total = total + stacks.quadratic(vector, own, vector)
+            own = self.own[loading.factor]
+            for a, b in combinations_with_replacement(range(own.shape[1]), 2):
+                entry = (own[:, a, b] * (1 + (a != b))).take(groups, axis=1)
+                total = total + entry * vector[:, a] * vector[:, b]
         crossed = [(f, *seen[f]) for f in layout.crossed if f in seen]
         for i, (factor, groups, vector) in enumerate(crossed):
             effects = layout.effects(factor, groups)
