@@ -46,7 +46,7 @@ class Gamma(OneExponential):
         return Tallied(tally, 0.0, np.array(totals))
 
     def coefficients(self, tally: Tally) -> tuple[Array, Array]:
-        return -self.shape * tally.size, self.shape * tally.y
+        return tally.size, tally.y
 
     def along_own(self, rows: Predicted, weights: Mapping[int, Array | float]) -> Array:
         """All that depends on η is proportional to the shape."""

@@ -107,13 +107,17 @@ class Logit(ChanceLink):
         total, found = 1 + odds, []
         if 0 in orders:
             found.append(rows.total_y_eta() - rows.total_n_log(total))
-        expected = n * odds / total if orders[-1] else n
+        if not orders[-1]:
+            return found
+        expected = odds / total
+        expected *= n
         if 1 in orders:
             found.append(y - expected)
-        if 2 in orders:
-            found.append(-expected / total)
+        if orders[-1] > 1:
+            weight = np.divide(expected, total, out=expected)
+            found += [-weight] if 2 in orders else []
         if 3 in orders:
-            found.append(expected / total * (odds - 1) / total)
+            found.append((1 - 2 / total) * weight)
         return found
 
     def within_groups(self, sds: Array) -> tuple[Array, float, float]:

@@ -20,8 +20,13 @@ _LARGEST = 300.0  # the square of exp of this is finite
 _RUN = 32  # rows in one product
 
 
+def _capped(eta: Array) -> Array:
+    """Looking costs less than a copy."""
+    return eta if np.size(eta) > 5000 and eta.max() <= _LARGEST else np.minimum(eta, _LARGEST)
+
+
 def capped_exp(eta: Array) -> Array:
-    return np.exp(np.minimum(eta, _LARGEST))
+    return np.exp(_capped(eta))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +69,9 @@ class Predicted:
     def exp(self) -> Array:
         return capped_exp(self.eta)
 
+    def __getitem__(self, part: slice) -> "Predicted":
+        return Predicted(self.tally[part], self.eta[..., part])
+
     def shared_exp(self) -> tuple[Array, Spread]:
         """`exp`, only once for rows that are known to share it."""
         return self.exp, np.asarray
@@ -78,7 +86,7 @@ class Predicted:
         return values
 
     def total_y_eta(self) -> Array:
-        return self.total(self.tally.y * np.minimum(self.eta, _LARGEST))
+        return self.total(self.tally.y * _capped(self.eta))
 
     def total_n_log(self, values: Array) -> Array:
         """Of size · log(values), for values of 1 or more."""
@@ -107,7 +115,9 @@ class Runs:
         """If each row is one trial: the starts of runs short enough to multiply, and whose."""
         if not (self.tally.size == 1).all():
             return None
-        starts = np.union1d(self.groups.starts, np.arange(0, len(self.tally), _RUN))
+        is_start = np.zeros(len(self.tally), bool)
+        is_start[::_RUN] = is_start[self.groups.starts] = True
+        starts = np.flatnonzero(is_start)
         return starts, Grouping(self.groups.codes[starts], self.groups.size)
 
 
