@@ -1,5 +1,7 @@
 """The paths that large data takes, forced on small data and held to the path that small data takes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,9 @@ from scipy import special, stats
 from support import close, same_tables
 
 import partialpool as pp
+from partialpool.data.hashing import Slots
 from partialpool.fitting import choice, hyper
-from partialpool.fitting.generalised import curves
+from partialpool.fitting.generalised import curves, starts
 from partialpool.fitting.generalised import search as generalised_search
 from partialpool.fitting.linear import search, whitening
 from partialpool.inference import influence
@@ -72,12 +75,51 @@ def test_fewer_nodes_for_several_costly_variances(groups, sharp, nodes, monkeypa
 
 
 @pytest.mark.parametrize("random", ["(x | school)", "(1 | school) + (1 | rater)"])
-def test_steps_by_average_information_end_at_the_exact_optimum(random, monkeypatch):
+def test_steps_without_differences_end_at_the_exact_optimum(random, monkeypatch):
     want = pp.fit(f"y ~ x + {random}", rows())
     monkeypatch.setattr(search, "_DIFFERENCED_UP_TO", 0)
     got = pp.fit(f"y ~ x + {random}", rows())
     close(got.loglik, want.loglik, 0, 1e-6)
     same_tables(got.fixed, want.fixed, 2e-3)
+
+
+@pytest.mark.parametrize("method", ["reml", "ml"])
+@pytest.mark.parametrize("sigma", [None, 0.7])
+def test_one_factors_hessian_is_the_gradients_slope(method, sigma):
+    fit = pp.fit("y ~ x + w + (x + w | school)", rows(), method=method)._fitted
+    model, x = replace(fit.integrator.likelihood, sigma=sigma), fit.estimates.x[None] + 0.2
+    steps = 1e-5 * np.eye(x.size)
+    above, below = (model.objective(x + s, np.zeros(x.size, int))[1] for s in (steps, -steps))
+    close(search._Guide(model).probe(x, None)[2][0], (above - below) / 2e-5, 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
+def test_a_start_from_some_rows_ends_at_the_same_fit(family, monkeypatch):
+    frame = grouped(60, 20)
+    frame["y"] = {"binomial": frame.k > 15, "poisson": frame.k, "gamma": np.exp(frame.y)}[family]
+    want = pp.fit("y ~ x + (1 | g)", frame, family=family)
+    monkeypatch.setattr(starts, "_ENOUGH_ROWS", 100)
+    monkeypatch.setattr(starts, "_ENOUGH_GROUPS", 10)
+    same_tables(pp.fit("y ~ x + (1 | g)", frame, family=family).fixed, want.fixed, 1e-3)
+
+
+@pytest.mark.parametrize("rare", [[1, 2, 3], [0, 12, 24], list(range(300))])
+def test_a_start_from_some_rows_still_finds_separation(rare, monkeypatch):
+    frame = grouped(60, 20).assign(c="usual")
+    frame.loc[rare, "c"] = "rare"
+    frame["y"] = (frame.k > 15) & (frame.c == "usual")
+    monkeypatch.setattr(starts, "_ENOUGH_ROWS", 100)
+    with pytest.raises(pp.PartialPoolError, match="no events in 'rare'"):
+        pp.fit("y ~ x + c + (1 | g)", frame, family="binomial")
+
+
+@pytest.mark.parametrize("distinct", [1, 7, 5_000, 200_000])
+def test_hashed_keys_are_coded_as_by_sorting(distinct):
+    rng = np.random.default_rng(distinct)
+    keys = rng.integers(0, 2**64, distinct, np.uint64)[rng.integers(0, distinct, 150_000)]
+    slots = Slots(keys)
+    order = keys[slots.members].argsort()
+    assert np.array_equal(slots.codes(order), np.unique(keys, return_inverse=True)[1])
 
 
 def test_refits_one_at_a_time_equal_a_batch(monkeypatch):

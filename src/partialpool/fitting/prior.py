@@ -10,6 +10,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design
+from partialpool.engine.layout import Layout
 from partialpool.engine.patterns import Patterns
 from partialpool.engine.products import Products
 from partialpool.engine.solution import Solution
@@ -58,8 +59,12 @@ def prior_for(
     return Prior(patterns, np.array(scales), np.array(shortfalls))
 
 
+def may_lack_groups(design: Design, layout: Layout) -> bool:
+    return min(layout.sizes) <= len(design.kept)
+
+
 def require_spare_groups(design: Design, products: Products) -> None:
-    if min(products.layout.sizes) > len(design.kept):
+    if not may_lack_groups(design, products.layout):
         return
     for sd, (factor, information) in enumerate(_informations(design.patterns, products)):
         is_doubtful = len(information) <= len(design.kept)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,12 +42,17 @@ class Block:
 
     def sum(self, values: Array, power: int = 0) -> Array:
         """Each group's Σ values · z^power."""
-        return self.grouping.sum(values if self.z is None or not power else values * self.z**power)
+        return self.grouping.sum(self.times_z(values, power))
+
+    def times_z(self, values: Array, power: int = 1) -> Array:
+        return values if self.z is None or not power else values * self.z**power
 
     def at(self, family: Family, beta: Array) -> "Conditioned":
-        base = Grouped(self.runs, beta @ self.fixed + self.offset)
+        eta = beta @ self.fixed
+        eta += self.offset
+        base = Grouped(self.runs, eta)
         # In τ's tail only η₀ + b is moderate.
-        is_shifted = self.z is None and abs(base.eta).max() <= _MODERATE
+        is_shifted = self.z is None and max(eta.max(), -eta.min()) <= _MODERATE
         if is_shifted and (one := family.collapsed(base)):
             block = replace(self, runs=self.runs.totals)
             return Conditioned(
@@ -71,8 +77,8 @@ class Conditioned:
     def at(self, effects: Array) -> Predicted:
         if self.is_shifted:
             return Shifted(self.base, effects)
-        spread, z = self.block.grouping.spread(effects), self.block.z
-        return Grouped(self.block.runs, self.base.eta + (spread if z is None else spread * z))
+        block = self.block
+        return Grouped(block.runs, self.base.eta + block.times_z(block.grouping.spread(effects)))
 
     def loglik(self, effects: Array) -> Array:
         """Each group's, without `rest`."""
@@ -82,20 +88,27 @@ class Conditioned:
         """Turns a gradient in η into one in β."""
         return self.to_rows(by_row) @ self.block.fixed.T
 
-    def mode(
-        self, precision: Array | float, start: Array, tolerance: float
-    ) -> tuple[Array, Array, Array]:
-        """Each group's most probable b, and the rows' scores and weights there."""
+    def foreseen(self, last: "Mode", precision: Array) -> Array:
+        """The mode to first order, from one at a nearby β and precision."""
+        block, effects = self.block, last.effects
+        lost = block.sum((self.base.eta - last.base_eta) * last.weight, 1)
+        step = (last.pull - lost - precision * effects) / (abs(last.information) + precision)
+        longest = _LONGEST_STEP / np.maximum(block.reach, 1e-300)
+        return effects + np.fmax(np.fmin(step, longest), -longest)
+
+    def mode(self, precision: Array | float, start: Array, tolerance: float) -> "Mode":
         block = self.block
         effects, usual = start, _LONGEST_STEP / np.maximum(block.reach, 1e-300)
         last: Array = np.zeros(1)
         for iteration in range(300):
-            score, weight = self.family.slopes(self.at(effects))
-            curvature = block.sum(weight, 2) + precision + 1e-300
+            rows = self.at(effects)
+            score, weight = self.family.slopes(rows)
+            pull, information = block.sum(score, 1), block.sum(weight, 2)
+            curvature = information + precision + 1e-300
             if not self.family.is_log_concave:
                 curvature = np.maximum(curvature, FLATTEST * precision + 1e-300)
                 usual = usual * (0.7 if iteration >= _PATIENCE else 1)  # or steps could cycle
-            step = (block.sum(score, 1) - precision * effects) / curvature
+            step = (pull - precision * effects) / curvature
             if (step * step * np.maximum(curvature, 1e-2)).max() < tolerance**2:
                 break
             # A long way is covered by doubling the limit, and an overshoot by halving it.
@@ -109,7 +122,20 @@ class Conditioned:
                 is_stranded = (abs(eta) > _STEEP) & (step * np.sign(eta) < -0.5)
                 effects = np.where(is_stranded, effects - eta, effects)
                 last = np.where(is_stranded, 0, last)
-        return np.broadcast_to(effects, step.shape), score, weight
+        effects = np.broadcast_to(effects, step.shape)
+        return Mode(effects, self.base.eta, rows, score, weight, pull, information)
+
+
+class Mode(NamedTuple):
+    """Each group's most probable b, and the rows there."""
+
+    effects: Array
+    base_eta: Array
+    rows: Predicted
+    score: Array
+    weight: Array
+    pull: Array  # each group's Σ score · z
+    information: Array  # and Σ weight · z²
 
 
 def blocks_of(merged: MergedRows, groups: Array | None = None, batch: int = 1) -> list[Block]:
@@ -126,7 +152,8 @@ def blocks_of(merged: MergedRows, groups: Array | None = None, batch: int = 1) -
     ends = np.append(0, np.cumsum(counts))
     # Rows that collapse are passed over once, and then the count of NumPy calls is what costs.
     rows_each = _BLOCK * (4 if is_intercept and merged.coordinates.unbound.collapses else 1)
-    cuts = np.searchsorted(ends, np.arange(0, ends[-1], max(rows_each // batch, 1)))
+    count = min(-(-ends[-1] * batch // rows_each), len(counts))
+    cuts = np.searchsorted(ends, np.arange(count) * ends[-1] / count)
     cuts = np.unique(np.append(cuts, len(counts)))
 
     def block(first: int, last: int) -> Block:

@@ -61,13 +61,13 @@ class TabulatedGroups:
 def _curves(given: Conditioned, sd: Array, start: Array, points: int, depth: float) -> Curves:
     """The grid reaches to where the log density is `depth` below its peak."""
     block, tolerance = given.block, 1e-2 if points < 41 else 1e-6
-    mode, _, weight = given.mode(sd**-2, start, tolerance)
+    mode, *_, information = given.mode(sd**-2, start, tolerance)
 
     def log_density(effects: Array) -> Array:
         return given.loglik(effects) - (effects / sd) ** 2 / 2
 
     peak = log_density(mode)
-    scale = np.maximum(block.sum(weight, 2) + sd**-2, FLATTEST * sd**-2) ** -0.5
+    scale = np.maximum(information + sd**-2, FLATTEST * sd**-2) ** -0.5
     is_wide = scale * block.reach > 1
     width, ends = 2.5 * scale / np.maximum(scale * block.reach, 1), []
     for side in (-1, 1):

@@ -61,12 +61,12 @@ class Generalised(Integrator):
         x, hessian = minimum.x, minimum.hessian[0]
         values = self.merged.coordinates.values(x)
         deviance.approximation.effects_at(x)
-        rows = self.merged.at(deviance.approximation.last_predictor(x))
+        rows = deviance.last_rows(x)
         require_finite_effects(design, values.roots, rows, partial(self.is_peak, x))
 
         require_noise(design, self.merged.coordinates.family(x), rows)
 
-        working = deviance.working(x)
+        working = deviance.working(x, rows)
         tilt = working.gram[0, :-1, :-1] @ values.beta[0] - working.gram[0, :-1, -1]
         solution = Solution(working.products, values.roots, tilt)
         fixed = slice(self.merged.coordinates.beta_start, None)
@@ -202,14 +202,13 @@ class Generalised(Integrator):
         runs = Runs(tally, replace(grouping, codes=grouping.codes[order]))
         block = Block(slice(None), runs, merged.fixed, merged.offset, None)
         given = Conditioned(block, fit.family, Grouped(runs, eta[:, order]))
-        effects, score, weight = given.mode(0.0, fit.modes[factor][:, alike.chosen], 1e-5)
-        information = block.sum(weight)
+        effects, *_, pull, information = given.mode(0.0, fit.modes[factor][:, alike.chosen], 1e-5)
         if not fit.family.fits_totals:
-            effects, score = _at_plain_means(given, effects), 0 * score
+            effects, pull = _at_plain_means(given, effects), 0 * pull
         limit = np.where(fit.family.is_lowest(merged.tally.merged(grouping)), -np.inf, np.inf)
         with np.errstate(divide="ignore", invalid="ignore"):
             # One more step squares what is left of the error.
-            effects = alike.interpolated(effects + block.sum(score) / information)
+            effects = alike.interpolated(effects + pull / information)
             variance = np.where(information > 0, 1 / information, np.nan)
         effects = np.where(alike.copied(one_sided), alike.copied(limit), effects)
         is_heard = alike.copied(one_sided | (information > 0))

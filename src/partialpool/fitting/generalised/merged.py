@@ -1,6 +1,6 @@
 """The rows of a generalised model, sorted by group, with equal ones added together."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from partialpool.data.labels import Labels
 from partialpool.design.design import Design, Sample
 from partialpool.engine.grouping import Grouping, is_ones
 from partialpool.engine.layout import RowMap, arrange
+from partialpool.engine.newton import chunks
 from partialpool.engine.patterns import Patterns
 from partialpool.engine.products import Products, Rows, cross_products
 from partialpool.families.family import Family
@@ -65,7 +66,9 @@ class MergedRows:
 
     def base(self, x: Array) -> Array:
         """Xβ plus the offset."""
-        return self.coordinates.beta(x) @ self.fixed + self.offset
+        eta = self.coordinates.beta(x) @ self.fixed
+        eta += self.offset
+        return eta
 
     def at(self, eta: Array) -> Predicted:
         return Predicted(self.tally, eta)
@@ -81,17 +84,23 @@ class MergedRows:
 
     def working(self, family: Family, rows: Predicted) -> Products:
         """The Gaussian model that has the same score and curvature."""
+        if family.is_log_concave:
+            return self.linearised(rows.eta, lambda part: family.slopes(rows[part]))
         score, weight = family.slopes(rows)
-        return self.linearised(
-            rows, score, weight if family.is_log_concave else self.steadied(weight)
-        )
+        weight = self.steadied(weight)
+        return self.linearised(rows.eta, lambda part: (score[:, part], weight[:, part]))
 
-    def linearised(self, rows: Predicted, score: Array, weight: Array) -> Products:
-        weight = np.maximum(weight, 1e-12 * self.tally.size)
-        columns = np.empty((len(weight), len(self.fixed) + 1, len(self)))
+    def linearised(self, eta: Array, slopes: Callable[[slice], tuple[Array, Array]]) -> Products:
+        """`slopes` gives a stretch of rows' scores and weights: stretches stay in the cache."""
+        weights, columns = np.empty(eta.shape), np.empty((len(eta), len(self.fixed) + 1, len(self)))
         columns[:, :-1] = self.fixed
-        columns[:, -1] = rows.eta - self.offset + score / np.maximum(weight, 1e-300)
-        return cross_products(self.rowmap, Rows(columns, self.terms, weight))
+        for part in chunks(len(self), 6 * len(eta)):
+            score, weight = slopes(part)
+            weights[:, part] = weight = np.maximum(weight, 1e-12 * self.tally.size[part])
+            columns[:, -1, part] = (
+                eta[:, part] - self.offset[part] + score / np.maximum(weight, 1e-300)
+            )
+        return cross_products(self.rowmap, Rows(columns, self.terms, weights))
 
     @cached_property
     def one_sided(self) -> list[Array]:
@@ -103,25 +112,30 @@ class MergedRows:
 
 def merged_rows(design: Design, sample: Sample) -> MergedRows:
     seen, rows, family = sample.observations, sample.rows, design.spec.family
-    frequency = np.ones(len(seen.response)) if seen.frequency is None else seen.frequency
+    sizes = seen.sizes
+    frequency = seen.frequency
+    if frequency is None:
+        frequency = sizes if seen.size is None else np.ones(len(sizes))
     tally, offset, totals = family.for_rows(seen.covariates).tallied(
-        seen.response, seen.sizes, seen.offset, frequency
+        seen.response, sizes, seen.offset, frequency
     )
     if seen.frequency is not None:
         tally = tally.times(frequency)
     # A known mean is a further offset.
-    known = -rows.columns[0, -1] - (0.0 if seen.offset is None else seen.offset)
-    offset = offset + (np.full_like(known, known[0]) if np.ptp(known) < 1e-9 else known)
+    minus_known = rows.columns[0, -1] if seen.offset is None else rows.columns[0, -1] + seen.offset
+    offset = offset - (minus_known[0] if np.ptp(minus_known) < 1e-9 else minus_known)
+    lines = [offset] if np.ndim(offset) else []
 
     factors = sample.rowmap.factors
-    same = _equal_rows(sample, [offset, *(() if tally.detail is None else tally.detail)])
-    keep = factors[sample.rowmap.layout.chain[0]].order if same is None else same.member
+    same = _equal_rows(sample, [*lines, *(() if tally.detail is None else tally.detail)])
+    finest = (*sample.rowmap.chain_pairs, factors[sample.rowmap.layout.chain[0]])[0]
+    keep = finest.order if same is None else same.member
     groupings = [Grouping(factor.codes[keep], factor.size) for factor in factors]
     return MergedRows(
         coordinates=Coordinates(design.patterns, family),
         rowmap=arrange(groupings, sample.rowmap.layout.widths, design.nested),
         fixed=rows.columns[0, :-1].take(keep, axis=1),
-        offset=offset[keep],
+        offset=offset[keep] if lines else np.broadcast_to(offset, len(keep)),
         terms=tuple(z[..., : len(keep)] if is_ones(z) else z.take(keep, 2) for z in rows.terms),
         tally=tally[keep] if same is None else tally.merged(same),
         totals=totals,

@@ -8,6 +8,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.engine import newton
 from partialpool.engine.solution import Solution
+from partialpool.families.tally import Predicted
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.fitting.generalised.separation import require_bounded
 from partialpool.fitting.linear.search import settled
@@ -64,10 +65,12 @@ class Deviance:
         value, *gradients = self.approximation.evaluate(x)
         return value, np.hstack(gradients)
 
-    def working(self, x: Array) -> Solution:
-        """The Gaussian model with the same score and curvature at the last modes."""
+    def last_rows(self, x: Array) -> Predicted:
+        return self.merged.at(self.approximation.last_predictor(x))
+
+    def working(self, x: Array, rows: Predicted) -> Solution:
+        """The Gaussian model with the same score and curvature at these rows."""
         merged = self.merged
-        rows = merged.at(self.approximation.last_predictor(x))
         products = merged.working(merged.coordinates.family(x), rows)
         return Solution(products, merged.patterns.roots(x))
 
@@ -75,22 +78,22 @@ class Deviance:
         """The Hessian is the working model's information, renewed after long steps."""
         value, gradient = self.objective(x)
         if self._information is None or abs(x - self._information[1]).max() > 0.15:
-            patterns, solution = self.merged.patterns, self.working(x)
+            patterns, rows = self.merged.patterns, self.last_rows(x)
+            solution = self.working(x, rows)
             size, beta = patterns.size, self.merged.coordinates.beta_start
             hessian = np.zeros((x.shape[1], x.shape[1]))
-            hessian[size:beta, size:beta] = self._own_information(x)
+            hessian[size:beta, size:beta] = self._own_information(x, rows)
             directions = patterns.directions(x, patterns.roots(x))
             hessian[:size, :size] = solution.average_information(directions, restricted=False)
             hessian[beta:, beta:] = 2 * solution.gram[0, :-1, :-1]
             self._information = hessian[None], x.copy()
         return value, gradient, self._information[0]
 
-    def _own_information(self, x: Array) -> Array:
+    def _own_information(self, x: Array, rows: Predicted) -> Array:
         """Of the deviance in the family's own parameters, were η known, and made positive."""
         merged, free = self.merged, x[0, self.merged.coordinates.of_family]
         if not len(free):
             return np.zeros((0, 0))
-        rows = merged.at(self.approximation.last_predictor(x))
         points = free + _STEP * np.eye(len(free) + 1, len(free), -1)
         families = (merged.coordinates.unbound.at(point[None]) for point in points)
         slopes = np.vstack(
@@ -116,8 +119,10 @@ class Deviance:
     def minimise(self, x: Array) -> newton.Minimum:
         if not x.size:
             return newton.Minimum(x, self.objective(x)[0], np.zeros((1, 0, 0)), np.zeros(1))
-        floor = self.merged.rowmap.layout.tolerance
-        near = self.approach(x, max(floor, 1e-4))
+        layout = self.merged.rowmap.layout
+        floor = layout.tolerance
+        # The more groups, the shorter a step of some gain, and the exact search can end with it.
+        near = self.approach(x, max(floor, min(1e-4 + 4e-6 * min(layout.sizes), 0.05)))
         tolerance = 1e-9 if near is x else max(floor, 2e-5)
         found = newton.minimise(
             newton.differenced(self.objective),

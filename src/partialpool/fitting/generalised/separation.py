@@ -52,11 +52,12 @@ def require_finite_effects(
     `is_peak` says whether the true likelihood is known to fall as all the effects grow.
     """
     family, eta = design.spec.family, rows.eta[0]
-    highest_failure = eta.max(where=~family.is_highest(rows.tally), initial=-np.inf)
-    is_separated = highest_failure < eta.min(where=~family.is_lowest(rows.tally), initial=np.inf)
-    largest = _VAST if is_separated else _RUNAWAY
     for factor, root in zip(design.factors, roots, strict=True):
-        if not factor.pattern.is_known and np.linalg.norm(root) > largest and not is_peak():
+        if factor.pattern.is_known or not (size := np.linalg.norm(root)) > _VAST:
+            continue
+        highest_failure = eta.max(where=~family.is_highest(rows.tally), initial=-np.inf)
+        lowest_success = eta.min(where=~family.is_lowest(rows.tally), initial=np.inf)
+        if (size > _RUNAWAY or highest_failure < lowest_success) and not is_peak():
             raise separated(design, factor)
 
 

@@ -8,7 +8,8 @@ One more solve, a = H⁻¹ΛᵀZᵀt, carries that through the mode's own moveme
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.query import Posterior
 
 _LONGEST_STEP = 3.0  # in η
+_SAFE_STEP = 0.1  # over which the weights change too little for a step to overshoot
+_NEARBY = 0.2  # a change in Λ, as a share of it
 _MOST_STEPS = 200
 _MOST_NODE_STEPS = 15  # a node that needs more is far out in a tail, and its value only falls short
 
@@ -75,9 +78,30 @@ class Laplace(Generalised):
 
 @dataclass(frozen=True, eq=False)
 class _Mode:
+    family: Family
     spherical: list[Array]  # [K, q, 1, G]
     rows: Predicted
-    value: Array  # the log-likelihood, less ûᵀû / 2
+
+    @cached_property
+    def value(self) -> Array:
+        """The log-likelihood, less ûᵀû / 2."""
+        penalty = sum((u**2).sum(axis=(1, 2, 3)) for u in self.spherical) / 2
+        return self.family.loglik(self.rows).sum(axis=1) - penalty
+
+    def moved(self, step: list[Array], change: Array) -> "_Mode":
+        spherical = [u + s for u, s in zip(self.spherical, step, strict=True)]
+        return _Mode(self.family, spherical, Predicted(self.rows.tally, self.rows.eta + change))
+
+
+class _Found(NamedTuple):
+    """The end of a search for the mode."""
+
+    x: Array
+    mode: _Mode
+    elimination: Elimination  # of H
+    score: Array
+    weight: Array
+    change: Array  # the step in η that is left
 
 
 class AboutMode:
@@ -96,15 +120,11 @@ class AboutMode:
 
     def start_from(self, effects: list[Array]) -> None:
         self._effects = [b[None, :, None] for b in effects]
+        self._last: _Found | None = None
 
     def _spread(self, roots: list[Array], vectors: list[Array]) -> Array:
         effects = [stacks.premultiplied(r, u[:, :, 0]) for r, u in zip(roots, vectors, strict=True)]
         return row_effects(self.merged.rowmap, self.merged.terms, effects)
-
-    def _at(self, family: Family, spherical: list[Array], eta: Array) -> _Mode:
-        penalty = sum((u**2).sum(axis=(1, 2, 3)) for u in spherical) / 2
-        rows = self.merged.at(eta)
-        return _Mode(spherical, rows, family.loglik(rows).sum(axis=1) - penalty)
 
     def _start(self, family: Family, base: Array, roots: list[Array]) -> _Mode:
         ridged, inverses = zip(*map(invertible_root, roots), strict=True)
@@ -113,24 +133,42 @@ class AboutMode:
         ]
         # Where a variance has collapsed, the last effects are far out in its tails.
         spherical = [u.clip(-6, 6) for u in spherical]
-        return self._at(family, spherical, base + self._spread(list(ridged), spherical))
+        eta = base + self._spread(list(ridged), spherical)
+        return _Mode(family, spherical, self.merged.at(eta))
+
+    def _foreseen(self, family: Family, x: Array, roots: list[Array]) -> _Mode:
+        """From a nearby point's mode, by a step that needs no new weights and no factorisation."""
+        merged, last, self._last = self.merged, self._last, None
+        start = self._start(family, merged.base(x), roots)
+        if last is None or len(last.x) != len(x):
+            return start
+        sds = self.patterns.roots(last.x)
+        if any(
+            (abs(new - old) > _NEARBY * abs(old).max()).any()
+            for new, old in zip(roots, sds, strict=True)
+        ):
+            return start
+        score = last.score - last.weight * (start.rows.eta - last.mode.rows.eta)
+        ridged = [invertible_root(root)[0] for root in roots]
+        sums = zip(
+            ridged, term_sums(merged.rowmap, merged.terms, score), start.spherical, strict=True
+        )
+        step = last.elimination.solve([stacks.premultiplied(r.mT, s) - u for r, s, u in sums])
+        change = self._spread(ridged, step)
+        return start.moved(step, change) if abs(change).max() < _LONGEST_STEP else start
 
     def _advance(
-        self,
-        family: Family,
-        mode: _Mode,
-        step: list[Array],
-        change: Array,
-        gain: Array | float = 0.0,
+        self, mode: _Mode, step: list[Array], change: Array, gain: Array | float = 0.0
     ) -> tuple[_Mode, Array]:
         """Takes as much of a Newton step as improves the value, and says how much that was."""
-        length = np.minimum(1, _LONGEST_STEP / (abs(change).max(axis=1) + 1e-300))
+        largest = abs(change).max(axis=1)
+        length = np.minimum(1, _LONGEST_STEP / (largest + 1e-300))
+        if mode.family.is_log_concave and largest.max() < _SAFE_STEP:
+            return mode.moved(step, change), length
         for _ in range(20):
-            moved = [
-                u + length[:, None, None, None] * s
-                for u, s in zip(mode.spherical, step, strict=True)
-            ]
-            trial = self._at(family, moved, mode.rows.eta + length[:, None] * change)
+            trial = mode.moved(
+                [length[:, None, None, None] * s for s in step], length[:, None] * change
+            )
             is_worse = ~(trial.value + length * gain >= mode.value - 1e-9 - 1e-12 * abs(mode.value))
             if not is_worse.any():
                 break
@@ -153,12 +191,11 @@ class AboutMode:
                 return exact
         return at(merged.steadied(weight))
 
-    def _find_mode(self, x: Array) -> tuple[_Mode, Elimination, Array, Array, Array]:
-        """The mode, H there, the rows' scores and weights, and the step in η that is left."""
+    def _find_mode(self, x: Array) -> _Found:
         merged = self.merged
         family = self.merged.coordinates.family(x)
         roots = self.patterns.roots(x)
-        mode = self._start(family, merged.base(x), roots)
+        mode = self._foreseen(family, x, roots)
         for _ in range(_MOST_STEPS):
             score, weight = family.slopes(mode.rows)
             elimination = self._eliminated(family, weight, roots)
@@ -167,12 +204,14 @@ class AboutMode:
             change = self._spread(elimination.roots, step)
             if max(abs(change).max(), *(1e-3 * abs(s).max() for s in step)) < self.tolerance:
                 break
-            mode = self._advance(family, mode, step, change)[0]
+            mode = self._advance(mode, step, change)[0]
         self._effects = [b[:1] for b in elimination.effects(mode.spherical)]
-        return mode, elimination, score, weight, change
+        self._last = _Found(x.copy(), mode, elimination, score, weight, change)
+        return self._last
 
     def effects_at(self, x: Array) -> list[Array]:
         self._find_mode(x)
+        self._last = None  # the search is over, and it holds rows
         return [b[:, :, 0] for b in self._effects]
 
     def last_predictor(self, x: Array) -> Array:
@@ -184,7 +223,7 @@ class AboutMode:
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
         """The log-likelihood, and its gradients in the coordinates before β, and in β."""
         merged, family = self.merged, self.merged.coordinates.family(x)
-        mode, elimination, score, weight, change = self._find_mode(x)
+        _, mode, elimination, score, weight, change = self._find_mode(x)
         covariance = Covariance(elimination)
         pairs = enumerate(zip(merged.rowmap.factors, merged.terms, strict=True))
         spread = covariance.variance([Loading(f, grouping.codes, z) for f, (grouping, z) in pairs])
@@ -224,7 +263,7 @@ class AboutMode:
             change = shift @ merged.fixed + self._spread(solution.elimination.roots, step)
             if max(abs(change).max(), *(0.1 * abs(s).max() for s in step)) < 1e-3:
                 break
-            mode, length = self._advance(family, mode, step, change, shift @ tilt)
+            mode, length = self._advance(mode, step, change, shift @ tilt)
             beta = beta + length[:, None] * shift
         return solution, mode.value + merged.constant(family) - solution.logdet(restricted=True) / 2
 

@@ -154,7 +154,7 @@ class ProductRule(AboutMode):
         return False
 
     def _point(self, x: Array) -> tuple[Family, Elimination, list[Array]]:
-        mode, elimination, *_ = self._find_mode(x)
+        _, mode, elimination, *_ = self._find_mode(x)
         return self.merged.coordinates.family(x), elimination, [u[:, :, 0] for u in mode.spherical]
 
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:

@@ -17,10 +17,11 @@ from partialpool.base.arrays import Array
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.alike import Alike, Likeness
-from partialpool.families.family import VALUE_AND_SCORE
+from partialpool.engine.products import row_effects
+from partialpool.families.family import VALUE_AND_SCORE, Family
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.generalised.alike import alike_groups, stand_ins
-from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, blocks_of
+from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, Mode, blocks_of
 from partialpool.fitting.generalised.curves import ExactGroups
 from partialpool.fitting.generalised.integrator import REACH, Generalised
 from partialpool.fitting.generalised.merged import MergedRows
@@ -85,7 +86,7 @@ class Quadrature(Generalised):
 
         def slopes(x: Array) -> tuple[Array, Array, Array]:
             value, _, score = rule.evaluate(x)
-            return value, score, deviance.working(x).gram[:, :-1, :-1]
+            return value, score, deviance.working(x, deviance.last_rows(x)).gram[:, :-1, :-1]
 
         in_chunks = partial(newton.in_chunks, slopes, cost=rule.cost)
         varied, finest = self.varied(fit), fit.point.products.finest
@@ -120,20 +121,43 @@ class AdaptiveRule:
         self.tolerance = 1e-7
         self.finds_own_gradient = True  # in the family's parameters: most of the work, if any
         self._blocks = blocks_of(merged)
+        self._last: dict[int, Mode] = {}  # by each block's first group
 
     def start_from(self, effects: list[Array]) -> None:
-        self._effects = effects[0]
+        self._effects, self._last = effects[0], {}
 
     def last_predictor(self, x: Array) -> Array:
-        spread = self.merged.rowmap.factors[0].spread(self._last_modes())
-        return self.merged.base(x) + spread * self.merged.terms[0][0, 0]
+        merged = self.merged
+        return merged.base(x) + row_effects(
+            merged.rowmap, merged.terms, [self._last_modes()[:, None]]
+        )
 
     def _last_modes(self) -> Array:
         return self._effects
 
     def effects_at(self, x: Array) -> list[Array]:
-        self.evaluate(x, points=1)
+        family, beta, root = self._parameters(x)
+        self._effects = np.hstack(
+            [self._mode(b.at(family, beta), root).effects for b in self._blocks]
+        )
+        self._last = {}  # the search is over, and they hold rows
         return [self._effects[:, None]]
+
+    def _parameters(self, x: Array) -> tuple[Family, Array, Array]:
+        coordinates, root = self.merged.coordinates, self.merged.patterns.roots(x)[0][:, 0]
+        return coordinates.family(x), coordinates.beta(x), np.where(abs(root) < 1e-9, 1e-9, root)
+
+    def _mode(self, given: Conditioned, root: Array) -> Mode:
+        groups, precision = given.block.groups, root**-2
+        last = self._last.pop(groups.start, None)
+        if last and last.base_eta.shape == given.base.eta.shape:
+            start = given.foreseen(last, precision)
+        else:
+            start = self._effects[: 1 if len(self._effects) != len(root) else None, groups]
+        del last
+        found = given.mode(precision, start.clip(-8 * abs(root), 8 * abs(root)), self.tolerance)
+        self._last[groups.start] = found
+        return found
 
     def points_needed(self, x: Array) -> int:
         """The fewest points after which more change the log-likelihood by under 0.002."""
@@ -149,11 +173,9 @@ class AdaptiveRule:
 
     def evaluate(self, x: Array, points: int | None = None) -> tuple[Array, Array, Array]:
         """The log-likelihood, and its gradients in the coordinates before β, and in β."""
-        coordinates, patterns = self.merged.coordinates, self.merged.patterns
-        family, root = coordinates.family(x), patterns.roots(x)[0][:, 0]
-        root = np.where(abs(root) < 1e-9, 1e-9, root)
+        patterns, (family, beta, root) = self.merged.patterns, self._parameters(x)
         parts = [
-            self._block(block.at(family, coordinates.beta(x)), root, points or self.points)
+            self._block(block.at(family, beta), root, points or self.points)
             for block in self._blocks
         ]
         effects, *sums = zip(*parts, strict=True)
@@ -169,16 +191,10 @@ class AdaptiveRule:
         self, given: Conditioned, root: Array, points: int
     ) -> tuple[Array, Array, Array, Array, Array]:
         block, family = given.block, given.family
-        start = self._effects[: 1 if len(self._effects) != len(root) else None, block.groups].clip(
-            -8 * abs(root), 8 * abs(root)
-        )
-        effects, score, weight = given.mode(root**-2, start, self.tolerance)
+        effects, _, at_mode, score, weight, pull, information = self._mode(given, root)
         mode = effects / root
-        information = block.sum(weight, 2)
-        pull = block.sum(score, 1)
         curvature = np.maximum(1 + root**2 * information, FLATTEST)
-        scale = curvature**-0.5
-        at_mode = given.at(effects)
+        scale = 1 / np.sqrt(curvature)
         peak = family.loglik(at_mode) - mode**2 / 2
 
         mass = by_row = by_root = by_mode = by_scale = np.zeros(())
@@ -206,16 +222,16 @@ class AdaptiveRule:
         # What is left of the search for the mode is put right to first order.
         left = (root * pull - mode) / curvature
         adjoint = adjoint + left * (points == 1)
-        z = 1.0 if block.z is None else block.z
-        by_weight = block.grouping.spread(by_curvature * root**2) * z
+        by_weight = block.times_z(block.grouping.spread(by_curvature * root**2))
         by_score = block.grouping.spread(adjoint * root)
-        moved = by_weight * bend - by_score * weight
+        moved = by_weight * bend
+        moved -= by_score * weight
         along_own = np.zeros((len(root), 0))
         if family.parameters and self.finds_own_gradient:
             at_peak: dict[int, Array | float] = {
                 0: 1.0 * (points == 1),
-                1: by_score * z,
-                2: -by_weight * z,
+                1: block.times_z(by_score),
+                2: -block.times_z(by_weight),
             }
             along_own = given.rest_along_own + family.along_own(at_mode, at_peak)
             for moved_to, share in visited if points > 1 else ():
@@ -227,13 +243,14 @@ class AdaptiveRule:
             + adjoint * (pull - root * information * mode)
         )
         value = peak + np.log(scale * mass) + by_curvature * root**3 * skew * left
+        by_row = by_row + block.times_z(moved)
         copies = 1.0 if self._copies is None else self._copies[block.groups]
         return (
             effects,
             ((value + given.rest) * copies).sum(axis=1),
             (along_root * copies).sum(axis=1),
             along_own,
-            given.along_beta((by_row + moved * z) * copies),
+            given.along_beta(by_row if self._copies is None else by_row * copies),
         )
 
 
@@ -247,7 +264,8 @@ class StandInRule(AdaptiveRule):
         self._modes: Array | None = None  # every group's, until the next evaluation
 
     def start_from(self, effects: list[Array]) -> None:
-        self._effects, self._modes = effects[0][:, self._alike.chosen], effects[0]
+        super().start_from([effects[0][:, self._alike.chosen]])
+        self._modes = effects[0]
 
     def evaluate(self, x: Array, points: int | None = None) -> tuple[Array, Array, Array]:
         self._modes = None
@@ -257,16 +275,17 @@ class StandInRule(AdaptiveRule):
         return self._alike.interpolated(self._effects) if self._modes is None else self._modes
 
     def effects_at(self, x: Array) -> list[Array]:
-        self.evaluate(x, points=1)
+        self._modes = None
+        super().effects_at(x)
         if self._alike.places is not None:  # the stand-ins' modes are then only a start
-            coordinates, start = self.merged.coordinates, self._last_modes()
-            family, beta = coordinates.family(x), coordinates.beta(x)
-            precision = np.maximum(abs(self.merged.patterns.roots(x)[0][:, 0]), 1e-9) ** -2
+            start, (family, beta, root) = self._last_modes(), self._parameters(x)
             found = [
-                block.at(family, beta).mode(precision, start[:, block.groups], self.tolerance)
+                block.at(family, beta)
+                .mode(root**-2, start[:, block.groups], self.tolerance)
+                .effects
                 for block in blocks_of(self.merged)
             ]
-            self._modes = np.hstack([effects for effects, _, _ in found])
+            self._modes = np.hstack(found)
         return [self._last_modes()[:, None]]
 
 
