@@ -42,8 +42,20 @@ def moment_start(
             )
     else:
         noise = np.full(len(total), sigma**2)
+    if len(layout.chain) == 1 and layout.crossed:
+        variances = [_reweighted(products, f, v, total) for f, v in enumerate(variances)]
     triangles = [np.sqrt(v / noise[:, None])[:, None] * np.eye(v.shape[1]) for v in variances]
     return patterns.of_triangles(triangles), np.sqrt(noise)
+
+
+def _reweighted(products: Products, factor: int, variances: Array, total: Array) -> Array:
+    """Weighing groups by their reliability, and not their size, saves a costly step."""
+    information, sums = products.information(factor), products.data[factor][:, :, -1]
+    noise = np.maximum(total - variances, total / 4)[..., None]
+    weights = (noise + variances[..., None] * information) ** -2
+    excess = np.vecdot(weights, sums**2 - noise * information)
+    found = excess / np.maximum(np.vecdot(weights, information**2), 1e-300)
+    return found.clip(variances / 2, 2 * variances)
 
 
 def scored_start(products: Products, patterns: Patterns, start: Array, sigma: Array) -> Array:
