@@ -150,6 +150,7 @@ class IterativeBlock:
         couplings: list[Coupling],
         step_limit: int | None,
     ) -> None:
+        self._tolerance = 1e-9 if step_limit is None else 1e-6  # a scout only finds a start
         self._systems = [
             _System(
                 sparse.csr_array((entries, (rows, columns)), (size, size)),
@@ -173,7 +174,9 @@ class IterativeBlock:
         work.report("solving")
         batch = range(max(len(self._systems), len(vectors)))
         pairs = ((self._systems[k % len(self._systems)], vectors[k % len(vectors)]) for k in batch)
-        return np.array([s.solve((v * s.scale).T, 1e-9)[0].T * s.scale for s, v in pairs])
+        return np.array(
+            [s.solve((v * s.scale).T, self._tolerance)[0].T * s.scale for s, v in pairs]
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return np.array(

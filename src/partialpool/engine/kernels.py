@@ -62,12 +62,11 @@ def _subtract(
     pull: Array,
 ) -> None:  # fmt: skip
     for link in order:
-        row, start = schur[effects[link]], bounds[groups[link]]
-        columns = effects[start : link + 1]
+        row, start = np.uint64(effects[link]), bounds[groups[link]]
         for term in range(len(cross)):
-            value, pulls = cross[term, link], pull[term, start : link + 1]
-            for i in range(len(columns)):
-                row[np.uint64(columns[i])] -= value * pulls[i]
+            value = cross[term, link]
+            for other in range(np.uint64(start), np.uint64(link + 1)):
+                schur[row, effects[other]] -= value * pull[term, other]
 
 
 @_compiled
@@ -76,14 +75,11 @@ def _sample(
     bounds: Array, pull: Array,
 ) -> None:  # fmt: skip
     for pair in order:
-        row = inverse[wanted[pair]]
-        start = bounds[groups[pair]]
-        stop = bounds[groups[pair] + 1]
-        columns = effects[start:stop]
+        row, group = np.uint64(wanted[pair]), groups[pair]
         for term in range(len(pull)):
-            total, pulls = 0.0, pull[term, start:stop]
-            for i in range(len(columns)):
-                total += pulls[i] * row[np.uint64(columns[i])]
+            total = 0.0
+            for link in range(np.uint64(bounds[group]), np.uint64(bounds[group + 1])):
+                total += pull[term, link] * inverse[row, effects[link]]
             found[term, pair] = total
 
 
@@ -99,7 +95,7 @@ def _in_parts(task: Callable[[Array], None], order: Array, effects: Array) -> No
 
 def subtract_product(schur: Array, links: Links, cross: Array, pull: Array) -> None:
     """Takes crossᵀ · pull off the lower triangle of `schur`."""
-    arrays = links.groups.codes, links.effects, links.bounds, cross.copy(), pull.copy()
+    arrays = links.groups.codes, links.narrow, links.bounds, cross.copy(), pull.copy()
     _in_parts(lambda part: _subtract(schur, part, *arrays), links.by_effect, links.effects)
 
 
@@ -109,7 +105,7 @@ def sampled_product(
     """The `[terms, pairs]` entries of pull · inverse at the given groups and effects."""
     found = np.empty((len(pull), len(groups)))
     order = links.by_effect if effects is links.effects else Grouping(effects, len(inverse)).order
-    arrays = groups.copy(), effects.copy(), inverse, links.effects, links.bounds, pull.copy()
+    arrays = groups.copy(), effects.copy(), inverse, links.narrow, links.bounds, pull.copy()
     _in_parts(lambda part: _sample(found, part, *arrays), order, effects)
     return found
 

@@ -50,6 +50,11 @@ class Links:
         """The links in the order of their crossed effects."""
         return Grouping(self.effects, 0).order
 
+    @cached_property
+    def narrow(self) -> Array:
+        """The effects of a block that is factored exactly, in a quarter of the memory."""
+        return self.effects.astype(np.uint16)
+
     def compressed(self, terms: int) -> tuple[Array, Array]:
         """Column indices and row bounds of a matrix with this pattern once for each term."""
         if terms == 1:
@@ -94,7 +99,11 @@ class Layout:
             return None
         links = sum(len(pairs.groups) for pairs in self.chain_pairs + self.crossed_pairs)
         steps = self.crossed_size**3 // (_STEP_COST * links)
-        return replace(self, step_limit=steps) if steps >= _FEWEST_STEPS else None
+        if steps < _FEWEST_STEPS:
+            return None
+        scout = replace(self, step_limit=steps)
+        vars(scout).update(link_order=self.link_order, links=self.links)  # sorted only once
+        return scout
 
     @cached_property
     def cost(self) -> int:
