@@ -11,7 +11,7 @@ import xlsxwriter
 from support import close, same_tables
 
 import partialpool as pp
-from partialpool.data import delimited, files
+from partialpool.data import delimited, files, text_source
 
 IDS = ["007", "7", "NA", "São João", "École, Müller"]
 VALUES = np.random.default_rng(0).normal(np.repeat([1010, 1400, 900, 1200, -1100], 6), 90).round(2)
@@ -166,7 +166,10 @@ def test_gzip_parquet_and_globs(tmp_path):
 
 
 @pytest.mark.parametrize("variant", ["cp1252", "UTF-16 with tabs", "titles", "empty rows"])
-def test_size_changes_nothing(variant, tmp_path, monkeypatch):
+@pytest.mark.parametrize("held", [0, 200, 1e6])
+def test_size_changes_nothing(variant, held, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_source, "HELD_BYTES", held)
+    monkeypatch.setattr(delimited, "_SHARED", 60)
     monkeypatch.setattr(files, "LARGE_FROM", 0)
     monkeypatch.setattr(delimited, "BLOCK", 100)
     same_tables(pooled(written(tmp_path, SAME[variant])), pooled(FRAME), 1e-5)
@@ -217,11 +220,13 @@ def test_a_column_name_cannot_change_a_query(suffix, tmp_path):
 
 
 @pytest.mark.parametrize("last", ["", "NA", " 12.5", '"1,250.5"', '"1.250,5"'])
-def test_a_field_in_the_last_block_counts_as_in_the_first(last, tmp_path, monkeypatch):
+@pytest.mark.parametrize("held", [0, 1e6])
+def test_a_field_in_the_last_block_counts_as_in_the_first(last, held, tmp_path, monkeypatch):
     """Plain numbers are stored as doubles until a field shows that they may mean something else."""
     lines = [f"{'ab'[row % 2]},{1 + row / 8:.3f}" for row in range(40)]
     path = written(tmp_path, "\n".join(["site,score", *lines, f"a,{last}"]))
     whole = pooled(path)
     monkeypatch.setattr(delimited, "BLOCK", 100)
+    monkeypatch.setattr(text_source, "HELD_BYTES", held)
     same_tables(pooled(path), whole)
     assert (whole["own"] > 1000).all() == (last == '"1.250,5"')

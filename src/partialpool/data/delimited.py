@@ -20,6 +20,7 @@ from partialpool.data.spelling import SAMPLE_ROWS
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 50
 BLOCK = 1 << 22  # characters
+_SHARED = 1 << 19  # bytes that one thread parses at a time
 _HEAD_CHARACTERS = 100_000
 _LONGEST_FIELD = 10_000  # lines
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost anything is valid cp1252
@@ -92,8 +93,9 @@ class Delimited:
         with self._text() as text:
             above = sum(1 for _ in islice(text, self._header.lines))
             while block := _whole_rows(text):
-                yield _without_empty_rows(_parse(block, self._header, above))
-                above += block.count("\n")
+                table = _parse(block, self._header, above)
+                above += block.count("\n") if '"' in block else len(table)
+                yield _without_empty_rows(table)
 
 
 def _encoding_of(content: Any) -> str:
@@ -138,23 +140,26 @@ def _parse(block: str, header: Header, lines_above: int) -> Any:
         uneven.append(row)
         return "skip"
 
-    def parsed(text: str) -> Any:
+    def parsed(text: str, is_even: bool = False) -> Any:
+        """Threads cannot say which rows are uneven."""
         content = text.encode()
+        size = _SHARED if is_even else len(content) + 1
         return arrow_csv.read_csv(
             pa.BufferReader(content),
-            arrow_csv.ReadOptions(
-                use_threads=False, column_names=names, block_size=len(content) + 1
-            ),
+            arrow_csv.ReadOptions(use_threads=is_even, column_names=names, block_size=size),
             arrow_csv.ParseOptions(
                 delimiter=mark,
                 ignore_empty_lines=False,
-                newlines_in_values=True,
-                invalid_row_handler=set_aside,
+                newlines_in_values='"' in text,
+                invalid_row_handler=None if is_even else set_aside,
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
 
-    table = parsed(block)
+    try:
+        table = parsed(block, is_even=len(block) > _SHARED)
+    except pa.ArrowInvalid:
+        table = parsed(block)
     if uneven:
         evened = "".join(_evened(row, header, lines_above) + "\n" for row in uneven)
         is_uneven = np.zeros(len(table) + len(uneven), bool)

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from partialpool.base import work
 from partialpool.data import workbook
 from partialpool.data.delimited import Delimited
 from partialpool.data.files import File, FileSource, require_same_columns
@@ -20,6 +21,7 @@ from partialpool.data.request import Request, Role, find_columns
 from partialpool.data.selection import Selection
 from partialpool.data.spelling import Speller, Typed
 
+HELD_BYTES = 64e6
 _MAY_BE_NUMBERS = Role.NUMBER, Role.EITHER
 
 
@@ -82,11 +84,11 @@ class TextSource(FileSource):
         return replace(selection, notes=(*notes, *selection.notes))
 
     def _stored(self, columns: dict[str, Request], numbers: set[str]) -> tuple[Any, set[str]]:
-        """The fields in DuckDB, where those of a file beyond memory spill to disk.
+        """The fields as a DuckDB relation.
 
         Those of `numbers` that a program could have written are stored as doubles, and returned.
         """
-        name, requests = f"fields{len(self._selections)}", list(columns.values())
+        requests = list(columns.values())
         blocks = (
             dict(zip(columns, block, strict=True))
             for table in self._tables
@@ -94,17 +96,40 @@ class TextSource(FileSource):
         )
         head = list(islice(blocks, 1))
         numbers = {c for c in numbers for block in head if _doubles(block[c]) is not None}
-        declared = ", ".join(f"{c} {'double' if c in numbers else 'varchar'}" for c in columns)
-        self._connection.execute(f"create or replace table {name} ({declared})")
-        with _transaction(self._connection):
-            for block in chain(head, blocks):
-                block |= {c: _doubles(block[c]) for c in numbers}
-                if any(fields is None for fields in block.values()):
-                    break
-                self._connection.from_arrow(pa.table(block)).insert_into(name)
-            else:
-                return self._connection.table(name), numbers
-        return self._stored(columns, set())  # an odd field changes what the earlier ones may mean
+        schema = pa.schema((c, pa.float64() if c in numbers else pa.string()) for c in columns)
+
+        def typed(block: dict[str, Any]) -> Any:
+            is_long = sum(block[c].nbytes for c in numbers) > 1e6
+            found = work.side_by_side(_doubles, [block[c] for c in numbers], is_long)
+            if any(fields is None for fields in found):
+                raise _OddFieldError
+            return pa.table(block | dict(zip(numbers, found, strict=True)), schema)
+
+        try:
+            return self._held(map(typed, chain(head, blocks)), schema), numbers
+        except _OddFieldError:  # it changes what the earlier ones may mean
+            return self._stored(columns, set())
+
+    def _held(self, tables: Iterator[Any], schema: Any) -> Any:
+        """As they are, or if they are large in DuckDB's own table, which can spill to disk."""
+        connection, first, size = self._connection, [], 0
+        for table in tables:
+            first.append(table)
+            if (size := size + table.nbytes) > HELD_BYTES:
+                break
+        else:
+            return connection.from_arrow(pa.concat_tables(first or [schema.empty_table()]))
+        name = f"fields{len(self._selections)}"
+        with _transaction(connection):
+            connection.from_arrow(pa.concat_tables(first)).create(name)
+            first.clear()
+            for table in tables:
+                connection.from_arrow(table).insert_into(name)
+        return connection.table(name)
+
+
+class _OddFieldError(Exception):
+    """A column that began with plain numbers goes on with something else."""
 
 
 @contextmanager
