@@ -2,6 +2,6 @@
 
 import sys
 
-from partialpool.command.main import main
+from partialpool.command.main import program
 
-sys.exit(main())
+sys.exit(program())

@@ -121,9 +121,9 @@ def parser() -> argparse.ArgumentParser:
 
 def _add_model(command: argparse.ArgumentParser, call: Callable[..., Any]) -> None:
     model = command.add_argument_group("the model")
+    parameters = inspect.signature(call).parameters
     for keyword, declared in keywords_of(call).items():
-        default = inspect.signature(call).parameters[keyword].default
-        is_required = default is inspect.Parameter.empty
+        is_required = parameters[keyword].default is inspect.Parameter.empty
         model.add_argument(flag(keyword), required=is_required, **_settings(declared))
 
 

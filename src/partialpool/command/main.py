@@ -1,5 +1,6 @@
 """The entry point. Nothing heavy is imported until the arguments are known to be good."""
 
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -34,3 +35,11 @@ def main(words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0
+
+
+def program() -> int:
+    """`main`, in a process of its own. Nearly all its objects are modules, which never die."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status

@@ -16,8 +16,6 @@ from partialpool.data.labels import Labels, combined, joined
 from partialpool.design.formula.evaluate import Memory, Values
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
-from partialpool.store import document
-from partialpool.store.model import SUMMARY
 
 OFFSET = ("offset()",)  # the first monomial, where there is one. Format 1 did not keep it
 
@@ -92,6 +90,9 @@ class Summary:
         >>> model, data = "Reaction ~ Days + (1 | Subject)", "examples/sleepstudy.csv"
         >>> pp.summarize(model, data).save("sums.json")
         """
+        from partialpool.store import document
+        from partialpool.store.model import SUMMARY
+
         document.write({"summary": SUMMARY.write(self)}, path, self.paths or ())
 
     def require_for(self, spec: Spec) -> None:
