@@ -73,6 +73,9 @@ class Labels:
     def texts(self) -> list[str]:
         return [level if type(level) is str else text_of(level) for level in self.levels]
 
+    def text(self, row: int) -> str:
+        return text_of(self.levels[self.codes[row]])
+
     def recoded(self, known: "Labels") -> Array:
         """Each row's code among the levels of `known`, or −1."""
         kinds = {self.levels.dtype.kind, known.levels.dtype.kind}

@@ -45,7 +45,7 @@ class Factor:
         return [column.name for column in self.columns]
 
     def label(self, group: int) -> str:
-        return ":".join(key.texts[key.codes[group]] for key in self.keys.values())
+        return ":".join(key.text(group) for key in self.keys.values())
 
     def locate(self, keys: list[Labels]) -> Array:
         """The group of each row with these keys, or −1."""

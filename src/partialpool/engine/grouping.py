@@ -156,9 +156,12 @@ class Grouping:
         """Deviations from the groups' weighted means, and those means."""
         # Taking off one member first leaves exact zeros where a group has no spread.
         anchor = values.take(self.member, axis=-1)
-        shifted = values - self.spread(anchor)
+        shifted = self.spread(anchor).astype(float, copy=False)
+        np.subtract(values, shifted, out=shifted)
         if weights is None:
             mean = self.sum(shifted) / self.counts
         else:
             mean = self.sum(shifted * weights) / np.maximum(self.sum(weights), 1e-300)
-        return shifted - self.spread(mean), anchor + mean
+        for line in np.ndindex(mean.shape[:-1]):
+            shifted[line] -= self.spread(mean[line])
+        return shifted, anchor + mean

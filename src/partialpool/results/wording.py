@@ -67,7 +67,7 @@ def size_unit(design: Design) -> str:
 def group_name(design: Design, factor: int, group: int) -> str:
     """Such as "county LAKE", but not "store store 12"."""
     own, when = design.factors[factor], ""
-    labels = [key.texts[key.codes[group]] for key in own.keys.values()]
+    labels = [key.text(group) for key in own.keys.values()]
     if design.spec.over:
         when = f" in {design.spec.over} {labels.pop()}"
     label = ":".join(labels)
