@@ -65,6 +65,17 @@ class FileSource(LazySource):
         counted = selection.collect(selection.frame.select(nw.len()))
         return bool(nw.from_native(counted).item() > LARGE_FROM)
 
+    def release(self) -> None:
+        import pyarrow as pa
+
+        self._connection.execute(f"set memory_limit = '{self._memory_limit}'")  # which flushes
+        pa.default_memory_pool().release_unused()
+
+    @cached_property
+    def _memory_limit(self) -> str:
+        room = min(memory.available() / 2, _BYTES_PER_CORE * (os.cpu_count() or 1))
+        return f"{max(room / 1e6, 200):.0f}MB"
+
     @cached_property
     def _scratch(self) -> str:
         """A private folder that goes when this source does."""
@@ -76,13 +87,12 @@ class FileSource(LazySource):
     def _connection(self) -> Any:
         import duckdb
 
-        room = min(memory.available() / 2, _BYTES_PER_CORE * (os.cpu_count() or 1))
         connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "temp_directory": self._scratch,
-                "memory_limit": f"{max(room / 1e6, 200):.0f}MB",
+                "memory_limit": self._memory_limit,
             }
         )
         connection.execute("set enable_progress_bar = false; set timezone = 'UTC'")

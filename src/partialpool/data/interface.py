@@ -24,3 +24,6 @@ class Source(ABC):
     def paths(self) -> tuple[str, ...]:
         """Its files, which no write may replace."""
         return ()
+
+    def release(self) -> None:  # noqa: B027
+        """Hands back the memory that an engine of its own has freed, but kept."""

@@ -33,6 +33,8 @@ def gather(spec: Spec, data: Any) -> Gathered:
     requests = spec.requests()
     selection = None if spec.is_survey or spec.relating else source.in_engine(requests)
     summed = _summed(spec, selection) if selection else None
+    if summed:
+        source.release()
     return Gathered(spec, summed or observe(spec, source.load(requests)), source.library, source)
 
 

@@ -49,6 +49,7 @@ def sampled_rows(
     times = np.asarray(loaded.columns[time, Role.NUMBER]) if time else None
     loaded.columns = {request: loaded.columns[request] for request in spec.requests()}
     seen = observe(spec, loaded)
+    source.release()
     kept = slice(None) if seen.positions is None else seen.positions
     places = column_of(table["place"]).numbers()[kept]
     return replace(seen, positions=places), None if times is None else times[kept]
