@@ -40,10 +40,10 @@ def moment_start(
             noise = np.maximum(
                 noise - sum(variances[f].sum(axis=1) for f in layout.crossed), noise / 3
             )
+        if layout.crossed and len(layout.chain) == 1:
+            variances = [_reweighted(products, f, v, total) for f, v in enumerate(variances)]
     else:
         noise = np.full(len(total), sigma**2)
-    if len(layout.chain) == 1 and layout.crossed:
-        variances = [_reweighted(products, f, v, total) for f, v in enumerate(variances)]
     triangles = [np.sqrt(v / noise[:, None])[:, None] * np.eye(v.shape[1]) for v in variances]
     return patterns.of_triangles(triangles), np.sqrt(noise)
 
