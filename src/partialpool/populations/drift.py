@@ -52,6 +52,10 @@ class Timeline(Relation):
         return periods * (series + (periods if self.has_levels else 0))
 
     @property
+    def breadth(self) -> int:
+        return self.shape[1]
+
+    @property
     def rounds(self) -> Array:
         return self.periods
 

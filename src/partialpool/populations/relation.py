@@ -112,6 +112,11 @@ class Relation(ABC):
         return int(self.owners.max()) + 1
 
     @property
+    def breadth(self) -> int:
+        """The groups that one NumPy call handles."""
+        return self.size
+
+    @property
     def rounds(self) -> Array | None:
         """Groups are ranked only against those with the same number here. None if all compete."""
         return None

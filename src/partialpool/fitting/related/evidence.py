@@ -20,6 +20,7 @@ from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import arrange
+from partialpool.engine.newton import chunks
 from partialpool.families.family import Family
 from partialpool.families.tally import Predicted
 from partialpool.fitting.generalised.merged import merged_rows
@@ -57,6 +58,10 @@ class Evidence(ABC):
         solved, deviance = self.solved(self.space.settings(angles), tolerance)
         restriction = np.linalg.slogdet(solved.beta_precision)[1]
         return Found(deviance, restriction, solved.beta, solved.beta_covariance)
+
+    def chunks(self, count: int) -> list[slice]:
+        """Of a batch. A loop over the periods of few series gains more by width than by cache."""
+        return chunks(count, self.cost * np.clip(self.relation.breadth / 1500, 1 / 15, 1))
 
     def variance(self, settings: Settings) -> Array:
         """σ², for each of the settings."""
@@ -228,8 +233,7 @@ class GeneralEvidence(Evidence):
 
     def solved(self, settings: Settings, tolerance: float) -> tuple[Solved, Array]:
         family = self._family(settings)
-        beta, effects = (start.repeat(len(settings["sd"]), axis=0) for start in self._start)
-        linear = self._linear(beta, effects)
+        linear = self._linear(*self._start).repeat(len(settings["sd"]), axis=0)
         for count in range(200):
             solved = Solved(self.relation, settings, self._working(family, linear), self._tilt)
             proposed = self._linear(solved.beta, solved.effects)

@@ -106,9 +106,7 @@ def integrated(evidence: Evidence, optimum: Optimum, budget: float) -> RelatedPo
         log_density, peak.x[0], covariance, count, rounds=1 + (budget > 2 * _MOST_NODES)
     )
     angles = space.angles(scores)
-    parts = [
-        evidence.sums(space.settings(angles[p])) for p in newton.chunks(len(angles), evidence.cost)
-    ]
+    parts = [evidence.sums(space.settings(angles[p])) for p in evidence.chunks(len(angles))]
     is_shared = parts[0] is parts[-1] and len(parts[0].weights) == 1
     return _posterior(evidence, angles, weights, parts[0] if is_shared else Sums.joined(parts))
 

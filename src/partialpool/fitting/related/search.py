@@ -9,11 +9,13 @@ from itertools import combinations
 
 import numpy as np
 
+from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.engine import newton
 from partialpool.fitting.related.evidence import Evidence, Found, runaway
 
 _STEP = 1e-3
+_BROAD = 8000  # numbers in one NumPy call, from which threads do more than wait for each other
 _NEARBY = 1e-2  # modes that start this near are right to its square after one more step
 _NEAR_ENOUGH = 0.5  # in deviance, for the centre of a rule that adapts
 _SAME = 1e-6  # in deviance
@@ -22,8 +24,12 @@ Angles = Callable[[Array], Array]  # from the coordinates of a search
 
 
 def evaluated(evidence: Evidence, angles: Array, tolerance: float = 1e-4) -> Found:
-    found = newton.in_chunks(lambda some: evidence.at(some, tolerance), angles, evidence.cost)
-    return Found(*found)
+    found = work.side_by_side(
+        lambda part: evidence.at(angles[part], tolerance),
+        evidence.chunks(len(angles)),
+        is_worth_it=evidence.relation.breadth > _BROAD,
+    )
+    return Found(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _stencil(size: int) -> Array:
