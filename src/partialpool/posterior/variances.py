@@ -21,6 +21,7 @@ from partialpool.posterior import rules
 from partialpool.posterior.mixture import normal_rule
 
 _SHARP, _NARROW, _MODERATE = 0.02, 0.15, 0.6  # posterior SDs in the free coordinates
+_MEAGRE = 0.2  # a budget that a sharp posterior is not worth: nodes would move an SD by under 0.1%
 _REACH = 9.0  # above the log of an estimated SD: the arithmetic fails where there is no mass
 
 
@@ -88,7 +89,7 @@ def scalar_nodes(
     centre: float,
     sd: float,
     finest: float,
-    count: int,
+    budget: float,
     reach: float = 16.0,
 ) -> tuple[Array, Array]:
     """For one SD, by `sd_nodes` on a range that is adapted to the posterior.
@@ -107,14 +108,16 @@ def scalar_nodes(
     middle = np.arcsinh(np.sinh(centre) / finest)
     ceiling = np.arcsinh(np.cosh(centre) / finest) + reach
     spread = min(sd * np.cosh(centre) / (finest * np.cosh(middle)), 1.0)
-    if spread < _NARROW / 3 and middle > 10 * spread and count < 24:
+    if spread < _SHARP * np.tanh(middle) and budget < _MEAGRE:
+        return np.array([[centre]]), np.ones(1)
+    if spread < _NARROW / 3 and middle > 10 * spread and budget < 24:
         low, high, count = middle - 5 * spread, middle + 5 * spread, 7
-    elif count < 24:
+    elif budget < 24:
         low = middle - 6 * spread
         high = middle + 7 * spread
         count = 16 if spread < _NARROW else 24
     else:  # cheap enough to look everywhere, which finds a second peak
-        low, high, count = 0.0, middle + 12, min(count, 48)
+        low, high, count = 0.0, middle + 12, min(int(budget), 48)
     points, weights = rules.line_rule(log_density, low, high, count, ceiling)
     return nodes(points)[0], weights
 
@@ -137,7 +140,7 @@ def variance_nodes(
     affordable = int(budget)
     if len(centre) == prior.patterns.size == 1:
         return scalar_nodes(
-            prior, log_likelihood, centre[0], root[0, 0], finest, affordable, reach or 16.0
+            prior, log_likelihood, centre[0], root[0, 0], finest, budget, reach or 16.0
         )
 
     is_sd = np.append(prior.patterns.on_diagonal, np.zeros(len(centre) - prior.patterns.size, bool))
@@ -153,7 +156,7 @@ def variance_nodes(
     rough = prior.to_free(centre + rules.normal_points(max(64, 8 * size), size) @ root)
     mean, covariance = rough.mean(axis=0), np.atleast_2d(np.cov(rough.T))
     widest = np.sqrt(np.diag(covariance).max())
-    if widest < _SHARP and budget < 0.2:  # more nodes would move an SD by under 0.1%
+    if widest < _SHARP and budget < _MEAGRE:
         return centre[None], np.ones(1)
     if widest < _NARROW and size <= 6 and affordable < 64:
         free, weights = rules.axis_rule(log_density, mean, covariance)
