@@ -5,6 +5,7 @@ side and a long tail at once. Moments are trapezoid sums. The distribution funct
 density's sinc interpolant up to each point, and is a cubic between points.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 
@@ -20,6 +21,14 @@ def _integrator(points: int) -> Array:
 
     steps = np.subtract.outer(np.arange(points), np.arange(points))
     return 0.5 + sici(np.pi * steps)[0] / np.pi
+
+
+def hyperbolic(first: Array, step: Array) -> Iterator[tuple[Array, Array]]:
+    """sinh t and cosh t at even steps from `first`, by products, which cost far less."""
+    rising, falling, ratio = np.exp(first) / 2, np.exp(-first) / 2, np.exp(step)
+    while True:
+        yield rising - falling, rising + falling
+        rising, falling = rising * ratio, falling / ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +57,8 @@ class Curves:
 
     def moments(self, transform: Transform) -> tuple[Array, Array]:
         centre, first, second = transform(self.mode), 0.0, 0.0
-        for position, mass in enumerate(self.masses):
-            change = transform(self._at(position)) - centre
+        for mass, (sinh, _) in zip(self.masses, hyperbolic(self.first, self.step), strict=False):
+            change = transform(self.mode + self.width * sinh) - centre
             first, second = first + mass * change, second + mass * change**2
         return centre + first, np.asarray(second - np.square(first))
 

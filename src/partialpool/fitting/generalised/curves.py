@@ -7,7 +7,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, blocks_of
 from partialpool.fitting.generalised.merged import MergedRows
-from partialpool.posterior.curves import Curves
+from partialpool.posterior.curves import Curves, hyperbolic
 
 _FINE_UP_TO = 60_000  # rows times nodes
 
@@ -89,9 +89,8 @@ def _curves(given: Conditioned, sd: Array, start: Array, points: int, depth: flo
         ends.append(side * np.arcsinh(far / width))
     step = (ends[1] - ends[0]) / (points - 1)
     masses = np.empty((points, *mode.shape))
-    for position, mass in enumerate(masses):
-        t = ends[0] + position * step
-        mass[:] = np.exp(log_density(mode + width * np.sinh(t)) - peak) * np.cosh(t)
+    for mass, (sinh, cosh) in zip(masses, hyperbolic(ends[0], step), strict=False):
+        mass[:] = np.exp(log_density(mode + width * sinh) - peak) * cosh
     total = masses.sum(axis=0)
     evidence = given.rest + peak + np.log(total * step * width / (sd * np.sqrt(2 * np.pi)))
     return Curves(
