@@ -4,7 +4,7 @@ Those that few users need are imported when they are first called, to keep start
 """
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from partialpool.api.core import Frame, Path, long_running
 from partialpool.api.diagnostics import Diagnostics
@@ -20,6 +20,7 @@ from partialpool.results.quantity import At
 from partialpool.sums.summary import Summary
 
 if TYPE_CHECKING:
+    from partialpool.plan import ModelPlan, Plan
     from partialpool.present.overview import Overview
     from partialpool.present.plots import Plots
 
@@ -150,6 +151,36 @@ class Fit(Parameters, GroupMethods, Diagnostics, Inference):
         from partialpool.store.saved import SavedFit, save_fit
 
         save_fit(SavedFit(self._fitted, self._library, self._results), path, self._inputs)
+
+    @long_running
+    def plan(self, design: Any = None, **changes: Any) -> "Plan | ModelPlan":
+        """Plans the next study from these estimates.
+
+        Parameters
+        ----------
+        design
+            The next study's predictors and groups, with no outcome. By default, the pilot's.
+        **changes
+            What differs from the pilot: `groups`, `n`, `span`, `x`, `tau`, `sigma`, `mean`
+            or `effects`.
+
+        Returns
+        -------
+        Plan or ModelPlan
+            A simple pilot gives a plan in closed form, and any other one by simulation.
+
+        Examples
+        --------
+        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
+        >>> len(fit.plan(groups=40, n=20).groups())
+        40
+        """
+        from partialpool.plan.pilot import from_pilot
+
+        self._design.spec.require_outcomes("plan()")
+        self._design.spec.require_likelihood("plan()")
+        self._design.require_independent("plan()")
+        return from_pilot(self._fitted, lambda: self._with_rows, self._library, design, changes)
 
     @long_running
     def __str__(self) -> str:

@@ -13,10 +13,15 @@ from partialpool.results import options as o
 
 if TYPE_CHECKING:
     from partialpool.inference.marginal_means import Margins
-    from partialpool.plan import ModelPlan, Plan
 
 MeansMethod = Literal["satterthwaite", "kenward-roger", "cr2", "wald"]
 TestMethod = Literal[MeansMethod, "lr"]
+_TestDf = Annotated[
+    TestMethod,
+    Option("The method of the test. Satterthwaite's is Wald's test for counts. CR2 is robust to "
+           'any dependence within the outermost groups. "lr" takes p from a likelihood ratio, by '
+           "maximum likelihood."),
+]  # fmt: skip
 _MeansDf = Annotated[
     MeansMethod, Option("The method for errors and degrees of freedom. See `tests`.")
 ]
@@ -76,16 +81,9 @@ class Inference(FitCore):
         return summary_text(self._fitted)
 
     @long_running
-    def tests(self, df: TestMethod = "satterthwaite", *, level: float = 0.95) -> Frame:
+    @documented
+    def tests(self, df: _TestDf = "satterthwaite", *, level: o.Level = 0.95) -> Frame:
         """The table `fixed`, by another method.
-
-        Parameters
-        ----------
-        df : {"satterthwaite", "kenward-roger", "cr2", "wald", "lr"}
-            Satterthwaite's is Wald's test for counts. "cr2" is robust to any dependence within
-            the outermost groups. "lr" takes p from a likelihood ratio, by maximum likelihood.
-        level : float
-            The intervals' coverage.
 
         Returns
         -------
@@ -106,13 +104,9 @@ class Inference(FitCore):
         return self._frame(tests(self._for_test(df), df, level))
 
     @long_running
-    def anova(self, df: TestMethod = "satterthwaite") -> Frame:
+    @documented
+    def anova(self, df: _TestDf = "satterthwaite") -> Frame:
         """Type III tests of the fixed terms, which no order of the levels changes.
-
-        Parameters
-        ----------
-        df : {"satterthwaite", "kenward-roger", "cr2", "wald", "lr"}
-            The method of the test. See `tests`.
 
         Returns
         -------
@@ -136,23 +130,20 @@ class Inference(FitCore):
         return self._frame(anova(self._for_test(df), df))
 
     @long_running
+    @documented
     def hypothesis(
         self,
-        weights: str | Mapping[str, float] | Sequence[str | Mapping[str, float]],
-        equals: float | Sequence[float] = 0.0,
+        weights: Annotated[
+            str | Mapping[str, float] | Sequence[str | Mapping[str, float]],
+            Option("A term of `fixed`, a weight for each of some terms, or a list of either."),
+        ],
+        equals: Annotated[
+            float | Sequence[float], Option("The value of each combination under the hypothesis.")
+        ] = 0.0,
         *,
-        df: TestMethod = "satterthwaite",
+        df: _TestDf = "satterthwaite",
     ) -> Frame:
         """Tests a combination of fixed effects, or several jointly.
-
-        Parameters
-        ----------
-        weights : str, dict or list
-            A term of `fixed`, a weight for each of some terms, or a list of either.
-        equals : float or list of float
-            The value of each combination under the hypothesis.
-        df : {"satterthwaite", "kenward-roger", "cr2", "wald", "lr"}
-            The method of the test. See `tests`.
 
         Returns
         -------
@@ -384,33 +375,3 @@ class Inference(FitCore):
         self._design.spec.require_likelihood("simulate()")
         self._design.require_independent("simulate()")
         return simulate(self._with_rows, n, seed)
-
-    @long_running
-    def plan(self, design: Any = None, **changes: Any) -> "Plan | ModelPlan":
-        """Plans the next study from these estimates.
-
-        Parameters
-        ----------
-        design
-            The next study's predictors and groups, with no outcome. By default, the pilot's.
-        **changes
-            What differs from the pilot: `groups`, `n`, `span`, `x`, `tau`, `sigma`, `mean`
-            or `effects`.
-
-        Returns
-        -------
-        Plan or ModelPlan
-            A simple pilot gives a plan in closed form, and any other one by simulation.
-
-        Examples
-        --------
-        >>> fit = pp.means("examples/radon.csv", "log_radon", by="county")
-        >>> len(fit.plan(groups=40, n=20).groups())
-        40
-        """
-        from partialpool.plan.pilot import from_pilot
-
-        self._design.spec.require_outcomes("plan()")
-        self._design.spec.require_likelihood("plan()")
-        self._design.require_independent("plan()")
-        return from_pilot(self._fitted, lambda: self._with_rows, self._library, design, changes)
