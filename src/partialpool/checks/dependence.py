@@ -55,19 +55,22 @@ def _correlation(residuals: Residuals, order: Array, ordered: Grouping) -> tuple
 
     def successive(values: Array) -> Array:
         values = values.take(order, axis=2)
-        return ordered.cross(values * follows, np.roll(values, -1, axis=2))
+        following = np.zeros(values.shape)
+        np.multiply(values[..., 1:], follows[:-1], out=following[..., :-1])
+        return ordered.cross(values, following)
 
     scaled = residuals.scaled.clip(-_CLIP, _CLIP)
-    terms = rows.terms[residuals.factor] * (
-        1.0 if rows.weights is None else np.sqrt(rows.weights[:, None])
-    )
+    terms = rows.terms[residuals.factor]
+    terms = terms if rows.weights is None else terms * np.sqrt(rows.weights[:, None])
     root = solution.elimination.roots[residuals.factor]
     shared = (
         stacks.sandwiched(root, successive(terms), root) * solution.elimination.levels[0].inverse
     )
     unit = scaled @ scaled / (len(scaled) - residuals.leverage.sum())
     sums = successive(scaled[None, None])[0, 0, 0] / unit + shared.sum(axis=(0, 1, 2))
-    if residuals.fitted.design.spec.absorbs:
+    if residuals.fitted.design.spec.absorbs and rows.weights is None:
+        sums += pairs / ordered.counts
+    elif residuals.fitted.design.spec.absorbs:
         sums += successive(intercept_shares(residuals.sample)[None, None])[0, 0, 0]
     rho = sums.sum() / pairs.sum()
     return rho, np.sqrt(max(pairs.sum(), ((sums - rho * pairs) ** 2).sum())) / pairs.sum()
