@@ -11,7 +11,7 @@ import xlsxwriter
 from support import close, same_tables
 
 import partialpool as pp
-from partialpool.data import delimited, files, text_source
+from partialpool.data import delimited, fields, files, text_source
 
 IDS = ["007", "7", "NA", "São João", "École, Müller"]
 VALUES = np.random.default_rng(0).normal(np.repeat([1010, 1400, 900, 1200, -1100], 6), 90).round(2)
@@ -168,13 +168,58 @@ def test_gzip_parquet_and_globs(tmp_path):
 @pytest.mark.parametrize("variant", ["cp1252", "UTF-16 with tabs", "titles", "empty rows"])
 @pytest.mark.parametrize("held", [0, 200, 1e6])
 def test_size_changes_nothing(variant, held, tmp_path, monkeypatch):
-    monkeypatch.setattr(text_source, "HELD_BYTES", held)
+    monkeypatch.setattr(fields, "HELD_BYTES", held)
     monkeypatch.setattr(delimited, "_SHARED", 60)
     monkeypatch.setattr(files, "LARGE_FROM", 0)
     monkeypatch.setattr(delimited, "BLOCK", 100)
     same_tables(pooled(written(tmp_path, SAME[variant])), pooled(FRAME), 1e-5)
     with pytest.raises(pp.PartialPoolError, match="Line 32 is ragged"):
         pooled(written(tmp_path, CLEAN + "7,1,5\n"))
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "007",
+        "1.0",
+        "LEEDS",
+        "leeds.",
+        " Leeds",
+        "Le  eds",
+        "",
+        "NA",
+        "n/a",
+        "-",
+        "Total",
+        "a_b-c",
+        "é",
+    ],
+)
+def test_labels_that_skip_the_speller_come_out_the_same(odd, tmp_path, monkeypatch):
+    sites = [odd, *["Leeds", "Le eds", "7", "1"] * 3]
+    path = written(
+        tmp_path, "site,score\n" + "".join(f"{s},{i * i}\n" for i, s in enumerate(sites))
+    )
+
+    def outcome():
+        try:
+            fit = pp.means(path, "score", by="site")
+        except pp.PartialPoolError as error:
+            return str(error)
+        return fit.groups().to_csv(), fit.notes
+
+    quick = outcome()
+    monkeypatch.setattr(text_source, "are_plain_labels", lambda _: False)
+    assert quick == outcome()
+
+
+def test_a_refused_column_leaves_the_file_readable(tmp_path, monkeypatch):
+    monkeypatch.setattr(fields, "HELD_BYTES", 0)
+    FRAME.assign(time=range(len(FRAME))).to_csv(tmp_path / "timed.csv")
+    fit = pp.means(tmp_path / "timed.csv", "score", by="site")
+    with pytest.raises(pp.PartialPoolError, match="'site'"):
+        fit.check(time="site")
+    same_tables(fit.check(time="time"), fit.check(time=range(len(FRAME))))
 
 
 def test_workbooks(tmp_path):
@@ -227,6 +272,6 @@ def test_a_field_in_the_last_block_counts_as_in_the_first(last, held, tmp_path, 
     path = written(tmp_path, "\n".join(["site,score", *lines, f"a,{last}"]))
     whole = pooled(path)
     monkeypatch.setattr(delimited, "BLOCK", 100)
-    monkeypatch.setattr(text_source, "HELD_BYTES", held)
+    monkeypatch.setattr(fields, "HELD_BYTES", held)
     same_tables(pooled(path), whole)
     assert (whole["own"] > 1000).all() == (last == '"1.250,5"')

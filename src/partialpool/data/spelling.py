@@ -70,6 +70,20 @@ class Conventions:
     labels: str | None = None
 
 
+def are_plain_labels(fields: Any) -> bool:
+    """Whether an Arrow column is sure to stay as written, so that no `Speller` need look at it."""
+    import pyarrow.compute as pc
+
+    if pc.all(pc.ascii_is_decimal(fields)).as_py():
+        return True
+    labels = pc.ascii_lower(fields.unique())
+    is_tidy = pc.match_substring_regex(labels, r"^[\w-]+( [\w-]+)*$")
+    is_special = pc.match_substring_regex(labels, f"^(?:(?:{MISSING})|(?:{_TOTAL}))$")
+    return bool(pc.all(pc.and_not(is_tidy, is_special)).as_py()) and len(labels.unique()) == len(
+        labels
+    )
+
+
 def _odd(column: str) -> str:
     is_odd = f"try_cast({column} as double) is null or contains({column}, '_')"
     return f"case when {is_odd} then {_present(column)} end"

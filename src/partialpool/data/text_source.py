@@ -4,24 +4,24 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
 
+import narwhals as nw
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from partialpool.base import work
-from partialpool.data import workbook
+from partialpool.data import files, workbook
 from partialpool.data.delimited import Delimited
+from partialpool.data.engines import Engine
+from partialpool.data.fields import stored
 from partialpool.data.files import File, FileSource, require_same_columns
+from partialpool.data.kinds import Kind
 from partialpool.data.request import Request, Role, find_columns
 from partialpool.data.selection import Selection
-from partialpool.data.spelling import Speller, Typed
+from partialpool.data.spelling import Speller, Typed, are_plain_labels
 
-HELD_BYTES = 64e6
 _MAY_BE_NUMBERS = Role.NUMBER, Role.EITHER
 
 
@@ -68,7 +68,18 @@ class TextSource(FileSource):
         columns = {f"c{i}": request for i, request in enumerate(requests)}
         has_point = first.usually_point and conventions.decimal != ","
         numbers = {c for c, (_, role) in columns.items() if has_point and role in _MAY_BE_NUMBERS}
-        relation, numbers = self._stored(columns, numbers)
+        relation, numbers = stored(
+            lambda: (block for table in self._tables for block in table.blocks(requests)),
+            list(columns),
+            numbers,
+            lambda: self._connection,
+            f"fields{len(self._selections)}",
+        )
+        notes = [note for table in self._tables for note in table.notes]
+        if isinstance(relation, pa.Table):
+            if plain := _as_it_stands(relation, columns, numbers):
+                return replace(plain, notes=tuple(notes))
+            relation = self._connection.from_arrow(relation)
         speller = Speller(
             self._connection,
             relation,
@@ -79,77 +90,20 @@ class TextSource(FileSource):
         typed = [Typed(c) if c in numbers else speller.typed(c, *r) for c, r in columns.items()]
         relation = relation.project(", ".join(f"{t.sql} as v{i}" for i, t in enumerate(typed)))
         selection = Selection.of(relation, self._engine, requests)
-        notes = [note for table in self._tables for note in table.notes]
         notes += [t.note for t in typed if t.note]
         return replace(selection, notes=(*notes, *selection.notes))
 
-    def _stored(self, columns: dict[str, Request], numbers: set[str]) -> tuple[Any, set[str]]:
-        """The fields as a DuckDB relation.
-
-        Those of `numbers` that a program could have written are stored as doubles, and returned.
-        """
-        requests = list(columns.values())
-        blocks = (
-            dict(zip(columns, block, strict=True))
-            for table in self._tables
-            for block in table.blocks(requests)
-        )
-        head = list(islice(blocks, 1))
-        numbers = {c for c in numbers for block in head if _doubles(block[c]) is not None}
-        schema = pa.schema((c, pa.float64() if c in numbers else pa.string()) for c in columns)
-
-        def typed(block: dict[str, Any]) -> Any:
-            is_long = sum(block[c].nbytes for c in numbers) > 1e6
-            found = work.side_by_side(_doubles, [block[c] for c in numbers], is_long)
-            if any(fields is None for fields in found):
-                raise _OddFieldError
-            return pa.table(block | dict(zip(numbers, found, strict=True)), schema)
-
-        try:
-            return self._held(map(typed, chain(head, blocks)), schema), numbers
-        except _OddFieldError:  # it changes what the earlier ones may mean
-            return self._stored(columns, set())
-
-    def _held(self, tables: Iterator[Any], schema: Any) -> Any:
-        """As they are, or if they are large in DuckDB's own table, which can spill to disk."""
-        connection, first, size = self._connection, [], 0
-        for table in tables:
-            first.append(table)
-            if (size := size + table.nbytes) > HELD_BYTES:
-                break
-        else:
-            return connection.from_arrow(pa.concat_tables(first or [schema.empty_table()]))
-        name = f"fields{len(self._selections)}"
-        with _transaction(connection):
-            connection.from_arrow(pa.concat_tables(first)).create(name)
-            first.clear()
-            for table in tables:
-                connection.from_arrow(table).insert_into(name)
-        return connection.table(name)
+    def _is_large(self, selection: Selection) -> bool:
+        return selection.engine is self._engine and super()._is_large(selection)
 
 
-class _OddFieldError(Exception):
-    """A column that began with plain numbers goes on with something else."""
-
-
-@contextmanager
-def _transaction(connection: Any) -> Iterator[None]:
-    """A commit after every block would cost more than storing it."""
-    connection.begin()
-    try:
-        yield
-    except BaseException:
-        connection.rollback()
-        raise
-    connection.commit()
-
-
-def _doubles(fields: Any) -> Any:
-    """None unless every field is empty or a plain number."""
-    is_filled = pc.binary_length(fields).cast(pa.bool_())
-    if not pc.all(is_filled).as_py():
-        fields = pc.if_else(is_filled, fields, pa.nulls(len(fields), pa.string()))
-    try:
-        return fields.cast(pa.float64())
-    except pa.ArrowInvalid:
+def _as_it_stands(table: Any, columns: dict[str, Request], numbers: set[str]) -> Selection | None:
+    """Tidy numbers and labels need no query, and so spare a small job the start of DuckDB."""
+    labels = {c: role for c, (_, role) in columns.items() if c not in numbers}
+    if not 0 < len(table) <= files.LARGE_FROM or not {*labels.values()} <= {Role.ID, Role.TEXT}:
         return None
+    if not all(are_plain_labels(table[c]) for c in labels):
+        return None
+    kinds = {request: Kind.TEXT if c in labels else Kind.NUMBER for c, request in columns.items()}
+    named = table.rename_columns([f"v{i}" for i in range(len(columns))])
+    return Selection(nw.from_native(named), Engine(), kinds)
