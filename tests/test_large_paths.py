@@ -113,6 +113,24 @@ def test_a_start_from_some_rows_still_finds_separation(rare, monkeypatch):
         pp.fit("y ~ x + c + (1 | g)", frame, family="binomial")
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_the_hessian_holds_where_a_slope_does_not_vary(seed):
+    """There Λ is singular, and its inverse magnifies what a search for the modes leaves."""
+    rng = np.random.default_rng(seed)
+    g, x = rng.integers(1000, size=20_000), rng.normal(size=20_000)
+    y = rng.binomial(1, special.expit(0.4 * x + rng.normal(-0.5, 0.7, 1000)[g]))
+    fit = pp.fit("y ~ x + (x | g)", {"g": g, "x": x, "y": y}, "binomial", quadrature=1)._fitted
+
+    def gradient(x):
+        deviance = fit.integrator.deviance(fit)
+        deviance.approximation.tolerance = 1e-11
+        return deviance.objective(x[None])[1][0]
+
+    at = fit.estimates.x
+    want = [(gradient(at + step) - gradient(at - step)) / 2e-3 for step in 1e-3 * np.eye(len(at))]
+    close(fit.estimates.hessian, np.array(want), 0, 2e-3 * np.max(want))
+
+
 @pytest.mark.parametrize("distinct", [1, 7, 5_000, 200_000])
 def test_hashed_keys_are_coded_as_by_sorting(distinct):
     rng = np.random.default_rng(distinct)

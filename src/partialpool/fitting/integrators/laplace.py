@@ -101,7 +101,8 @@ class _Found(NamedTuple):
     elimination: Elimination  # of H
     score: Array
     weight: Array
-    change: Array  # the step in η that is left
+    step: list[Array]  # that is left, in u
+    change: Array  # and in η
 
 
 class AboutMode:
@@ -206,7 +207,7 @@ class AboutMode:
                 break
             mode = self._advance(mode, step, change)[0]
         self._effects = [b[:1] for b in elimination.effects(mode.spherical)]
-        self._last = _Found(x.copy(), mode, elimination, score, weight, change)
+        self._last = _Found(x.copy(), mode, elimination, score, weight, step, change)
         return self._last
 
     def effects_at(self, x: Array) -> list[Array]:
@@ -223,7 +224,7 @@ class AboutMode:
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
         """The log-likelihood, and its gradients in the coordinates before β, and in β."""
         merged, family = self.merged, self.merged.coordinates.family(x)
-        _, mode, elimination, score, weight, change = self._find_mode(x)
+        _, mode, elimination, score, weight, step, change = self._find_mode(x)
         covariance = Covariance(elimination)
         pairs = enumerate(zip(merged.rowmap.factors, merged.terms, strict=True))
         spread = covariance.variance([Loading(f, grouping.codes, z) for f, (grouping, z) in pairs])
@@ -234,7 +235,10 @@ class AboutMode:
         by_score = self._spread(elimination.roots, adjoint) + change
         by_row = score + through_weights - weight * by_score
         slopes = []
-        for factor, (u, a) in enumerate(zip(mode.spherical, adjoint, strict=True)):
+        # Near a singular Λ, its inverse would magnify even the step that is left.
+        for factor, (u, a) in enumerate(
+            zip(map(np.add, mode.spherical, step), adjoint, strict=True)
+        ):
             mixed = stacks.outer(u, u / 2 + a)
             unused = u.shape[3] * np.eye(u.shape[1]) - covariance.own[factor].sum(axis=3)
             inverse = elimination.inverse_roots[factor]
