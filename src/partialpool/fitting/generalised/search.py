@@ -15,6 +15,7 @@ from partialpool.fitting.linear.search import settled
 
 _DIFFERENCED_UP_TO = 25_000  # numbers in one Hessian by differences
 _STEP = 1e-4
+_NEAR_BOUNDARY = 0.1  # an SD below which the deviance is too far from quadratic to stop early
 
 
 class Approximation(Protocol):
@@ -119,10 +120,12 @@ class Deviance:
     def minimise(self, x: Array) -> newton.Minimum:
         if not x.size:
             return newton.Minimum(x, self.objective(x)[0], np.zeros((1, 0, 0)), np.zeros(1))
-        layout = self.merged.rowmap.layout
+        layout, patterns = self.merged.rowmap.layout, self.merged.patterns
         floor = layout.tolerance
         # The more groups, the shorter a step of some gain, and the exact search can end with it.
         near = self.approach(x, max(floor, min(1e-4 + 4e-6 * min(layout.sizes), 0.05)))
+        if abs(near[0, : patterns.size][patterns.on_diagonal]).min(initial=1) < _NEAR_BOUNDARY:
+            near = self.approach(near, max(floor, 1e-4))
         tolerance = 1e-9 if near is x else max(floor, 2e-5)
         found = newton.minimise(
             newton.differenced(self.objective),

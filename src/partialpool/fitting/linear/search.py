@@ -161,7 +161,7 @@ def _descend(
         return newton.minimise(exact, starts, tolerance=_EXACT), _EXACT
     tolerance = layout.tolerance
     if guide.is_exact:
-        return newton.minimise(guide.probe, starts, tolerance=tolerance), tolerance
+        return newton.minimise(guide.probe, starts, tolerance=10 * _EXACT), tolerance
     if len(starts) == 1 and (scout := layout.scout):
         rough = _Guide(replace(model, products=replace(model.products, layout=scout)))
         with suppress(PartialPoolError):  # the groups are too weakly connected for it to be cheap
