@@ -54,6 +54,22 @@ def kernels(request, monkeypatch):
         monkeypatch.setattr(dense, "_BATCHED_UP_TO", 0)
 
 
+@pytest.mark.parametrize("gap", [1e-3, 1e-4, 1e-5, 1e-7])
+def test_groups_of_two_rows_that_nearly_share_a_predictor(gap):
+    """With three terms, their last pivot is rounding error, which the small one before magnifies."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(120), [2, 2, 6] * 40)
+    x, w = rng.normal(size=(2, len(g)))
+    x = np.where(g % 3 == 0, rng.normal(size=120)[g] + gap * x, x)
+    terms = np.column_stack([np.ones(len(g)), x, w])
+    y = rng.normal((rng.normal(0, [30, 1, 1], (120, 3))[g] * terms).sum(axis=1))
+    fit = pp.fit("y ~ x + w + (x + w | g)", {"g": g, "x": x, "w": w, "y": y})
+    z = (indicators(g)[:, :, None] * terms[:, None]).reshape(len(g), -1)
+    covariance = block_diag(*[covariance_of(fit, "g")] * 120)
+    model = Dense(y, terms, z, covariance, fit.sigma**2 * np.eye(len(g)))
+    close(fit.loglik, model.loglik(), 0, 1e-3)
+    close(fit.sigma, 1, 0.2)
+
+
 @pytest.mark.parametrize("random", STRUCTURES)
 def test_likelihood_and_predictions(random, kernels):
     old = data()

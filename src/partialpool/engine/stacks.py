@@ -10,6 +10,8 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 
+_ROUNDING = 1e-13  # in sums of products, as a share of them
+
 
 def times(left: Array, right: Array) -> Array:
     """Each group's matrix product."""
@@ -72,16 +74,12 @@ def _identity(size: int) -> Array:
     return np.eye(size)[:, :, None]
 
 
-def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
-    """Inverses of symmetric matrices by the sweep operator, and the `[K, rows, G]` pivots.
-
-    With `singular_below`, a pivot under that fraction of its diagonal is left out, which gives a
-    generalised inverse.
-    """
+def invert(stack: Array) -> tuple[Array, Array]:
+    """Inverses of symmetric matrices by the sweep operator, and the `[K, rows, G]` pivots."""
     size = stack.shape[1]
-    if size == 1 and not singular_below:
+    if size == 1:
         return 1 / stack, stack[:, 0]
-    if size == 2 and not singular_below:  # the same steps, written out
+    if size == 2:  # the same steps, written out
         inverse, pivots = np.empty(stack.shape), stack[:, 0].copy()
         first, ratio = stack[:, 0, 0], stack[:, 0, 1] / stack[:, 0, 0]
         pivots[:, 1] = second = stack[:, 1, 1] - ratio * stack[:, 0, 1]
@@ -93,13 +91,42 @@ def invert(stack: Array, singular_below: float = 0.0) -> tuple[Array, Array]:
     for j in range(size):
         row = swept[:, j]
         pivots[:, j] = pivot = row[:, j]
-        kept = abs(pivot) > singular_below * abs(stack[:, j, j]) if singular_below else True
-        reciprocal = np.divide(1, pivot, out=np.zeros(pivot.shape), where=kept)
+        reciprocal = 1 / pivot
         scaled = row * reciprocal[:, None]
         swept -= scaled[:, :, None] * row[:, None]
         scaled[:, j] = -reciprocal
         swept[:, j] = swept[:, :, j] = scaled
     return np.negative(swept, out=swept), pivots
+
+
+def solve_where_known(stack: Array, targets: Array, singular_below: float) -> Array:
+    """Solves symmetric systems that may be singular. What they leave open is 0.
+
+    A pivot under `singular_below` of its diagonal is left out, as is one within rounding error,
+    which every small pivot before it magnifies. An inverse would lose the digits that this keeps.
+    """
+    size, floor = stack.shape[1], np.asarray(singular_below)
+    both = joined([stack, targets], axis=2)
+    for j in range(size):
+        pivot, diagonal = abs(both[:, j, j]), abs(stack[:, j, j])
+        kept = pivot > floor * diagonal
+        reciprocal = np.divide(1, both[:, j, j], out=np.zeros(pivot.shape), where=kept)
+        row = both[:, j, j + 1 :]
+        if j + 1 < size:
+            floor = np.maximum(floor, _ROUNDING * diagonal * abs(reciprocal))
+            below = row[:, : size - j - 1, None] * reciprocal[:, None, None]
+            both[:, j + 1 :, j + 1 :] -= below * row[:, None]
+        row *= reciprocal[:, None]
+    found = both[:, :, size:]
+    for j in reversed(range(1, size)):
+        found[:, :j] -= both[:, :j, j, None] * found[:, j, None]
+    return np.ascontiguousarray(found)
+
+
+def invert_where_known(stack: Array, singular_below: float) -> Array:
+    """A generalised inverse."""
+    identity = np.broadcast_to(_identity(stack.shape[1]), stack.shape)
+    return solve_where_known(stack, identity, singular_below)
 
 
 def joined(stacks: list[Array], axis: int = 1) -> Array:

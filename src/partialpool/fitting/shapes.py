@@ -40,7 +40,7 @@ def scatter_within(
     left = (left - row_effects(sample.rowmap, rows.terms, solution.effects))[None]
     scores = groups.cross(rows.weighted(terms), left)
     information = groups.cross(rows.weighted(terms), terms)
-    inverse = stacks.invert(information, NO_SPREAD)[0]
+    inverse = stacks.invert_where_known(information, NO_SPREAD)
     explained = (scores * stacks.times(inverse, scores)).sum(axis=(0, 1, 2))
     rank = np.rint((information * inverse).sum(axis=(0, 1, 2)))
     stands_for = sample.observations.stands_for

@@ -233,7 +233,7 @@ class JointPosterior:
         lineage = Elimination(self.products.lineage(factor), roots)
         root = lineage.inverse_roots[factor]
         information = stacks.sandwiched(root, _level(lineage, factor).block, root)
-        inverse = stacks.invert(information, 100 * NO_SPREAD)[0]
+        inverse = stacks.invert_where_known(information, 100 * NO_SPREAD)
         scores = solution.elimination.scores(solution.spherical)[factor]
         effects = solution.effects[factor] + stacks.times(inverse, scores)[:, :, 0]
         return Own(effects[0], inverse[0] * self.variance[0], stacks.times(information, inverse)[0])
