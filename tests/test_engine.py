@@ -66,7 +66,7 @@ def test_groups_of_two_rows_that_nearly_share_a_predictor(gap):
     z = (indicators(g)[:, :, None] * terms[:, None]).reshape(len(g), -1)
     covariance = block_diag(*[covariance_of(fit, "g")] * 120)
     model = Dense(y, terms, z, covariance, fit.sigma**2 * np.eye(len(g)))
-    close(fit.loglik, model.loglik(), 0, 1e-3)
+    close(fit.loglik, model.loglik(), 0, 1e-5)
     close(fit.sigma, 1, 0.2)
 
 

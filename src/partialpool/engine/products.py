@@ -147,7 +147,7 @@ def cross_products(rowmap: RowMap, rows: Rows) -> Products:
     base = term_products(rowmap, rows.terms, weighted)
     data = tuple(g.cross(z, rows.columns) for g, z in zip(rowmap.factors, weighted, strict=True))
 
-    own = stacks.solve_where_known(base.chain[:, :width, :width], data[first], NO_SPREAD)
+    own = stacks.solve_where_known(base.chain[:, :width, :width], data[first])
     total = rows.gram()
     within = total - stacks.inner(own, data[first])
     share = abs(within.diagonal(0, 1, 2)) / (abs(total.diagonal(0, 1, 2)) + 1e-300)

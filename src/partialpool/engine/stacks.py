@@ -11,6 +11,7 @@ from partialpool.base import work
 from partialpool.base.arrays import Array
 
 _ROUNDING = 1e-13  # in sums of products, as a share of them
+_LOST = 1e-12  # a pivot, over its diagonal, below which keeping it errs more than leaving it out
 
 
 def times(left: Array, right: Array) -> Array:
@@ -99,12 +100,22 @@ def invert(stack: Array) -> tuple[Array, Array]:
     return np.negative(swept, out=swept), pivots
 
 
-def solve_where_known(stack: Array, targets: Array, singular_below: float) -> Array:
-    """Solves symmetric systems that may be singular. What they leave open is 0.
+def solve_where_known(stack: Array, targets: Array) -> Array:
+    """Solves symmetric systems that may be singular, so that stack · result is the targets.
 
-    A pivot under `singular_below` of its diagonal is left out, as is one within rounding error,
-    which every small pivot before it magnifies. An inverse would lose the digits that this keeps.
+    A product with an inverse would lose that. Where a system is open, the result is arbitrary.
     """
+    return _eliminated(stack, targets, _LOST, 0.0)
+
+
+def invert_where_known(stack: Array, singular_below: float) -> Array:
+    """A generalised inverse, without the pivots under `singular_below` of their diagonals."""
+    identity = np.broadcast_to(_identity(stack.shape[1]), stack.shape)
+    return _eliminated(stack, identity, singular_below, _ROUNDING)
+
+
+def _eliminated(stack: Array, targets: Array, singular_below: float, rounding: float) -> Array:
+    """It also leaves out pivots within `rounding`, which each small pivot before them magnifies."""
     size, floor = stack.shape[1], np.asarray(singular_below)
     both = joined([stack, targets], axis=2)
     for j in range(size):
@@ -113,7 +124,7 @@ def solve_where_known(stack: Array, targets: Array, singular_below: float) -> Ar
         reciprocal = np.divide(1, both[:, j, j], out=np.zeros(pivot.shape), where=kept)
         row = both[:, j, j + 1 :]
         if j + 1 < size:
-            floor = np.maximum(floor, _ROUNDING * diagonal * abs(reciprocal))
+            floor = np.maximum(floor, rounding * diagonal * abs(reciprocal))
             below = row[:, : size - j - 1, None] * reciprocal[:, None, None]
             both[:, j + 1 :, j + 1 :] -= below * row[:, None]
         row *= reciprocal[:, None]
@@ -121,12 +132,6 @@ def solve_where_known(stack: Array, targets: Array, singular_below: float) -> Ar
     for j in reversed(range(1, size)):
         found[:, :j] -= both[:, :j, j, None] * found[:, j, None]
     return np.ascontiguousarray(found)
-
-
-def invert_where_known(stack: Array, singular_below: float) -> Array:
-    """A generalised inverse."""
-    identity = np.broadcast_to(_identity(stack.shape[1]), stack.shape)
-    return solve_where_known(stack, identity, singular_below)
 
 
 def joined(stacks: list[Array], axis: int = 1) -> Array:
