@@ -140,6 +140,13 @@ def test_hashed_keys_are_coded_as_by_sorting(distinct):
     assert np.array_equal(slots.codes(order), np.unique(keys, return_inverse=True)[1])
 
 
+def test_a_restart_beyond_the_arithmetic_does_not_cost_the_fit(monkeypatch):
+    formula = "y ~ x + (x | school) + (1 | rater)"
+    want = pp.fit(formula, rows())
+    monkeypatch.setattr(search, "restarts", lambda _, starts, found: starts + [[22], [25], [30]])
+    close(pp.fit(formula, rows()).loglik, want.loglik, 0, 1e-6)
+
+
 def test_refits_one_at_a_time_equal_a_batch(monkeypatch):
     fit = pp.fit("y ~ x + (1 | rater)", rows())
     want = fit.influence()

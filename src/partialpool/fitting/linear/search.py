@@ -47,7 +47,8 @@ def minimise(model: Likelihood, start: Array | None = None) -> tuple[newton.Mini
         return _nothing_free(model, starts)
     found, tolerance = _descend(model, starts, guide)
     if start is None and (others := restarts(model, starts, found)).size:
-        found = found.joined(_descend(model, others, guide)[0])
+        with suppress(np.linalg.LinAlgError):  # one may stray beyond the reach of the arithmetic
+            found = found.joined(_descend(model, others, guide)[0])
     lowest = found.x[[np.fmin(found.value, np.inf).argmin()]]
     if size > 1 and abs(lowest[0, :size]).max() > LARGE:
         found = _rebased(model, lowest)
