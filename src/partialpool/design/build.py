@@ -86,7 +86,9 @@ def _transformed(raw: Array, matrix: Array) -> Array:
     def transform(part: slice) -> None:
         raw[:width, part] = matrix.T @ raw[:, part]
 
-    work.side_by_side(transform, chunks(raw.shape[1], 20), raw.size * width > 4e6)
+    with work.threads_for(raw.size * width * (width > 30)):  # BLAS shares out only wide products
+        is_long = width <= 30 and raw.shape[1] > work.THREADED_ROWS
+        work.side_by_side(transform, chunks(raw.shape[1], 20), is_long)
     return raw[:width]
 
 

@@ -120,11 +120,9 @@ class Grouping:
     def cross(self, left: Array, right: Array, symmetric: bool = False) -> Array:
         """Each group's sums of products: `[K, a, items]` and `[K, b, items]` to `[K, a, b, G]`."""
         batch, count = max(len(left), len(right)), len(self.codes)
+        if is_ones(left) != is_ones(right) and count <= work.THREADED_ROWS:
+            return self.sum(right)[:, None] if is_ones(left) else self.sum(left)[:, :, None]
         if batch * count < _SMALL:
-            if is_ones(left) and not is_ones(right):
-                return self.sum(right)[:, None]
-            if is_ones(right) and not is_ones(left):
-                return self.sum(left)[:, :, None]
             return self.sum(left[:, :, None] * right[:, None])
         sums = np.empty((batch, left.shape[1], right.shape[1], self.size))
         levels = [list(map(_level, side.swapaxes(0, 1))) for side in (left, right)]
