@@ -17,4 +17,4 @@ if (arguments[1] == "glmmTMB") {
   }
 }
 seconds <- system.time(fit <- job())
-cat(sprintf("%.3f %.4f\n", seconds[["user.self"]] + seconds[["sys.self"]], logLik(fit)))
+cat(sprintf("%.3f %.4f\n", seconds[["elapsed"]], logLik(fit)))

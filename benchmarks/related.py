@@ -2,7 +2,7 @@
 
     python benchmarks/related.py --panels 1000x10 100000x10 --areas 400 30000 --rscript RSCRIPT
 
-Times are CPU seconds. A peer is tried only up to --peer-rows and --peer-areas.
+Times are by the clock. A peer is tried only up to --peer-rows and --peer-areas.
 """
 
 import argparse
@@ -46,9 +46,9 @@ def region(areas, rng):
 
 
 def timed(job):
-    start = time.process_time()
+    start = time.perf_counter()
     result = job()
-    return time.process_time() - start, result
+    return time.perf_counter() - start, result
 
 
 def in_r(rscript, peer, *tables):
