@@ -140,6 +140,14 @@ def test_hashed_keys_are_coded_as_by_sorting(distinct):
     assert np.array_equal(slots.codes(order), np.unique(keys, return_inverse=True)[1])
 
 
+def test_a_long_polars_column_with_no_ids_is_refused():
+    import polars as pl
+
+    frame = pl.DataFrame({"g": pl.Series([None] * 2000, dtype=pl.String), "y": range(2000)})
+    with pytest.raises(pp.PartialPoolError, match="No rows are left"):
+        pp.means(frame, "y", by="g")
+
+
 def test_a_restart_beyond_the_arithmetic_does_not_cost_the_fit(monkeypatch):
     formula = "y ~ x + (x | school) + (1 | rater)"
     want = pp.fit(formula, rows())

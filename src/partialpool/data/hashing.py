@@ -16,7 +16,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 class Slots:
     def __init__(self, keys: Array) -> None:
-        """There must be some, and fewer than 2³¹."""
+        """There must be fewer than 2³¹."""
         bits = min(max(len(keys).bit_length() - 2, 1), _CACHED_BITS)
         self._places, holders, rows = _placed(keys, _GOLDEN, bits)
         members, self._size, multiplier = [holders], 1 << bits, _GOLDEN
@@ -47,9 +47,13 @@ def _placed(keys: Array, multiplier: int, bits: int) -> tuple[Array, Array, Arra
         slots = np.multiply(keys[part], np.uint64(multiplier), out=places[part].view(np.uint64))
         slots >>= np.uint64(64 - bits)
         table[places[part]] = np.arange(part.start, part.stop, dtype=np.int32)
-    held = keys.take(table)
+    held = keys.take(table) if len(keys) else keys
 
     def lost(part: slice) -> Array:
         return part.start + np.flatnonzero(held.take(places[part]) != keys[part])
 
-    return places, table.compress(table >= 0), np.concatenate(work.in_stretches(lost, len(keys)))
+    return (
+        places,
+        table.compress(table >= 0),
+        np.concatenate([places[:0], *work.in_stretches(lost, len(keys))]),
+    )
