@@ -103,9 +103,10 @@ def side_by_side(
             future.cancel()
 
 
-def stretches(count: int) -> list[slice]:
-    """Of rows: long enough to spread the cost of a call, and short enough for the cache."""
-    return [slice(start, min(start + _STRETCH, count)) for start in range(0, count, _STRETCH)]
+def stretches(count: int, size: int | None = None) -> list[slice]:
+    """By default, long enough to spread the cost of a call, and short enough for the cache."""
+    size = size or _STRETCH
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def in_stretches(task: Callable[[slice], Result], count: int) -> list[Result]:

@@ -10,7 +10,6 @@ fixed effects known.
 """
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -91,10 +90,8 @@ class Covariance:
                 total = total + (vector**2).sum(axis=1) * (groups < 0)
                 groups, vector = np.maximum(groups, 0), vector * (groups >= 0)
             seen[loading.factor] = groups, vector
-            own = self.own[loading.factor]
-            for a, b in combinations_with_replacement(range(own.shape[1]), 2):
-                entry = (own[:, a, b] * (1 + (a != b))).take(groups, axis=1)
-                total = total + entry * vector[:, a] * vector[:, b]
+            own = self.own[loading.factor].take(groups, axis=3)
+            total = total + stacks.quadratic(vector, own, vector)
         crossed = [(f, *seen[f]) for f in layout.crossed if f in seen]
         for i, (factor, groups, vector) in enumerate(crossed):
             effects = layout.effects(factor, groups)

@@ -186,5 +186,4 @@ def chunked(function: Callable[[Array], Array], cost: float) -> Callable[[Array]
 
 def chunks(count: int, cost: float) -> list[slice]:
     """Cuts a batch whose members each take `cost` numbers into pieces that stay in cache."""
-    size = max(1, int(150_000 // max(cost, 1)))
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    return work.stretches(count, max(1, int(150_000 // max(cost, 1))))

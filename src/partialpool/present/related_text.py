@@ -17,9 +17,7 @@ def periods_of(fitted: Fitted) -> tuple[str, str]:
     """The labels of the first and the last."""
     periods = timeline_of(fitted, "A period").periods
     labels = list(fitted.design.factors[0].keys.values())[-1]
-    return labels.texts[labels.codes[periods.argmin()]], labels.texts[
-        labels.codes[periods.argmax()]
-    ]
+    return labels.text(int(periods.argmin())), labels.text(int(periods.argmax()))
 
 
 def latest(fitted: Fitted) -> Array:

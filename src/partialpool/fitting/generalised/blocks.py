@@ -40,6 +40,11 @@ class Block:
         """Each group's largest |z|."""
         return 1.0 if self.z is None else np.maximum.reduceat(abs(self.z), self.grouping.starts)
 
+    @cached_property
+    def longest_step(self) -> Array:
+        """In each group's b."""
+        return _LONGEST_STEP / np.maximum(self.reach, 1e-300)
+
     def sum(self, values: Array, power: int = 0) -> Array:
         """Each group's Σ values · z^power."""
         return self.grouping.sum(self.times_z(values, power))
@@ -93,12 +98,12 @@ class Conditioned:
         block, effects = self.block, last.effects
         lost = block.sum((self.base.eta - last.base_eta) * last.weight, 1)
         step = (last.pull - lost - precision * effects) / (abs(last.information) + precision)
-        longest = _LONGEST_STEP / np.maximum(block.reach, 1e-300)
+        longest = block.longest_step
         return effects + np.fmax(np.fmin(step, longest), -longest)
 
     def mode(self, precision: Array | float, start: Array, tolerance: float) -> "Mode":
         block = self.block
-        effects, usual = start, _LONGEST_STEP / np.maximum(block.reach, 1e-300)
+        effects, usual = start, block.longest_step
         last: Array = np.zeros(1)
         for iteration in range(300):
             rows = self.at(effects)

@@ -112,12 +112,9 @@ class MergedRows:
 
 def merged_rows(design: Design, sample: Sample) -> MergedRows:
     seen, rows, family = sample.observations, sample.rows, design.spec.family
-    sizes = seen.sizes
-    frequency = seen.frequency
-    if frequency is None:
-        frequency = sizes if seen.size is None else np.ones(len(sizes))
+    frequency = np.ones(len(seen.response)) if seen.frequency is None else seen.frequency
     tally, offset, totals = family.for_rows(seen.covariates).tallied(
-        seen.response, sizes, seen.offset, frequency
+        seen.response, seen.sizes, seen.offset, frequency
     )
     if seen.frequency is not None:
         tally = tally.times(frequency)
