@@ -169,7 +169,6 @@ def test_gzip_parquet_and_globs(tmp_path):
 @pytest.mark.parametrize("held", [0, 200, 1e6])
 def test_size_changes_nothing(variant, held, tmp_path, monkeypatch):
     monkeypatch.setattr(fields, "HELD_BYTES", held)
-    monkeypatch.setattr(delimited, "_SHARED", 60)
     monkeypatch.setattr(files, "LARGE_FROM", 0)
     monkeypatch.setattr(delimited, "BLOCK", 100)
     same_tables(pooled(written(tmp_path, SAME[variant])), pooled(FRAME), 1e-5)

@@ -170,7 +170,6 @@ def test_times_in_text_keep_their_offsets():
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
 def test_a_late_accent_and_cells_of_several_lines(encoding, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK", 41)
-    monkeypatch.setattr(delimited, "_SHARED", 30)
     lines = ["g,y,note", *['a,1,"charset=windows-1252\nand, ""more"""', "a,3,,"] * 9, "Århus,5,"]
     mark = "\ufeff" if encoding == "utf-16-be" else ""
     (tmp_path / "rows.csv").write_bytes((mark + "\n".join(lines)).encode(encoding))

@@ -4,7 +4,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache
@@ -101,6 +102,25 @@ def side_by_side(
     finally:
         for future in offered:
             future.cancel()
+
+
+def ahead(task: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
+    """Maps lazily. Helpers work on the next parts while the caller uses one."""
+    if (threads := thread_count()) < 2:
+        yield from map(task, parts)
+        return
+    helpers, offered = _helpers(os.getpid(), threads - 1), deque[Any]()
+
+    def oldest() -> Result:
+        part, future = offered.popleft()
+        return task(part) if future.cancel() else future.result()
+
+    for part in parts:
+        offered.append((part, helpers.submit(task, part)))
+        if len(offered) > threads:
+            yield oldest()
+    while offered:
+        yield oldest()
 
 
 def stretches(count: int, size: int | None = None) -> list[slice]:

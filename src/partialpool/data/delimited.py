@@ -8,11 +8,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, TextIO
 
 import numpy as np
 
+from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.request import Request, find_columns, folded
 from partialpool.data.spelling import SAMPLE_ROWS
@@ -20,7 +22,7 @@ from partialpool.data.spelling import SAMPLE_ROWS
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 50
 BLOCK = 1 << 22  # characters
-_SHARED = 1 << 19  # bytes that one thread parses at a time
+_PIECES = 32  # in which a block is read: small ones stay in the cache, and need no fresh memory
 _HEAD_CHARACTERS = 100_000
 _LONGEST_FIELD = 10_000  # lines
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost anything is valid cp1252
@@ -92,9 +94,12 @@ class Delimited:
     def _tables(self) -> Iterator[Any]:
         with self._text() as text:
             above = sum(1 for _ in islice(text, self._header.lines))
-            while block := _whole_rows(text):
-                table = _parse(block, self._header, above)
-                above += block.count("\n") if '"' in block else len(table)
+            blocks = iter(partial(_whole_rows, text), b"")
+            for block, table, uneven in work.ahead(partial(_parse, self._header), blocks):
+                table = _with_uneven(table, uneven, self._header, above)
+                if table[-1][-1].as_py().endswith("\n") and not block.rstrip().endswith(b'"'):
+                    raise _unclosed(above + len(table))
+                above += block.count(b"\n") if b'"' in block else len(table)
                 yield _without_empty_rows(table)
 
 
@@ -102,7 +107,7 @@ def _encoding_of(content: Any) -> str:
     """From the first block that is not plain ASCII, which would say nothing."""
     from charset_normalizer import from_bytes
 
-    blocks = iter(lambda: content.read(BLOCK) + content.readline(), b"")
+    blocks = iter(lambda: content.read(BLOCK // _PIECES) + content.readline(), b"")
     sample = next((block for block in blocks if not block.isascii()), b"")
     if sample.startswith(codecs.BOM_UTF16_LE) and len(sample) % 2:
         sample += content.read(1)  # the other half of the line end
@@ -113,62 +118,60 @@ def _encoding_of(content: Any) -> str:
     return "utf_8_sig" if found == "utf_8" else found
 
 
-def _whole_rows(text: TextIO) -> str:
-    """The next block of lines, which does not end inside quotes."""
-    lines = [text.read(BLOCK), text.readline()]
-    quotes = sum(part.count('"') for part in lines if '"' in part)
+def _whole_rows(text: TextIO) -> bytes:
+    """The next block of lines, in UTF-8. It does not end inside quotes."""
+    lines = [text.read(BLOCK // _PIECES).encode() for _ in range(_PIECES)]
+    lines.append(text.readline().encode())
+    quotes = sum(part.count(b'"') for part in lines if b'"' in part)
     while quotes % 2 and lines[-1] and len(lines) < _LONGEST_FIELD:
-        lines.append(text.readline())
-        quotes += lines[-1].count('"')
-    block = "".join(lines)
-    return block if block.endswith("\n") or not block else block + "\n"
+        lines.append(text.readline().encode())
+        quotes += lines[-1].count(b'"')
+    block = b"".join(lines)
+    return block if block.endswith(b"\n") or not block else block + b"\n"
 
 
-def _parse(block: str, header: Header, lines_above: int) -> Any:
-    """The rows as an Arrow table of text. They may differ only by empty fields at their ends."""
+def _parse(header: Header, block: bytes) -> tuple[bytes, Any, list[Any]]:
+    """The block, its rows as an Arrow table of text, and those with another count of fields."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
     mark, names = header.separator, [f"c{i}" for i in range(len(header.names))]
     # Arrow sees a quote only at the very start of a field. One character is quicker to look for.
-    if mark != " " and '"' in block and ' "' in block:
+    if mark != " " and b'"' in block and b' "' in block:
         quoted = rf'(?m)(?:^|(?<={re.escape(mark)})) *("[^"]*(?:""[^"]*)*")'
-        block = re.sub(quoted, r"\1", block)
+        block = re.sub(quoted.encode(), rb"\1", block)
     uneven: list[Any] = []
 
     def set_aside(row: Any) -> str:
         uneven.append(row)
         return "skip"
 
-    def parsed(text: str, is_even: bool = False) -> Any:
-        """Threads cannot say which rows are uneven."""
-        content = text.encode()
-        size = _SHARED if is_even else len(content) + 1
-        return arrow_csv.read_csv(
-            pa.BufferReader(content),
-            arrow_csv.ReadOptions(use_threads=is_even, column_names=names, block_size=size),
-            arrow_csv.ParseOptions(
-                delimiter=mark,
-                ignore_empty_lines=False,
-                newlines_in_values='"' in text,
-                invalid_row_handler=None if is_even else set_aside,
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
+    table = arrow_csv.read_csv(
+        pa.BufferReader(block),
+        # Arrow's own threads could not say which rows are uneven.
+        arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=len(block) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=mark,
+            ignore_empty_lines=False,
+            newlines_in_values=b'"' in block,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    return block, table, uneven
 
-    try:
-        table = parsed(block, is_even=len(block) > _SHARED)
-    except pa.ArrowInvalid:
-        table = parsed(block)
-    if uneven:
-        evened = "".join(_evened(row, header, lines_above) + "\n" for row in uneven)
-        is_uneven = np.zeros(len(table) + len(uneven), bool)
-        is_uneven[[row.number - 1 for row in uneven]] = True
-        places = np.argsort(np.argsort(is_uneven, kind="stable"))
-        table = pa.concat_tables([table, parsed(evened)]).take(places)
-    if table[-1][-1].as_py().endswith("\n") and not block.rstrip().endswith('"'):
-        raise _unclosed(lines_above + len(table))
-    return table
+
+def _with_uneven(table: Any, uneven: list[Any], header: Header, lines_above: int) -> Any:
+    """Puts those rows back in their places. They may differ only by empty fields at their ends."""
+    import pyarrow as pa
+
+    if not uneven:
+        return table
+    evened = "".join(_evened(row, header, lines_above) + "\n" for row in uneven)
+    is_uneven = np.zeros(len(table) + len(uneven), bool)
+    is_uneven[[row.number - 1 for row in uneven]] = True
+    places = np.argsort(np.argsort(is_uneven, kind="stable"))
+    return pa.concat_tables([table, _parse(header, evened.encode())[1]]).take(places)
 
 
 def _evened(row: Any, header: Header, lines_above: int) -> str:
