@@ -138,7 +138,7 @@ def test_standard_input_and_a_refusal_in_a_real_process(folder):
     "code, unwanted",
     [
         ("import partialpool.command.main", "numpy"),
-        ("from partialpool.command.main import main; main('means rows.csv y --by school --out out.csv'.split())", "numba matplotlib formulaic scipy.stats pandas"),
+        ("from partialpool.command.main import main; main('means rows.csv y --by school --out out.csv'.split())", "numba matplotlib formulaic scipy.stats pandas narwhals duckdb"),
         ("import partialpool as pp; pp.means({'y': [1, 2, 4, 5], 'g': [1, 1, 2, 2]}, 'y', by='g')", "scipy pandas pyarrow"),
     ],
 )  # fmt: skip

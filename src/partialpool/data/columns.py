@@ -11,7 +11,6 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from narwhals import dependencies
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
@@ -53,12 +52,14 @@ class Column:
 
 
 def column_of(values: Any, name: str = "") -> Column:
+    if type(values).__module__.startswith("pyarrow") and hasattr(values, "null_count"):
+        return _from_arrow(values, name)
+    from narwhals import dependencies
+
     if dependencies.is_polars_series(values):
         return _from_polars(values, name)
     if dependencies.is_pandas_series(values):
         return _from_pandas(values, name)
-    if dependencies.is_pyarrow_chunked_array(values) or hasattr(values, "null_count"):
-        return _from_arrow(values, name)
     if isinstance(values, str | numbers.Number | datetime.date | datetime.timedelta | np.generic):
         values = [values]
     array = np.asarray(values)

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import narwhals as nw
-
 from partialpool.base import memory
 from partialpool.base.errors import PartialPoolError, listing, require_choice
 from partialpool.data import delimited
@@ -62,8 +60,7 @@ class FileSource(LazySource):
         return tuple(self._paths)
 
     def _is_large(self, selection: Selection) -> bool:
-        counted = selection.collect(selection.frame.select(nw.len()))
-        return bool(nw.from_native(counted).item() > LARGE_FROM)
+        return selection.count() > LARGE_FROM
 
     def release(self) -> None:
         import pyarrow as pa

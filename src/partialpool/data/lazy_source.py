@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import narwhals as nw
-
 from partialpool.base import memory
 from partialpool.data.engines import Engine, Polars
 from partialpool.data.interface import Source
@@ -44,14 +42,14 @@ class LazySource(Source):
     def load(self, requests: Sequence[Request]) -> Loaded:
         selection = self._selection(requests)
         if self._is_large(selection):
-            rows = nw.from_native(selection.collect(selection.frame.select(nw.len()))).item()
+            rows = selection.count()
             memory.require(
                 rows * (len(requests) + 2) * _BYTES_PER_CELL,
                 f"This needs the rows themselves, and {rows:,} rows",
                 "Use a sample of the groups. One-factor and nested Gaussian models are fitted from "
                 "sums, at any size.",
             )
-        return selection.loaded(selection.collect(selection.frame))
+        return selection.rows()
 
 
 class PlanSource(LazySource):

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from narwhals import dependencies
-
 from partialpool.base import work
 from partialpool.data.columns import column_of
 from partialpool.data.conversion import converted
@@ -16,6 +14,8 @@ class MemorySource(Source):
     """A pandas, Polars or Arrow table, or a dict of columns."""
 
     def __init__(self, table: Any) -> None:
+        from narwhals import dependencies
+
         if dependencies.is_polars_dataframe(table):
             self.library = "polars"
         if dependencies.is_pyarrow_table(table):

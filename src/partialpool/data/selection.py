@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import narwhals as nw
-
 from partialpool.base.arrays import Array
 from partialpool.data.columns import Column, column_of
 from partialpool.data.conversion import converted
@@ -18,7 +16,7 @@ from partialpool.data.request import Loaded, Request, Role
 
 @dataclass(frozen=True)
 class Selection:
-    frame: Any  # a narwhals frame with one column v0, v1, ... for each request
+    native: Any  # the engine's own frame, with one column v0, v1, ... for each request
     engine: Engine
     kinds: dict[Request, Kind]  # in the order of the columns
     origin: str = "the data"  # for messages
@@ -31,6 +29,8 @@ class Selection:
     @classmethod
     def of(cls, native: Any, engine: Engine, requests: Sequence[Request]) -> "Selection":
         """From columns v0, v1, ... Times that serve as numbers become days."""
+        import narwhals as nw
+
         frame = nw.from_native(native)
         schema, empty = frame.collect_schema(), engine.collect(frame.head(0).to_native())
         stored = nw.from_native(empty).to_arrow().schema
@@ -44,7 +44,7 @@ class Selection:
                 own = column_of(empty[column.name]).dtype
                 levels[name, role] = Labels.stated(dtype.categories, own, is_ordered=True)
             kinds[name, role] = kind
-        return cls(nw.from_native(native), engine, kinds, notes=tuple(notes), levels=levels)
+        return cls(native, engine, kinds, notes=tuple(notes), levels=levels)
 
     @classmethod
     def in_memory(cls, loaded: Loaded) -> "Selection":
@@ -62,10 +62,22 @@ class Selection:
             else:
                 values = values.astype(float, copy=False)
             columns.append(values)
-        frame = nw.from_native(pa.table({f"v{i}": column for i, column in enumerate(columns)}))
+        table = pa.table({f"v{i}": column for i, column in enumerate(columns)})
         return cls(
-            frame, Engine(), kinds, spelled=loaded.spelled, notes=tuple(loaded.notes), levels=levels
+            table, Engine(), kinds, spelled=loaded.spelled, notes=tuple(loaded.notes), levels=levels
         )
+
+    @cached_property
+    def frame(self) -> Any:
+        """For queries. A small file needs none, and so is spared the start of narwhals."""
+        import narwhals as nw
+
+        return nw.from_native(self.native)
+
+    def count(self) -> int:
+        import narwhals as nw
+
+        return int(nw.from_native(self.collect(self.frame.select(nw.len()))).item())
 
     def name_of(self, request: Request) -> str:
         return self._names[request]
@@ -88,6 +100,11 @@ class Selection:
             return replace(column, kind=self.kinds[request])
         labels = joined(self.levels[request], replace(column.labels(), dtype=None))
         return Column(Kind.CATEGORY, labels, labels.dtype)
+
+    def rows(self) -> Loaded:
+        with self.engine.reading(self.origin):
+            table = self.engine.collect(self.native)
+        return self.loaded(table)
 
     def loaded(self, table: Any, frequency: Array | None = None) -> Loaded:
         columns = {r: self.column(table[self.name_of(r)], r) for r in self.kinds}

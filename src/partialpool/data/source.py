@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from narwhals import dependencies
-
 from partialpool.base.errors import PartialPoolError
 from partialpool.data import engines, packages
 from partialpool.data.files import File
@@ -14,18 +12,6 @@ from partialpool.data.interface import Source as Source
 from partialpool.data.lazy_source import PlanSource
 from partialpool.data.memory_source import MemorySource
 from partialpool.data.spelling import Conventions
-
-_TABLES = (
-    dependencies.is_polars_dataframe,
-    dependencies.is_pandas_dataframe,
-    dependencies.is_pyarrow_table,
-)
-_PLANS: dict[Callable[[Any], bool], type[engines.Engine]] = {
-    dependencies.is_polars_lazyframe: engines.Polars,
-    dependencies.is_duckdb_relation: engines.DuckDB,
-    dependencies.is_pyspark_dataframe: engines.Spark,
-    dependencies.is_pyspark_connect_dataframe: engines.Spark,
-}
 
 
 def read(
@@ -76,9 +62,18 @@ def source_of(data: Any) -> Source:
         return data
     if isinstance(data, str | os.PathLike | File):
         return _file_source(data if isinstance(data, File) else read(data))
-    if isinstance(data, Mapping) or any(is_table(data) for is_table in _TABLES):
+    from narwhals import dependencies as kinds
+
+    tables = kinds.is_polars_dataframe, kinds.is_pandas_dataframe, kinds.is_pyarrow_table
+    if isinstance(data, Mapping) or any(is_table(data) for is_table in tables):
         return MemorySource(data)
-    for is_plan, engine in _PLANS.items():
+    plans: dict[Callable[[Any], bool], type[engines.Engine]] = {
+        kinds.is_polars_lazyframe: engines.Polars,
+        kinds.is_duckdb_relation: engines.DuckDB,
+        kinds.is_pyspark_dataframe: engines.Spark,
+        kinds.is_pyspark_connect_dataframe: engines.Spark,
+    }
+    for is_plan, engine in plans.items():
         if is_plan(data):
             return PlanSource(data, engine())
     raise PartialPoolError(

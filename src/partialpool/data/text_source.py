@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-import narwhals as nw
 import pyarrow as pa
 
 from partialpool.data import files, workbook
@@ -106,4 +105,4 @@ def _as_it_stands(table: Any, columns: dict[str, Request], numbers: set[str]) ->
         return None
     kinds = {request: Kind.TEXT if c in labels else Kind.NUMBER for c, request in columns.items()}
     named = table.rename_columns([f"v{i}" for i in range(len(columns))])
-    return Selection(nw.from_native(named), Engine(), kinds)
+    return Selection(named, Engine(), kinds)

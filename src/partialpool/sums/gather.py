@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import narwhals as nw
-
 from partialpool.base.errors import PartialPoolError
 from partialpool.data.request import Role
 from partialpool.data.selection import Selection
@@ -51,6 +49,8 @@ def _summed(spec: Spec, selection: Selection) -> Observations | None:
 
 def _looks_crossed(spec: Spec, selection: Selection) -> bool:
     """Whether most rows would be a cell of their own, so that sums would outgrow the rows."""
+    import narwhals as nw
+
     stated = [set(bar.keys) for bar in spec.formula.bars]
     if max(map(len, stated)) == len(spec.formula.keys):
         return False

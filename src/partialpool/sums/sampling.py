@@ -43,7 +43,7 @@ def sampled_rows(
         labels.levels[groups].tolist()
     )
     is_in_run = nw.col("place") // _RUN % max(round(rows / MOST_ROWS), 1) == 0
-    numbered = nw.from_native(selection.engine.numbered(selection.frame.to_native(), "place"))
+    numbered = nw.from_native(selection.engine.numbered(selection.native, "place"))
     table = selection.collect(numbered.filter(is_chosen & is_in_run))
     loaded = selection.loaded(table)
     times = np.asarray(loaded.columns[time, Role.NUMBER]) if time else None
