@@ -5,7 +5,7 @@ from scipy import special
 
 from partialpool.base.arrays import Array
 from partialpool.checks.finding import ALPHA, Finding, Remedy
-from partialpool.checks.residuals import Residuals, intercept_shares
+from partialpool.checks.residuals import Residuals, intercept_leverage
 from partialpool.engine import stacks
 from partialpool.engine.grouping import Grouping
 
@@ -71,7 +71,7 @@ def _correlation(residuals: Residuals, order: Array, ordered: Grouping) -> tuple
     if residuals.fitted.design.spec.absorbs and rows.weights is None:
         sums += pairs / ordered.counts
     elif residuals.fitted.design.spec.absorbs:
-        sums += successive(intercept_shares(residuals.sample)[None, None])[0, 0, 0]
+        sums += successive(np.sqrt(intercept_leverage(residuals.sample))[None, None])[0, 0, 0]
     rho = sums.sum() / pairs.sum()
     return rho, np.sqrt(max(pairs.sum(), ((sums - rho * pairs) ** 2).sum())) / pairs.sum()
 

@@ -35,8 +35,8 @@ class Spread:
             design.factors[factor].basis.matrix[term, term]
         )  # standard x for one of the user's
         self.x = self.groups.centre(self.rows.terms[factor][0, term], weights)[0]
-        self.weights = np.ones(len(self.x)) if weights is None else weights
-        self.squares = self.weights * self.x**2
+        self.weights = np.broadcast_to(1.0, len(self.x)) if weights is None else weights
+        self.squares = self.x**2 if weights is None else weights * self.x**2
         self.total = self.groups.sum(self.squares)
         largest = np.zeros(self.groups.size)
         np.maximum.at(largest, self.groups.codes, self.squares)
@@ -44,7 +44,7 @@ class Spread:
         self.top = np.empty(self.groups.size, int)
         self.top[self.groups.codes[ties]] = ties
         self.share = largest / np.where(self.total > 0, self.total, np.nan)
-        whole = self.groups.sum(self.weights)
+        whole = self.groups.counts if weights is None else self.groups.sum(weights)
         self.lift = whole / np.maximum(
             whole - self.weights[self.top], 1e-300
         )  # removing a point moves the mean

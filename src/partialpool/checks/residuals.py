@@ -32,14 +32,15 @@ class Residuals:
     @classmethod
     def of(cls, fitted: Fitted, sample: Sample) -> "Residuals":
         rows, solution = fitted.independent_rows(sample), fitted.point.solution
-        scaled = residuals_of(solution, sample.rowmap, rows) / np.sqrt(fitted.point.variance[0])
+        scaled = residuals_of(solution, sample.rowmap, rows)
+        scaled /= np.sqrt(fitted.point.variance[0])
         leverage = fitted_variances(solution, sample.rowmap, rows)
         if rows.weights is not None:
             scaled = scaled * np.sqrt(rows.weights[0])
             leverage = leverage * rows.weights[0]
         if fitted.design.spec.absorbs:
-            leverage += intercept_shares(sample) ** 2
-        return cls(fitted, sample, rows, scaled, leverage.clip(0, 1 - 1e-9))
+            leverage += intercept_leverage(sample)
+        return cls(fitted, sample, rows, scaled, leverage.clip(0, 1 - 1e-9, leverage))
 
     @cached_property
     def studentised(self) -> Array:
@@ -50,10 +51,12 @@ class Residuals:
         return self.sample.rowmap.layout.chain[0]
 
 
-def intercept_shares(sample: Sample) -> Array:
+def intercept_leverage(sample: Sample) -> Array:
+    """Each row's share of its group's weight."""
     groups, weights = sample.innermost, sample.observations.weights
-    weights = np.ones(len(groups.codes)) if weights is None else weights
-    return np.sqrt(weights / groups.spread(groups.sum(weights)))
+    if weights is None:
+        return groups.spread(1 / groups.counts)
+    return weights / groups.spread(groups.sum(weights))
 
 
 def outlying_rows(residuals: Residuals, offer: Offer) -> list[Finding]:

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
+from operator import call
 
 import numpy as np
 
+from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.checks import groups, leverage, outcomes, residuals
@@ -38,10 +40,12 @@ def run_checks(
     if with_rows.has_rows and not (spec.se or spec.is_survey) and design.repeated is None:
         left = residuals.Residuals.of(with_rows, with_rows.require_sample("check()"))
         left = replace(left, drawn_from=design.n_obs)
-        findings += _on_numbers(left) if spec.family.is_linear else _on_counts(left)
         if time is None and spec.ar1:
             time, time_name = left.sample.observations.time, spec.ar1
-        findings += dependence(left, time, time_name)
+        on_values = _on_numbers if spec.family.is_linear else _on_counts
+        checks = partial(on_values, left), partial(dependence, left, time, time_name)
+        for found in work.side_by_side(call, checks, len(left.scaled) > work.THREADED_ROWS):
+            findings += found
     deviations = [d for f in range(len(design.factors)) for d in groups.Deviations.of(fitted, f)]
     for one in deviations:
         findings += _on_groups(fitted, one, len(deviations))

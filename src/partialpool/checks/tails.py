@@ -35,11 +35,14 @@ class Tails:
             return 0.0, 0.0
         rank = count - 1 - count // 2000
         values = self.values[size < np.partition(size, rank)[rank]]
-        if len(values) < 10 or not values.std():
+        if len(values) < 10:
             return 0.0, 0.0
-        values = (values - values.mean()) / values.std()
+        values -= values.mean()
         square = values * values
-        return square @ values / len(values), square @ square / len(values) - 3
+        if not (variance := square.mean()):
+            return 0.0, 0.0
+        third, fourth = square @ values / len(values), square @ square / len(values)
+        return third / variance**1.5, fourth / variance**2 - 3
 
     @property
     def is_heavy(self) -> bool:

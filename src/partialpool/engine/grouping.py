@@ -76,8 +76,11 @@ class Grouping:
     def order(self) -> Array:
         """The items, group by group, in their original order within each."""
         bits = len(self.codes).bit_length()
-        packed = (self.codes.astype(np.int64) << bits) | np.arange(len(self.codes))
-        return np.sort(packed) & ((1 << bits) - 1)
+        packed = np.left_shift(self.codes, bits, dtype=np.int64)
+        packed |= np.arange(len(packed), dtype=np.min_scalar_type(-len(packed) - 1))
+        packed.sort()
+        packed &= (1 << bits) - 1
+        return packed
 
     @cached_property
     def starts(self) -> Array:
