@@ -208,7 +208,7 @@ def _polars_labels(series: Any) -> Labels:
     present = series.drop_nulls() if series.has_nulls() else series
     keys = present.to_frame().hash_rows() if series.dtype == pl.String else present.to_physical()
     slots = Slots(keys.to_numpy().astype(np.uint64, copy=False))
-    levels = present[slots.members].cast(pl.String)
+    levels = present[pl.Series(slots.members.astype(np.uint32))].cast(pl.String)
     texts = levels.to_numpy()
     order = _order_by_heads(texts)
     order = levels.arg_sort().to_numpy() if order is None else order

@@ -1,6 +1,6 @@
 """Finding the distinct values among 64-bit keys, by a hash table without loops.
 
-Rows write their numbers to their slots, and those that find another key there go on to a further
+Some rows write their numbers to their slots, and those that find another key there go on to a further
 table. It is three times as fast as Polars' own coding of text. With a million groups, two share a
 64-bit hash once in 40 million data sets.
 """
@@ -17,12 +17,12 @@ _GOLDEN = 0x9E3779B97F4A7C15
 class Slots:
     def __init__(self, keys: Array) -> None:
         """There must be fewer than 2³¹."""
-        bits = min(max(len(keys).bit_length() - 2, 1), _CACHED_BITS)
-        self._places, holders, rows = _placed(keys, _GOLDEN, bits)
+        bits = min(max(len(keys).bit_length(), 1), _CACHED_BITS)
+        self._places, holders, rows = _placed(keys, _GOLDEN, bits, max(len(keys) >> bits, 1))
         members, self._size, multiplier = [holders], 1 << bits, _GOLDEN
         while len(rows):
-            multiplier, bits = multiplier * _GOLDEN % 2**64, len(rows).bit_length()
-            places, holders, lost = _placed(keys[rows], multiplier, bits)
+            multiplier, bits = multiplier * _GOLDEN % 2**64, max(len(rows).bit_length(), 12)
+            places, holders, lost = _placed(keys[rows], multiplier, bits, 1)
             self._places[rows] = places + self._size
             members.append(rows[holders].astype(np.int32))
             rows, self._size = rows[lost], self._size + (1 << bits)
@@ -40,20 +40,28 @@ class Slots:
         return codes
 
 
-def _placed(keys: Array, multiplier: int, bits: int) -> tuple[Array, Array, Array]:
-    """Each key's slot, the rows that hold the slots, and the rows that lost to other keys."""
-    places, table = np.empty(len(keys), np.intp), np.full(1 << bits, -1, np.int32)
-    for part in work.stretches(len(keys)):
-        slots = np.multiply(keys[part], np.uint64(multiplier), out=places[part].view(np.uint64))
-        slots >>= np.uint64(64 - bits)
-        table[places[part]] = np.arange(part.start, part.stop, dtype=np.int32)
-    held = keys.take(table) if len(keys) else keys
+def _placed(keys: Array, multiplier: int, bits: int, stride: int) -> tuple[Array, Array, Array]:
+    """Each key's slot, the rows that hold the slots, and the rows that did not find their key.
+
+    Only one row in `stride` bids for a slot.
+    """
+
+    def slots(some: Array, out: Array | None = None) -> Array:
+        found = np.multiply(some, np.uint64(multiplier), out=out)
+        found >>= np.uint64(64 - bits)
+        return found.view(np.int64)
+
+    if not len(keys):
+        return (np.empty(0, np.intp),) * 3
+    places, table = np.empty(len(keys), np.uint64), np.full(1 << bits, -1, np.int32)
+    table[slots(keys[::stride])] = np.arange(0, len(keys), stride, dtype=np.int32)
+    taken = np.flatnonzero(table >= 0)
+    holders = table.take(taken)
+    held = np.full(1 << bits, keys[0])  # which belongs in no empty slot
+    held[taken] = keys.take(holders)
 
     def lost(part: slice) -> Array:
-        return part.start + np.flatnonzero(held.take(places[part]) != keys[part])
+        own = keys[part]
+        return part.start + np.flatnonzero(held.take(slots(own, places[part])) != own)
 
-    return (
-        places,
-        table.compress(table >= 0),
-        np.concatenate([places[:0], *work.in_stretches(lost, len(keys))]),
-    )
+    return places.view(np.int64), holders, np.concatenate(work.in_stretches(lost, len(keys)))
