@@ -41,6 +41,7 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
     if seen.offset is not None:
         raw[-1] -= seen.offset
     column_means = weighted_mean(raw, importance)
+    plain = {c.name: j for j, c in enumerate(columns) if c.pieces == ((c.name, None),)}
     group_means = group_weights = None
     if spec.absorbs:
         raw, group_means = within(finest.rows, raw, seen)
@@ -54,7 +55,10 @@ def build(spec: Spec, seen: Observations) -> tuple[Design, Sample]:
     )
     design = Design(
         spec, factors, nested, columns, kept, basis, scale, column_means[:-1],
-        part_means={name: _part_mean(values, importance) for name, values in seen.parts.items()},
+        part_means={
+            name: column_means[plain[name]] if name in plain else _part_mean(values, importance)
+            for name, values in seen.parts.items()
+        },
         transformed=seen.transformed,
         fingerprint=_fingerprint(seen),
         levels={name: v[:0] for name, v in seen.parts.items() if isinstance(v, Labels)},
@@ -88,15 +92,16 @@ def _transformed(raw: Array, matrix: Array) -> Array:
 
     with work.threads_for(raw.size * width * (width > 30)):  # BLAS shares out only wide products
         is_long = width <= 30 and raw.shape[1] > work.THREADED_ROWS
-        work.side_by_side(transform, chunks(raw.shape[1], 20), is_long)
+        work.side_by_side(transform, chunks(raw.shape[1], width if is_long else 20), is_long)
     return raw[:width]
 
 
 def _fingerprint(seen: Observations) -> Array:
     mean = weighted_mean(seen.response, seen.weights)
-    squares = seen.response - mean
-    squares *= squares
-    return np.array([mean, np.sqrt(weighted_mean(squares, seen.weights))])
+    gaps = seen.response - mean
+    if seen.weights is None:
+        return np.array([mean, np.sqrt(gaps @ gaps / len(gaps))])
+    return np.array([mean, np.sqrt(weighted_mean(gaps * gaps, seen.weights))])
 
 
 def _part_mean(values: Values, weights: Array | None) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from partialpool.base import memory
+from partialpool.base import memory, work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted, listing
 from partialpool.design.basis import Basis, triangular_factor
@@ -45,7 +45,9 @@ def fixed_basis(
     if anchor is not None:
         centre[last] = anchor
     if has_intercept:
-        raw -= centre[:, None]
+        work.in_stretches(
+            lambda k: np.subtract(raw[1:, k], centre[1:, None], raw[1:, k]), raw.shape[1]
+        )
     elif anchor is not None:
         raw[last] -= anchor * raw[pinned]
     weights = (

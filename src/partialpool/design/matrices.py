@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.design.formula.coding import Column, column_values
 from partialpool.design.observations import Observations
@@ -13,8 +14,11 @@ from partialpool.engine.grouping import Grouping
 
 def design_matrix(columns: Sequence[Column], seen: Observations, spare: int = 0) -> Array:
     matrix = np.empty((len(columns) + spare, len(seen.response)))
-    for line, column in zip(matrix, columns, strict=False):
-        line[:] = column_values(column, seen.parts, seen.products)
+
+    def fill(line: int) -> None:
+        matrix[line] = column_values(columns[line], seen.parts, seen.products)
+
+    work.side_by_side(fill, range(len(columns)), matrix.shape[1] > work.THREADED_ROWS)
     return matrix
 
 
