@@ -64,8 +64,9 @@ class _Threads:
             self._open[what] += change
             is_limited = self._open["call"] and not self._open["large product"]
             for library in _blas():
-                allowed = self.allowed.setdefault(library.filepath, library.num_threads)
-                library.set_num_threads(1 if is_limited else allowed)
+                if library.filepath not in self.allowed:
+                    self.allowed[library.filepath] = library.num_threads
+                library.set_num_threads(1 if is_limited else self.allowed[library.filepath])
             if not any(self._open.values()):
                 self.allowed = {}
 

@@ -45,10 +45,22 @@ class Table:
         if library == "polars":
             import polars as pl
 
+            if (rows := self._few_plain_rows()) is not None:  # Polars is slow to start a column
+                return pl.from_dicts(rows)
             return pl.DataFrame([self._polars(name) for name in self.columns])
         import pandas as pd
 
         return pd.DataFrame({name: self._pandas(name) for name in self.columns})
+
+    def _few_plain_rows(self) -> list[dict[str, Any]] | None:
+        """The rows of a short table, if they are only of text and of doubles that are not NaN."""
+        arrays = [c for c in self.columns.values() if isinstance(c, np.ndarray)]
+        if not 0 < len(self) < 30 or len(arrays) < len(self.columns):
+            return None
+        if not all(a.dtype == float or set(map(type, a)) == {str} for a in arrays):
+            return None
+        rows = self.rows()
+        return rows if all(v == v for row in rows for v in row.values()) else None
 
     def _polars(self, name: str) -> Any:
         import polars as pl
@@ -57,8 +69,6 @@ class Table:
         if values.dtype == object:
             series = pl.Series(name, values.tolist())
             series = series.cast(pl.String) if isinstance(series.dtype, pl.Null) else series
-        elif values.dtype == float and len(values) < 30:  # Polars is slow to start on an array
-            series = pl.Series(name, [v if v == v else None for v in values.tolist()], pl.Float64)
         else:
             series = pl.Series(name, values, nan_to_null=True)
         dtype = column.dtype if isinstance(column, Labels) else None

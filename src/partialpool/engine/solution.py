@@ -128,12 +128,13 @@ class Solution:
         return np.asarray(information)
 
     def observed_information(
-        self, directions: list[Array], precision: Array, restricted: bool
+        self, directions: list[Array], slopes: Array, precision: Array, restricted: bool
     ) -> Array:
         """The `[d, d]` second derivatives of what `gradient` differentiates, for one factor alone.
 
         K is 1. With A = I − Cov(u) and D a move of Ψ in spherical units, log|H| bends by
-        −Σ tr(D A D′A), and BᵀV⁻¹B by Σ Uᵀ(D A D′ + D′A D)U. The rest is from β's own movement.
+        −Σ tr(D A D′A), and BᵀV⁻¹B by Σ Uᵀ(D A D′ + D′A D)U. The rest is from β's own movement,
+        which the `gram_slopes` give.
         """
         (move,), (u,), (inverse,) = directions, self.columns, self.elimination.inverse_roots
         count, q = move.shape[:2]
@@ -142,7 +143,7 @@ class Solution:
         pairs = kept.reshape(q * q, -1) @ (2 * used - kept).reshape(q * q, -1).T
         moved = (inverse @ move @ inverse.mT).reshape(count, q * q)
         pairs = pairs.reshape(q, q, q, q).swapaxes(1, 2).reshape(q * q, q * q)
-        slopes, covariance = self.gram_slopes(directions), self.beta_covariance[0]
+        covariance = self.beta_covariance[0]
         pulls = slopes[:, :-1] @ self.contrast[0]
         information = moved @ pairs @ moved.T - 2 * precision * pulls @ covariance @ pulls.T
         if restricted:

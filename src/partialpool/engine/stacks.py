@@ -10,6 +10,7 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 
+_CACHED = 130_000  # numbers
 _ROUNDING = 1e-13  # in sums of products, as a share of them
 _LOST = 1e-12  # a pivot, over its diagonal, below which keeping it errs more than leaving it out
 
@@ -46,7 +47,8 @@ def gram(left: Array, right: Array) -> Array:
     if columns >= 30:
         with work.threads_for(left.size * right.shape[-2]):
             return left @ right.mT
-    if columns % 4 and columns < 8:  # BLAS would take longer to pack these than to multiply them
+    if columns < 8 and (columns % 4 or left.size < _CACHED):
+        # BLAS would take longer to pack these than to multiply them.
         return np.matvec(right[..., None, :, :], left)
     return left @ right.mT
 
@@ -139,7 +141,8 @@ def joined(stacks: list[Array], axis: int = 1) -> Array:
     if len(stacks) == 1:
         return stacks[0]
     batch = max(map(len, stacks))
-    return np.concatenate([np.broadcast_to(s, (batch, *s.shape[1:])) for s in stacks], axis)
+    whole = [s if len(s) == batch else np.broadcast_to(s, (batch, *s.shape[1:])) for s in stacks]
+    return np.concatenate(whole, axis)
 
 
 def block_diagonal(matrices: list[Array]) -> Array:

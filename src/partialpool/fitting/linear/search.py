@@ -206,13 +206,13 @@ class _Guide:
 
     def __init__(self, likelihood: Likelihood) -> None:
         self._likelihood = likelihood
-        self._last: tuple[Array, Evaluation] | None = None
+        self._last: tuple[bytes, Evaluation] | None = None
         self.is_exact = len(likelihood.patterns.each) == 1
 
     def evaluate(self, x: Array) -> Evaluation:
-        if self._last is None or not np.array_equal(self._last[0], x):
+        if self._last is None or self._last[0] != x.tobytes():
             self._last = None  # frees the old factorisation before the new one is made
-            self._last = x.copy(), self._likelihood.evaluate(x)
+            self._last = x.tobytes(), self._likelihood.evaluate(x)
         return self._last[1]
 
     def probe(self, x: Array, problems: Array) -> tuple[Array, Array, Array]:
@@ -225,13 +225,16 @@ class _Guide:
         slopes = solution.gradient(1 / at.variance, model.restricted)
         gradient = model.gradient(x, at, slopes)
         directions = patterns.directions(x, at.roots)
+        grams = solution.gram_slopes(directions)
         if self.is_exact:
-            hessian = solution.observed_information(directions, 1 / at.variance, model.restricted)
+            hessian = solution.observed_information(
+                directions, grams, 1 / at.variance, model.restricted
+            )
         else:
             hessian = solution.average_information(directions, model.restricted) / at.variance
         if model.is_profiled:
-            moves = solution.rss_slopes(solution.gram_slopes(directions))
-            hessian -= model.df * np.outer(moves, moves) / solution.rss**2
+            moves = solution.rss_slopes(grams)
+            hessian -= moves[:, None] * (moves * (model.df / solution.rss**2))
         return model.deviance(at), gradient, hessian + patterns.bend(x, slopes, gradient[0])
 
 
