@@ -159,3 +159,9 @@ def test_an_outlying_group_needs_no_remedy():
     found = fit.check()
     assert list(found.check) == ["outlier"] and "robust" not in found.remedy[0]
     assert "allows for them" in found.message[0] and fit.groups().estimate[39] > 11.5
+
+
+def test_the_density_has_one_peak_where_the_sd_may_be_zero():
+    data = {"y": [0.1, -0.2, 0.3, 0.0, -0.1, 0.2, -0.3, 0.05], "se": [1.0] * 8}
+    density = pp.estimates(data, "y", "se").shape().table["density"].to_numpy()
+    assert np.count_nonzero(np.diff(np.sign(np.diff(density)))) == 1

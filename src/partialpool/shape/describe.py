@@ -34,10 +34,15 @@ def stated_shapes(posterior: Posterior, effect: Effect, components: int) -> Shap
     points, shares = normal_rule(15)
     doubt = effect.sd / np.sqrt(max(effect.reliability.sum(), 1e-12))
     crossed = nodes[np.arange(len(nodes.weights)).repeat(len(points))]
+    # A shape narrower than the gaps between the centres would show each as a spike. It takes over
+    # some of their spread, which leaves the average of the shapes as it was.
+    sds = np.maximum(crossed.sds, doubt / 2)
+    left = np.sqrt(doubt**2 + crossed.sds**2 - sds**2)
     return replace(
         crossed,
         weights=np.outer(nodes.weights, shares).ravel(),
-        means=crossed.means + np.tile(doubt * points, len(nodes.weights))[:, None],
+        means=crossed.means + left * np.tile(points, len(nodes.weights))[:, None],
+        sds=sds,
     )
 
 
