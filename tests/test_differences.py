@@ -167,3 +167,51 @@ def test_the_command_gives_the_same_table(command):
     want = pp.differences(path, "called", out_of="sent", between="names", by="job").groups()
     got = [float(line.split(",")[6]) for line in output.splitlines()[1:]]
     assert status == 0 and np.allclose(got, want["estimate"])
+
+
+def revenue(rng, power=1, groups=30):
+    """Each arm's summary, where the noise is a share of a level that varies many-fold."""
+    levels, rows = rng.lognormal(0, 1, groups), rng.integers(200, 2000, groups)
+    truth = levels**power * rng.normal(0.15, 0.05, groups)
+    means = rng.normal([levels, levels + truth], levels / np.sqrt(rows))
+    sds = levels * np.sqrt(rng.chisquare(rows - 1, (2, groups)) / (rows - 1))
+    keys = {"arm": np.repeat(["a", "b"], groups), "g": np.tile(np.arange(groups), 2)}
+    columns = {"y": means.ravel(), "sd": sds.ravel(), "n": np.tile(rows, 2)}
+    return pd.DataFrame(keys | columns), truth, levels
+
+
+def of_summaries(data):
+    return pp.differences(data, "y", between="arm", by="g", n="n", sd="sd")
+
+
+@pytest.mark.parametrize("power", [0, 1])
+def test_the_largest_groups_are_covered_whether_or_not_lifts_are_shares(power):
+    rng, found = np.random.default_rng(power), []
+    for _ in range(25):
+        data, truth, levels = revenue(rng, power)
+        table = of_summaries(data).groups(given="normal").assign(truth=truth)
+        found.append(table.iloc[np.argsort(levels)[-6:]])
+    top = pd.concat(found)
+    assert top.truth.between(top.lower, top.upper).mean() > 0.88
+    assert np.mean((top.estimate - top.truth) ** 2) < 0.7 * np.mean((top.own - top.truth) ** 2)
+
+
+def test_shares_of_a_level_keep_the_arms_own_figures_and_ignore_the_level(tmp_path):
+    data = revenue(np.random.default_rng(2))[0]
+    fit = of_summaries(data)
+    table, (old, new) = fit.groups(), (arm for _, arm in data.groupby("arm"))
+    own = new.y.to_numpy() - old.y.to_numpy()
+    errors = np.sqrt((new.sd.to_numpy() ** 2 + old.sd.to_numpy() ** 2) / old.n.to_numpy())
+    assert "in keeping with its own noise" in " ".join(str(fit).split())
+    np.testing.assert_allclose(table.own, own)
+    np.testing.assert_allclose(table.own_se, errors, rtol=0.02)
+    shares, whole = old.n / old.n.sum(), fit.overall().iloc[0]
+    assert whole.estimate == pytest.approx(shares @ own)
+    assert whole.upper - whole.estimate == pytest.approx(
+        1.96 * np.hypot.reduce(shares * errors), 0.02
+    )
+
+    moved = data.assign(y=10 * data.y + 100 * np.sin(data.g), sd=10 * data.sd).iloc[::-1]
+    np.testing.assert_allclose(of_summaries(moved).groups()[POSTERIOR], 10 * table[POSTERIOR], 1e-4)
+    fit.save(tmp_path / "fit.json")
+    pd.testing.assert_frame_equal(pp.load(tmp_path / "fit.json").groups(), table)

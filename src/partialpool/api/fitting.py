@@ -23,13 +23,14 @@ def fit_short(call: ShortCall, family: FamilyName, data: object, y: str, options
 
 
 def fit_differences(data: object, y: str, options: Options) -> Fit:
-    from partialpool.design.differences import build_differences
+    from partialpool.design.differences import compare_arms
+    from partialpool.fitting.differences import fit_compared
 
     if isinstance(data, Summary):
         raise PartialPoolError("`differences` takes rows, or each arm's summary with n= and sd=.")
     with work.working("Fitting"):
         source = source_of(data)
-        fit = Fit(fit_model(*build_differences(y, source, options)), source.library, source)
+        fit = Fit(fit_compared(compare_arms(y, source, options)), source.library, source)
     fit._source = None  # its rows say nothing more, so they are never read again
     return fit
 

@@ -1,8 +1,8 @@
 """Finding the distinct values among 64-bit keys, by a hash table without loops.
 
-Some rows write their numbers to their slots, and those that find another key there go on to a further
-table. It is three times as fast as Polars' own coding of text. With a million groups, two share a
-64-bit hash once in 40 million data sets.
+Some rows write their numbers to their slots. Those that do not find their key there go on to a
+further table. It is three times as fast as Polars' own coding of text. With a million groups, two
+share a 64-bit hash once in 40 million data sets.
 """
 
 import numpy as np

@@ -1,5 +1,6 @@
 """What a fit of differences knows about its two arms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from partialpool.base.arrays import Array
@@ -15,9 +16,14 @@ class Arms:
     outcome: str  # "mean", "proportion" or "rate"
     sizes: Array  # rows, trials or exposure
     totals: Array  # of the outcome
+    # Where numbers are pooled in keeping with each group's noise, a difference is its stretch
+    # times the model's value. The doubt is how far one SD in the stretches moves its estimate.
+    stretches: Array | None = None  # [groups]
+    doubts: Array | None = None
 
     def __getitem__(self, groups: Array | slice) -> "Arms":
-        return replace(self, sizes=self.sizes[:, groups], totals=self.totals[:, groups])
+        taken = replace(self, sizes=self.sizes[:, groups], totals=self.totals[:, groups])
+        return self._with_each(taken, lambda values: values[groups])
 
     @property
     def is_count(self) -> bool:
@@ -33,4 +39,11 @@ class Arms:
         return "log odds ratio" if self.has_trials else "log rate ratio"
 
     def merged(self, parents: Grouping) -> "Arms":
-        return replace(self, sizes=parents.sum(self.sizes), totals=parents.sum(self.totals))
+        summed = replace(self, sizes=parents.sum(self.sizes), totals=parents.sum(self.totals))
+        rows = self.sizes.sum(axis=0)
+        return self._with_each(summed, lambda v: parents.sum(rows * v) / parents.sum(rows))
+
+    def _with_each(self, other: "Arms", change: Callable[[Array], Array]) -> "Arms":
+        if self.stretches is None or self.doubts is None:
+            return other
+        return replace(other, stretches=change(self.stretches), doubts=change(self.doubts))

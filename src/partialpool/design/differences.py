@@ -4,7 +4,7 @@ Numbers give each group's difference of means, with a standard error. Counts giv
 share of the group's events, whose distribution is free of the group's level: see conditional.py.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,7 +26,26 @@ from partialpool.engine.grouping import Grouping
 from partialpool.families import FamilyName, family_named
 
 
-def build_differences(y: str, source: Source, options: Options) -> tuple[Design, Sample]:
+@dataclass(frozen=True, eq=False)
+class Compared:
+    """What each group says about its difference."""
+
+    spec: Spec
+    seen: Observations
+    arms: Arms
+    noises: Array | None  # for numbers, the log SD of each group's rows, less a typical group's
+
+    def built(self, stretches: Array | None = None) -> tuple[Design, Sample]:
+        """The stretches of the groups with both arms multiply to 1, so log|W| stays as it is."""
+        seen = self.seen
+        if stretches is not None and seen.precision is not None:
+            precision = seen.precision * stretches**2
+            seen = replace(seen, response=seen.response / stretches, precision=precision)
+        design, sample = build(self.spec, seen)
+        return replace(design, arms=self.arms), sample
+
+
+def compare_arms(y: str, source: Source, options: Options) -> Compared:
     scale = options.scale or "difference"
     require_choice("scale", scale, ("difference", "ratio", "odds_ratio"))
     spec, loaded = _read(y, source, options)
@@ -43,19 +62,22 @@ def build_differences(y: str, source: Source, options: Options) -> tuple[Design,
     sizes, totals = by_arm(weights * seen.sizes), by_arm(weights * seen.response)
     arms = Arms(labels, scale, spec.family.quantity, sizes, totals)
     _require_scale(spec, arms)
-    notes = (*seen.notes, *_on_lone_arms(spec, arms))
+    notes, noises = (*seen.notes, *_on_lone_arms(spec, arms)), None
     if spec.family.is_linear:
         means = totals / np.maximum(sizes, 1e-300)
         squares = by_arm(weights * (seen.response - means.T.ravel()[cells]) ** 2)
         spec = replace(spec, se="standard error", sigma=1.0, n=None, sd=None)
-        reduced = _of_means(seen.take(groups.member), sizes, means, squares)
+        variances = cell_variances(sizes, squares)
+        reduced = _of_means(seen.take(groups.member), sizes, means, variances)
+        noises = np.log(variances[0]) / 2
+        noises -= noises[sizes.all(axis=0)].mean()
     else:
         shares = (of_successes if spec.family.has_trials else of_events)(arms.totals, arms.sizes)
         _require_events(spec, shares)
         spec = replace(spec, family=family_named("binomial"))
         reduced = _of_shares(seen, groups, shares, sizes.sum(axis=0))
-    design, sample = build(spec, replace(reduced, count=seen.count, notes=notes, positions=None))
-    return replace(design, arms=arms), sample
+    reduced = replace(reduced, count=seen.count, notes=notes, positions=None)
+    return Compared(spec, reduced, arms, noises)
 
 
 def _read(y: str, source: Source, options: Options) -> tuple[Spec, Loaded]:
@@ -138,9 +160,9 @@ def _require_events(spec: Spec, shares: Shares) -> None:
         )
 
 
-def _of_means(groups: Observations, sizes: Array, means: Array, squares: Array) -> Observations:
+def _of_means(groups: Observations, sizes: Array, means: Array, of_rows: Array) -> Observations:
     has_both = (sizes > 0).all(axis=0)
-    variances = (cell_variances(sizes, squares) / np.maximum(sizes, 1)).sum(axis=0)
+    variances = (of_rows / np.maximum(sizes, 1)).sum(axis=0)
     return replace(
         groups,
         response=(means[1] - means[0]) * has_both,

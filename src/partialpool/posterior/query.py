@@ -43,6 +43,11 @@ class Query:
             total = total + (terms * effects[loading.factor].take(loading.groups, axis=-1)).sum(-2)
         return self.offset + self.scale * total
 
+    def times(self, factors: Array) -> "Query":
+        """Each value times its own factor. There must be no noise."""
+        loadings = [replace(loading, terms=loading.terms * factors) for loading in self.loadings]
+        return Query(self.fixed * factors, loadings, self.offset * factors, self.scale)
+
     @property
     def population(self) -> "Query":
         """What the groups are pulled toward: everything but their own effects."""

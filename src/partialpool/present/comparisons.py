@@ -37,6 +37,9 @@ def headline(
         NEW: f"A new group's would lie between {{1}} and {{2}}, with {percent} chance.",
         TYPICAL: "In a typical group it is {0} ({1} to {2}).",
     }
+    if arms.stretches is not None:
+        patterns[TYPICAL] = "In a group of typical noise it is {0} ({1} to {2})."
+        patterns[NEW] = patterns[NEW].replace("A new group's", "That of a new group like it")
     found = {of: patterns[of].format(*values) for of, values in shown.items()}
     ordered = [found[of] for of in (ALL_ROWS, TYPICAL, NEW) if of in found]
     return [*ordered, sides(arms.labels[1], quantity.neutral, table)]

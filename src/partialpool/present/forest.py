@@ -41,7 +41,7 @@ def forest(view: View, transform: str | None, ax: Any) -> Any:
     own, errors = own_values(view.fitted, view.quantity)
     reach = NormalDist().inv_cdf((1 + view.level) / 2) * errors
     studies, summaries = np.array([own, own - reach, own + reach]), _summaries(view)
-    weights, rows = _weights(view, errors), np.arange(factor.size)
+    weights, rows = _weights(view), np.arange(factor.size)
     if ax is None:
         from matplotlib import pyplot
 
@@ -64,17 +64,18 @@ def forest(view: View, transform: str | None, ax: Any) -> Any:
     return style.label(ax, _title(view), name, "", legend=not summaries)
 
 
-def _weights(view: View, errors: Array) -> Array:
+def _weights(view: View) -> Array:
     """Each group's share in the pooled value, where groups may be nested in others."""
-    fitted, factor = view.fitted, view.quantity.factor
-    weights = np.nan_to_num(1 / (errors**2 + spread_of(fitted, view.quantity) ** 2))
-    parents = fitted.design.ancestors(factor)
+    fitted, quantity = view.fitted, view.quantity.as_pooled
+    errors = own_values(fitted, quantity)[1]
+    weights = np.nan_to_num(1 / (errors**2 + spread_of(fitted, quantity) ** 2))
+    parents = fitted.design.ancestors(quantity.factor)
     for loading in sorted(
-        view.quantity.query.loadings[1:], key=lambda x: -parents[x.factor].size
+        quantity.query.loadings[1:], key=lambda x: -parents[x.factor].size
     ):  # from the innermost parent out
         sd = np.linalg.norm(fitted.estimates.roots[loading.factor].T @ loading.terms[0], axis=0)
         shared = parents[loading.factor].spread(parents[loading.factor].sum(weights))
-        weights = weights / (1 + shared * (view.quantity.query.scale * sd) ** 2)
+        weights = weights / (1 + shared * (quantity.query.scale * sd) ** 2)
     return weights / weights.sum()
 
 

@@ -1,5 +1,6 @@
 """Pictures of the model behind the table: its SD, its lines and its residuals."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _MOST_LINES = 25
 def tau(view: View, ax: Any) -> Any:
     fitted = view.fitted
     design = view.fitted.design
+    view = replace(view, quantity=view.quantity.as_pooled)
     quantity = view.quantity
     factor = design.factors[quantity.factor]
     if factor.pattern.is_known:

@@ -253,7 +253,8 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
     design = fitted.design
     spec = fitted.design.spec
     estimates = fitted.estimates
-    sd = spread_of(fitted, expected(fitted, quantity)[0]).mean()
+    pooled = quantity.as_pooled
+    sd = spread_of(fitted, expected(fitted, pooled)[0]).mean()
     scale = "" if spec.family.is_linear else f" on the {link_name(fitted.design)} scale"
     if design.factors[quantity.factor].pattern.is_known:
         differ = f"Groups were given as differing by SD {number(sd)}{scale}"
@@ -267,6 +268,8 @@ def _spread(fitted: Fitted, quantity: Quantity) -> list[str]:
             f"{number(estimates.sigma * design.scale)}"
         )
     sentences = [f"{differ}."]
+    if pooled is not quantity:
+        sentences.insert(0, "What follows is for differences scaled to a group of typical noise.")
     if estimates.rho is not None:
         sentences.append(
             f"Residuals one unit of {spec.ar1} apart are correlated by {estimates.rho:.3f}."

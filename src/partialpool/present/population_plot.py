@@ -1,5 +1,6 @@
 """The picture of the population's shape."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,16 @@ from partialpool.base.arrays import Array
 from partialpool.present import style
 from partialpool.present.group_plots import View
 from partialpool.present.style import OWN, POOLED, POPULATION
-from partialpool.results.groups import expected, own_values
+from partialpool.results.groups import expected, group_columns, own_values
 from partialpool.results.shape import Distribution, description, distribution_of
 from partialpool.shape.describe import density_band, span
 
 
 def population(view: View, ax: Any) -> Any:
     """It is drawn on the link scale, where a normal population is a bell."""
+    if (pooled_as := view.quantity.as_pooled) is not view.quantity:
+        table = group_columns(view.fitted, pooled_as, view.level, view.given)
+        view = replace(view, quantity=pooled_as, table=table)
     fitted, quantity = view.fitted, view.quantity
     found = distribution_of(fitted, quantity)
     own = own_values(fitted, quantity)[0] - expected(fitted, quantity)[1]

@@ -41,6 +41,7 @@ def _heading(fitted: Fitted) -> list[str]:
     if arms := fitted.design.arms:
         pooled = f"conditional {arms.pooled_as}s" if arms.is_count else "differences of means"
         model = f"Pooled {pooled} ({arms.labels[1]} against {arms.labels[0]})"
+        model += "" if arms.stretches is None else ", scaled to typical noise"
     elif spec.se:
         model = "Meta-regression" if len(fitted.design.columns) > 1 else "Meta-analysis"
     elif spec.family.is_linear:

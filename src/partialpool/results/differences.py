@@ -38,6 +38,14 @@ class Difference(Quantity):
         size = self.arms.sizes.shape[1]
         return _units(self.arms.merged(Grouping(np.zeros(size, np.intp), 1)))
 
+    @property
+    def as_pooled(self) -> Quantity:
+        if self.arms.stretches is None:
+            return self
+        plain = _of_arms(self.design, self.factor, replace(self.arms, stretches=None, doubts=None))
+        name = f"{plain.meaning.name}, scaled to a group of typical noise"
+        return replace(plain, meaning=replace(plain.meaning, name=name))
+
     def direct_columns(self, own: Array, own_se: Array) -> dict[str, Array]:
         arms = self.arms
         if not arms.is_count:
@@ -69,13 +77,18 @@ def difference_value(fitted: Fitted, factor: int) -> Difference:
     assert arms is not None
     if factor != design.innermost:
         arms = arms.merged(design.nested[design.innermost, factor])
+    return _of_arms(design, factor, arms)
+
+
+def _of_arms(design: Design, factor: int, arms: Arms) -> Difference:
     place = Place.of(design, factor, None)
     query, meaning = place.query(place.at_mean), _meaning(design, arms)
+    query = query if arms.stretches is None else query.times(arms.stretches)
     return Difference(factor, 0, query, _units(arms), False, meaning, design, arms)
 
 
 def _units(arms: Arms) -> Units:
-    return ArmUnits(np.exp, np.log, arms=arms) if arms.is_count else Units()
+    return ArmUnits(np.exp, np.log, arms=arms) if arms.is_count else Units(doubt=arms.doubts)
 
 
 def _meaning(design: Design, arms: Arms) -> Meaning:
@@ -95,6 +108,12 @@ def _meaning(design: Design, arms: Arms) -> Meaning:
             f"The arms are pooled as a {arms.pooled_as}, which is then turned into a {arms.scale} "
             f"at each group's own {arms.outcome}."
         ]
+    if arms.stretches is not None:
+        sentences.append(
+            "The rows are noisier in some groups than in others. Such groups may have larger "
+            "differences too, as when a lift is a share of each group's level, so each is pulled "
+            "toward a difference in keeping with its own noise."
+        )
     return Meaning(name, (), tuple(sentences))
 
 
@@ -118,7 +137,7 @@ def overall_table(fitted: Fitted, level: float, given: Given) -> Table:
         raise PartialPoolError(
             "overall() is for a fit by pp.differences. See `fixed` for this one."
         )
-    quantity = difference_value(fitted, design.innermost)
+    quantity = difference_value(fitted, design.innermost).as_pooled
     rows = [(ALL_ROWS, *_over_all_rows(fitted, design.arms, level))]
     if typical := overall_value(fitted, quantity, level):
         first = quantity.query[:1]
@@ -143,7 +162,8 @@ def _over_all_rows(fitted: Fitted, arms: Arms, level: float) -> list[float]:
     if not arms.is_count:
         variances = fitted.own(fitted.design.innermost).covariance[0, 0, has_both]
         unit = fitted.design.effect_map(fitted.design.innermost).item()
-        value, se = (values[1] - values[0]) @ shares, unit * np.sqrt(variances @ shares**2)
+        loads = unit * shares * (1 if arms.stretches is None else arms.stretches)
+        value, se = (values[1] - values[0]) @ shares, np.sqrt(variances @ loads**2)
     else:
         variances = _unit_variances(arms, values) / arms.sizes
         if arms.has_trials:  # unbiased; one trial shows nothing, and takes its arm's variance

@@ -60,6 +60,9 @@ def funnel_of(fitted: Fitted, quantity: Quantity) -> Funnel:
     if (arms := fitted.design.arms) and arms.is_count:
         found = _of_normals(fitted, quantity)
         return replace(found, upward=found.upward.replace("{}", arms.pooled_as.capitalize()))
+    if (pooled := quantity.as_pooled) is not quantity:
+        found = _of_normals(fitted, pooled)
+        return replace(found, upward=found.upward.replace("{}", "Difference at typical noise"))
     return (_of_counts if quantity.units.to_natural else _of_normals)(fitted, quantity)
 
 

@@ -54,6 +54,11 @@ class Quantity:
         """Those of one typical group."""
         return self.units[:1]
 
+    @property
+    def as_pooled(self) -> "Quantity":
+        """The same on the scale on which the groups are one population, if that is another."""
+        return self
+
     def direct_columns(self, own: Array, own_se: Array) -> dict[str, Array]:
         """The table's columns that come straight from the rows. `own` is on the link scale."""
         return {}

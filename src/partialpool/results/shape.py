@@ -72,6 +72,7 @@ def _typical(fitted: Fitted, quantity: Quantity) -> tuple[float, Units]:
 
 
 def distribution_of(fitted: Fitted, quantity: Quantity) -> Distribution:
+    quantity = quantity.as_pooled
     design, subject = fitted.design, fitted.subject(quantity.query)
     if design.factors[quantity.factor].pattern.known_sd == 0:
         raise PartialPoolError("tau was given as 0, so the population has no spread and no shape.")
@@ -98,6 +99,7 @@ def density_table(fitted: Fitted, quantity: Quantity, level: float) -> Table:
 
 
 def description(fitted: Fitted, quantity: Quantity) -> str:
+    quantity = quantity.as_pooled
     design, subject = fitted.design, fitted.subject(quantity.query)
     groups = "groups" if design.spec.numbered else f"groups of {design.factors[subject[0]].name}"
     if not design.spec.population.is_normal:

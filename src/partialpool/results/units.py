@@ -66,7 +66,7 @@ class Units:
     is_unbounded: bool = False
     bend: Bend | None = None
     ends: tuple[float, float] = (0.0, 1.0)  # of a bounded value
-    doubt: Array | None = None  # each value's SD on the log scale that the posterior leaves out
+    doubt: Array | None = None  # each value's SD on the link scale that the posterior leaves out
 
     @classmethod
     def of(cls, design: Design, is_level: bool = True) -> "Units":
@@ -173,13 +173,12 @@ class Units:
             estimate = np.where(is_wild, middle, estimate)
             se = np.where(is_wild, (high - low) / 2, se)
         if self.doubt is not None:  # distances from the median add in squares (Zou and Donner)
-            middle = np.maximum(self.natural(mixture.quantile(0.5)), 1e-300)
-            reach = NormalDist().inv_cdf(1 - tail) * self.doubt
+            middle, reach = mixture.quantile(0.5), NormalDist().inv_cdf(1 - tail) * self.doubt
             lower, upper = (
-                middle * np.exp(side * np.hypot(np.log(np.maximum(end / middle, 1e-300)), reach))
-                for side, end in ((-1, lower), (1, upper))
+                self.natural(middle + side * np.hypot(mixture.quantile(p) - middle, reach))
+                for side, p in ((-1, tail), (1, 1 - tail))
             )
-            se = np.hypot(se, estimate * self.doubt)
+            se = np.hypot(se, self.doubt * (estimate if self.to_natural else 1))
         return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
 
 

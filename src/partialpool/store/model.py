@@ -182,7 +182,18 @@ DESIGN = record(
     model=("spec", MODEL),
     rows=("n_obs", WHOLE),
     independent_rows=("independent_count", optional(NUMBER)),
-    arms=optional(record(Arms, labels=TEXTS, scale=TEXT, outcome=TEXT, sizes=ARRAY, totals=ARRAY)),
+    arms=optional(
+        record(
+            Arms,
+            labels=TEXTS,
+            scale=TEXT,
+            outcome=TEXT,
+            sizes=ARRAY,
+            totals=ARRAY,
+            stretches=optional(ARRAY),
+            doubts=optional(ARRAY),
+        )
+    ),
     log_precision=("log_weight", NUMBER),
     notes=TEXTS,
     spellings=("spelled", named(TEXT)),
