@@ -102,3 +102,17 @@ def test_the_shape_is_learned_and_mirrors_with_the_data():
     close(1 - shapes.weights @ shapes.below(np.array([2.2])), 0.04, absolute=0.01)
     mirrored = learn(NormalEvidence(-evidence.own, evidence.precision).binned(), 1.0, np.inf)[1]
     close(mirrored.means, -shapes.means, absolute=1e-4)
+
+
+@pytest.mark.parametrize("noise", [0.15, 1.0, 4.0])
+def test_a_blurred_table_is_the_likelihoods_average_over_the_noise(noise):
+    events, trials = np.array([0, 3, 12]), np.array([8, 10, 12])
+
+    def log_likelihood(u):
+        return events * u - trials * np.logaddexp(0, u)
+
+    table = tabulate(log_likelihood, np.zeros(3), np.ones(3), 5.0).blurred(np.full(3, noise), 5.0)
+    points, z = table.centre + np.linspace(-2, 2, 5)[:, None], np.linspace(-7, 7, 2001)
+    exact = np.exp(log_likelihood(points + noise * z[:, None, None])).T @ np.exp(-z * z / 2)
+    gaps = table.log_likelihood(points, np.arange(3)) - np.log(exact.T)
+    assert np.ptp(gaps, axis=0).max() < 0.06

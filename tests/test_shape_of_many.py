@@ -34,3 +34,13 @@ def test_intervals_hold_for_very_many_weak_groups(simulate):
     covered = (np.asarray(table["lower"]) < truth) & (truth < np.asarray(table["upper"]))
     assert fit.shape().p_normal < 0.01
     assert 0.935 < covered.mean() < 0.965
+
+
+def test_nested_groups_that_are_nearly_all_successes_are_not_capped_by_their_parents():
+    rng, g = np.random.default_rng(0), np.arange(6000)
+    n, is_out = rng.integers(5, 25, len(g)), rng.random(len(g)) < 0.05
+    truth = expit(rng.normal(4 * is_out - 1, 0.3) + rng.normal(0, 0.5, len(g))[g // 4])
+    data = {"k": rng.binomial(n, truth), "n": n, "parent": g // 4, "g": g}
+    table = pp.proportions(data, "k", "n", by=["parent", "g"]).groups()
+    covered = (np.asarray(table["lower"]) < truth) & (truth < np.asarray(table["upper"]))
+    assert covered[is_out].mean() > 0.91 and covered[~is_out].mean() > 0.93

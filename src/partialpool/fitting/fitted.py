@@ -21,7 +21,8 @@ from partialpool.fitting.shapes import directions, is_stated, scatter_within
 from partialpool.posterior.given import GIVEN, Given
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.query import Posterior, Query
-from partialpool.shape.effect import Effect, MovedLikelihood
+from partialpool.shape.curved import MovedLikelihood
+from partialpool.shape.effect import Effect
 from partialpool.shape.posterior import Learned, ShapedPosterior, learn_shape
 from partialpool.shape.rows import Scatter
 from partialpool.shape.screen import FEWEST_GROUPS, WhyNormal

@@ -12,7 +12,6 @@ A shape has its own location. So β is held in the one direction that moves all 
 and stays uncertain in the others.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,9 +25,6 @@ from partialpool.posterior.query import Query
 from partialpool.shape.evidence import NormalEvidence
 from partialpool.shape.mixtures import Shapes
 from partialpool.shape.tables import LogLikelihood, TabulatedEvidence, tabulate
-
-# Each group's log-likelihood when its `[q, G]` effects move from their modes, with the rest held.
-MovedLikelihood = Callable[[Array], Array]
 
 _SILENT = 1e-9  # a group that moves its prior variance by less than this share says nothing
 
@@ -106,11 +102,11 @@ class Effect:
         own = np.divide(mean, resolved, out=np.zeros(self.size), where=resolved > 0)
         return NormalEvidence(own, resolved / variance)
 
-    def slope(self, line: Array) -> float:
-        """How far another combination of a group's effects moves with u, in the population."""
+    def slope(self, line: Array) -> Array:
+        """How far other `[..., q]` combinations of a group's effects move with u, in the prior."""
         root = self._spread_out.roots[self.factor][0]
         own = self.direction @ root
-        return float(line @ root @ own / (own @ own))
+        return line @ root @ own / (own @ own)
 
     def carried(self, shapes: Shapes, line: Array) -> Shapes:
         """The population of that other combination, where u has these shapes."""
@@ -120,42 +116,16 @@ class Effect:
         return replace(shapes, means=slope * shapes.means, sds=sds)
 
     def tabulated(
-        self, log_likelihood: LogLikelihood, start: Array, alike: Likeness = UNLIKE
+        self,
+        log_likelihood: LogLikelihood,
+        start: Array,
+        alike: Likeness = UNLIKE,
+        blur: Array | None = None,
     ) -> TabulatedEvidence:
-        """For every group, from the chosen ones' likelihoods."""
+        """For every group, from the chosen ones' likelihoods, and the variances that blur them."""
         sd = np.sqrt(self.moments(alike.chosen)[1])
-        few = tabulate(log_likelihood, start[alike.chosen], sd, wide=1 + 3 * self.sd)
+        wide = 1 + 3 * self.sd
+        few = tabulate(log_likelihood, start[alike.chosen], sd, wide)
+        few = few if blur is None else few.blurred(np.sqrt(blur), wide)
         copies = map(alike.copied, (few.width, few.ends, few.values))
         return TabulatedEvidence(alike.interpolated(few.centre), *copies)
-
-    def log_likelihood(
-        self, moved: MovedLikelihood, groups: Array | slice = slice(None)
-    ) -> LogLikelihood:
-        """The normal evidence, plus all that the rows' true likelihood has beyond a quadratic.
-
-        That is taken along the path which the group's predictor follows as u moves and the rest of
-        the model adjusts. With nothing else to adjust, the result is the true likelihood.
-        """
-        evidence = NormalEvidence(self.evidence.own[groups], self.evidence.precision[groups])
-        solution = self.reference.solution
-        root = solution.elimination.roots[self.factor][0]
-        covariance = solution.covariance.own[self.factor][0][..., groups]
-        with_u = np.einsum("ab,bcg,c->ag", root, covariance, self.direction @ root)
-        path = with_u / (self.direction @ with_u)
-        mode = self.direction @ self.point.solution.effects[self.factor][0][:, groups]
-
-        step = 1e-3 * np.minimum(np.sqrt(self.moments(groups)[1]) * 10, 1)
-        down, here, up = (moved(side * step * path) for side in (-1, 0, 1))
-        information = np.maximum((2 * here - up - down) / step**2, 0)
-        # Whatever else is uncertain takes up a share of the move.
-        is_shared = information > evidence.precision
-        share = np.divide(evidence.precision, information, out=np.ones(len(mode)), where=is_shared)
-        path = share * path
-        slope = evidence.precision * (evidence.own - mode) - share * (up - down) / (2 * step)
-        curvature = evidence.precision - share**2 * information
-
-        def log_likelihood(u: Array) -> Array:
-            change = u - mode
-            return moved(change * path) - here + change * (slope - curvature * change / 2)
-
-        return log_likelihood

@@ -15,7 +15,8 @@ from partialpool.engine.alike import Likeness
 from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import Mixture, NormalMixture, Transform
 from partialpool.posterior.query import Marginal, Posterior, Query, evenly_drawn
-from partialpool.shape.effect import Effect, MovedLikelihood
+from partialpool.shape.curved import Curved, MovedLikelihood
+from partialpool.shape.effect import Effect
 from partialpool.shape.learn import CONDENSED_FROM, learn
 from partialpool.shape.mixtures import Shapes
 from partialpool.shape.rows import Scatter, are_skewed, student_likelihood
@@ -42,16 +43,16 @@ def learn_shape(
     alike: Likeness,
 ) -> Learned | WhyNormal:
     """`moved` is None for a normal likelihood, and `scatter` if there is no σ to estimate."""
-    log_likelihood = effect.log_likelihood(moved, alike.chosen) if moved else None
-    if reason := screen(effect, log_likelihood, alike):
+    curved = Curved.of(effect, moved, alike.chosen) if moved else None
+    if reason := screen(effect, curved.roughly if curved else None, alike):
         return reason
-    start = effect.moments()[0]
-    within = scatter() if scatter else None
-    if within:
-        if are_skewed(effect, within):
-            return WhyNormal.SKEWED_ROWS
-        log_likelihood, start = student_likelihood(effect, within), effect.evidence.own
-    tables = effect.tabulated(log_likelihood, start, alike) if log_likelihood else None
+    within, tables = scatter() if scatter else None, None
+    if within and are_skewed(effect, within):
+        return WhyNormal.SKEWED_ROWS
+    if curved:
+        tables = effect.tabulated(curved.unblurred, effect.moments()[0], alike, curved.blur)
+    elif within and (student := student_likelihood(effect, within)):
+        tables = effect.tabulated(student, effect.evidence.own, alike)
     # τ² plus its standard error, since a shape can hide behind an estimate near zero.
     spread = effect.sd * np.sqrt(1 + np.sqrt(2) / np.linalg.norm(effect.reliability))
     noise_df = max(within.df.sum(), FEWEST_GROUPS) if within else np.inf
@@ -69,10 +70,7 @@ class _Regression:
     slope: Array
     intercept: Array
     left: Array  # the variance that u leaves
-
-    def carry(self, u: NormalMixture) -> NormalMixture:
-        means = self.intercept + self.slope * u.means
-        return NormalMixture(u.weights, means, self.left + self.slope**2 * u.variances)
+    give: Array  # how far the value moves for a unit of slope in the log-likelihood of u
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +130,28 @@ class ShapedPosterior:
         covariance = ((with_u.variances[0] - variance) / query.scale - query.scale * u_variance) / 2
         slope = covariance / u_variance
         left = np.maximum(variance - slope * covariance, 0)
-        return _Regression(groups, mean, np.sqrt(variance), slope, mean - slope * u_mean, left)
+        precision = effect.evidence.precision[groups] * (groups >= 0)
+        taken = query.scale * effect.slope(own.terms[0].T) - slope
+        give = np.divide(taken, precision, out=np.zeros(len(groups)), where=precision > 0)
+        intercept = mean - slope * u_mean
+        return _Regression(groups, mean, np.sqrt(variance), slope, intercept, left, give)
+
+    def _carried(self, line: _Regression, u: NormalMixture) -> NormalMixture:
+        """The values' posterior, from that of their groups' effects.
+
+        The rest of the model gives way to a group's rows as far as their log-likelihood slopes
+        (Tweedie's formula). So where that is no quadratic, the regression on u bends.
+        """
+        means, slopes, left = line.intercept + line.slope * u.means, line.slope, line.left
+        tables, evidence, groups = self.learned.tables, self.effect.evidence, line.groups
+        own, precision = evidence.own[groups], evidence.precision[groups]
+        if tables and (abs(line.give) * np.sqrt(precision) > 0.01 * line.sd).any():
+            first, second = tables.bends(u.means, groups)
+            eased = (second + precision).clip(-1 / u.variances.clip(1e-300), precision)
+            means = means + line.give * (first - precision * (own - u.means))
+            slopes = slopes + line.give * eased
+            left = np.maximum(left + line.give**2 * eased, 0)
+        return NormalMixture(u.weights, means, left + slopes**2 * u.variances)
 
     def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
         chance, regression = self.learned.p_normal, self._regression(query)
@@ -143,7 +162,7 @@ class ShapedPosterior:
             )
         else:
             effects = self.effects(self._for_groups, regression.groups)
-        mixture = regression.carry(effects)
+        mixture = self._carried(regression, effects)
         shaped = Marginal(mixture, *(self._pulls(query, effects) if as_groups else ()))
         if not chance:
             return shaped
@@ -193,7 +212,9 @@ class ShapedPosterior:
         distinct, which = np.unique(own.groups, return_inverse=True)
         signs = np.copysign(1, regression.slope)
         for node in np.flatnonzero(totals):
-            bend = _Bend(regression.carry(self.effects(shapes[node : node + 1], regression.groups)))
+            bend = _Bend(
+                self._carried(regression, self.effects(shapes[node : node + 1], regression.groups))
+            )
             for block in self.effect.reference.draws(query, totals[node], rng):
                 scores = (block - regression.mean) / np.maximum(regression.sd, 1e-300)
                 fresh = rng.standard_normal((len(block), len(distinct))).take(which, axis=1)

@@ -16,6 +16,7 @@ from functools import cache
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.shape.evidence import bin_of, fine_step, merged, normal_marginals
 from partialpool.shape.mixtures import Shapes
@@ -58,6 +59,46 @@ class TabulatedEvidence:
             len(groups),
         )
 
+    def bends(self, points: Array, groups: Array) -> tuple[Array, Array]:
+        """The log-likelihood's first and second derivatives, at `[J, n]` points."""
+        step = 0.3 * np.hypot(self.width[groups], points - self.centre[groups])
+        around = np.vstack([points - step, points, points + step])
+        down, here, up = np.split(self.log_likelihood(around, groups), 3)
+        return (up - down) / (2 * step), (up + down - 2 * here) / step**2
+
+    def blurred(self, sds: Array, wide: float) -> "TabulatedEvidence":
+        """Each likelihood's average over normal noise in its effect."""
+        own = self._sds
+        chosen = np.flatnonzero(sds > 0.1 * own)
+        width, ends, values = self.width.copy(), self.ends.copy(), self.values.copy()
+        reach = abs(self.points(2) - self.centre) + 4 * sds
+        reach = np.minimum(reach, _REACH * wide + abs(self.centre))[:, chosen]
+        width[chosen] = _width_for(np.minimum(np.hypot(own, sds), wide)[chosen])
+        ends[:, chosen] = np.arcsinh(reach / width[chosen]) * [[-1], [1]]
+        found = TabulatedEvidence(self.centre, width, ends, values)
+        for part in chunks(len(chosen), 2 * _KNOTS * _KNOTS):
+            groups = chosen[part]
+            points = np.vstack([self.centre[groups], found.points(_KNOTS, groups)])
+            logs = self._log_average(points, sds[groups], groups)
+            values[:, groups] = np.fmax(logs[1:] - logs[0], -10 * _DEPTH)
+        return found
+
+    def _log_average(self, means: Array, sds: Array, groups: Array) -> Array:
+        """About `[J, n]` means. The steps follow both the noise and the likelihood."""
+        of_noise = means + sds * np.linspace(-6, 6, _KNOTS)[:, None, None]
+        knots = np.broadcast_to(self.points(_KNOTS, groups)[:, None], of_noise.shape)
+        points = np.sort(np.concatenate([of_noise, knots]), axis=0)
+        middles = (points[1:] + points[:-1]) / 2
+        logs = self.log_likelihood(middles.reshape(-1, len(groups)), groups).reshape(middles.shape)
+        logs -= ((middles - means) / sds) ** 2 / 2
+        top = logs.max(axis=0)
+        return top + np.log((np.exp(logs - top) * np.diff(points, axis=0)).sum(axis=0) + 1e-300)
+
+    @property
+    def _sds(self) -> Array:
+        """As `tabulate` found them."""
+        return self.width / np.sqrt(np.maximum(4 - 2 * self.width**2, 1e-12))
+
     def binned(self) -> "GridBins":
         heard = np.flatnonzero(np.ptp(self.values, axis=0) > 1e-9)
         bins = self._twins(heard)
@@ -73,8 +114,7 @@ class TabulatedEvidence:
     def _twins(self, groups: Array) -> Array:
         """Labels for groups whose tables are so nearly the same that they can be averaged."""
         step = fine_step(len(groups))
-        width, falls = self.width[groups], -self.values[[0, -1]][:, groups]
-        sd = width / np.sqrt(np.maximum(4 - 2 * width**2, 1e-12))  # as `tabulate` found it
+        sd, falls = self._sds[groups], -self.values[[0, -1]][:, groups]
         # A centre and a width do not tell no events from one. How the two sides fall does.
         sides = np.vstack([self.ends[:, groups] / step, falls.clip(0, _DEPTH) / 6])
         sides = np.rint(sides - sides.min(axis=1, keepdims=True)).astype(np.intp)
@@ -186,7 +226,7 @@ def tabulate(
 ) -> TabulatedEvidence:
     """`start` and `sd` describe a posterior. `wide` is the SD of a prior that hides nothing."""
     centre, sd = _peak(log_likelihood, start, sd, wide)
-    width, peak, ends = 2 * sd / np.sqrt(1 + 2 * sd**2), log_likelihood(centre), []
+    width, peak, ends = _width_for(sd), log_likelihood(centre), []
     for side in (-1, 1):
         near, far = np.zeros(len(centre)), np.arcsinh((_REACH * wide + abs(centre)) / width)
         trial = np.minimum(np.arcsinh(np.sqrt(2.2 * _DEPTH) * sd / width), far)
@@ -202,6 +242,10 @@ def tabulate(
         for t in np.linspace(ends[0], ends[1], _KNOTS)
     ]
     return TabulatedEvidence(centre, width, np.array(ends), np.fmax(values, -10 * _DEPTH))
+
+
+def _width_for(sd: Array) -> Array:
+    return 2 * sd / np.sqrt(1 + 2 * sd**2)
 
 
 def _peak(

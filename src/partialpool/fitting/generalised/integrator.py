@@ -27,7 +27,7 @@ from partialpool.fitting.joint import Joint
 from partialpool.fitting.prior import prior_for
 from partialpool.posterior.joint import JointPosterior, Own
 from partialpool.posterior.variances import Prior, variance_nodes
-from partialpool.shape.effect import MovedLikelihood
+from partialpool.shape.curved import MovedLikelihood
 
 REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if its estimate is large
 _CLEAR = 0.02  # a fall in log-likelihood that is beyond the quadrature's error
