@@ -315,3 +315,35 @@ def test_a_quantile_near_a_gap_between_components_is_not_thrown_across_it():
     means, sds = np.array([[-3.0], [0.0], [1.0]]), np.array([[0.15], [0.001], [0.1]])
     mixture = NormalMixture(weights, means + 0 * above, sds**2 + 0 * above)
     close(mixture.cdf(mixture.quantile(0.975))[0], np.full(400, 0.975), 0, 1e-4)
+
+
+@pytest.mark.parametrize("sds", [(0, 0.5), (0.5, 0)])
+def test_a_term_that_does_not_vary_beside_one_that_does(sds):
+    """In a balanced design, the posterior is a sum over a grid in two SDs, ρ and σ."""
+    rng, count = np.random.default_rng(1), 1000
+    g, x = np.arange(10 * count) // 10, np.tile([-1.0, 1.0], 5 * count)
+    lines = rng.normal(0, sds, (count, 2))
+    y = lines[g, 0] + lines[g, 1] * x + rng.normal(size=len(g))
+    own = np.column_stack([np.bincount(g, y), np.bincount(g, x * y)]) / 10
+    gaps, flat = own - own.mean(axis=0), int(np.argmin(sds))
+
+    middles = (np.arange(42) + 0.5) / 42
+    axes = [0.25 * middles if sd == 0 else sd + 0.2 * (middles[1::3] - 0.5) for sd in sds]
+    within = np.sum((y - own[g, 0] - own[g, 1] * x) ** 2) / (8 * count)
+    noises = within / 10 * np.exp(np.linspace(-0.05, 0.05, 7))  # of a group's own values
+    first, second, rho, noise = (a.ravel() for a in np.meshgrid(*axes, 2 * middles - 1, noises))
+    between = np.array([[first**2, rho * first * second], [rho * first * second, second**2]]).T
+    inverse = np.linalg.inv(between + np.eye(2) * noise[:, None, None])
+    logs = (count - 1) * np.linalg.slogdet(inverse)[1] - (inverse * (gaps.T @ gaps)).sum((1, 2))
+    logs -= 8 * count * (np.log(noise) + within / 10 / noise)
+    weights, pulls = np.exp((logs - logs.max()) / 2), inverse[:, flat] * noise[:, None]
+    extreme = np.argsort(-abs(gaps), axis=0)[:5].ravel()
+    means = own[extreme, flat] - pulls @ gaps[extreme].T
+    variances = (noise * (1 - pulls[:, flat] * (1 - 1 / count)))[:, None]
+    mean = np.average(means, 0, weights)
+    sd = np.sqrt(np.average(variances + (means - mean) ** 2, 0, weights))
+
+    fit = pp.fit("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g})
+    table = fit.groups(term=["Intercept", "x"][flat], given="normal").iloc[extreme]
+    assert (abs(table.estimate - mean) / sd).max() < 0.1
+    np.testing.assert_allclose(table.se, sd, rtol=0.08)

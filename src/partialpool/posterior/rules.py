@@ -89,12 +89,10 @@ def normal_points(count: int, size: int) -> Array:
 
 @lru_cache(maxsize=16)
 def _student_points(count: int, size: int, df: float) -> Array:
-    """Likewise from a standard t. Opposite pairs share a radius, so that they stay opposite."""
-    from scipy.special import chdtri, ndtr
+    """Likewise from a t on each axis. A radius that they shared would spoil their evenness."""
+    from scipy.special import ndtr, stdtrit
 
-    normal = _paired(_lattice_points(count // 2, size + 1))
-    chi_square = np.tile(chdtri(df, ndtr(normal[: count // 2, -1])), 2)
-    return normal[:, :-1] * np.sqrt(df / chi_square)[:, None]
+    return np.asarray(stdtrit(df, ndtr(_paired(_lattice_points(count // 2, size)))))
 
 
 def _paired(uniform: Array) -> Array:
@@ -116,14 +114,14 @@ def axis_rule(log_density: LogDensity, mean: Array, covariance: Array) -> tuple[
 def importance_rule(
     log_density: LogDensity, mean: Array, covariance: Array, count: int, rounds: int
 ) -> tuple[Array, Array]:
-    """Quasi-Monte Carlo from a Student-t whose moments are matched over `rounds` trial runs."""
+    """Quasi-Monte Carlo from Student ts whose moments are matched over `rounds` trial runs."""
     size = len(mean)
     df = _TAIL_DF + (size if rounds else 25)
     for left in range(rounds, -1, -1):
         number = max(count // 4, min(count, 8 * size, 512), 32) if left else count
         standard = _student_points(number, size, df)
         points = mean + standard @ np.linalg.cholesky(covariance).T
-        ratios = log_density(points) + (df + size) / 2 * np.log1p((standard**2).sum(axis=1) / df)
+        ratios = log_density(points) + (df + 1) / 2 * np.log1p(standard**2 / df).sum(axis=1)
         weights = _tempered(ratios, max(number / 8, 4) if left else np.sqrt(number))
         if left:
             trust = 1 / (1 + size * (weights**2).sum())

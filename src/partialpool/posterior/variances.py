@@ -5,8 +5,7 @@ terms, so moving the origin of x changes nothing. A flat prior needs two more gr
 group-level coefficients. For each group short of that it is multiplied by (1 + τ²/s²)^−½, where s
 is a typical group's standard error: Berger and Deely's tail, which keeps the posterior proper.
 
-Several parameters are integrated in free coordinates: the log of each SD, and the inverse tanh of
-each partial correlation.
+Several parameters are integrated in the free coordinates of coordinates.py.
 """
 
 import math
@@ -18,10 +17,12 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.engine.patterns import Patterns
 from partialpool.posterior import rules
+from partialpool.posterior.coordinates import Pivoted
 from partialpool.posterior.mixture import normal_rule
 
 _SHARP, _NARROW, _MODERATE = 0.02, 0.15, 0.6  # posterior SDs in the free coordinates
 _MEAGRE = 0.2  # a budget that a sharp posterior is not worth: nodes would move an SD by under 0.1%
+_STEP = 1e-6
 _REACH = 9.0  # above the log of an estimated SD: the arithmetic fails where there is no mass
 
 
@@ -37,37 +38,6 @@ class Prior:
 
     def log_tail(self, sds: Array) -> Array:
         return _log_tail(sds, self.tail_scales, self.shortfalls).sum(axis=-1)
-
-    def to_free(self, x: Array) -> Array:
-        patterns, free = self.patterns, []
-        for pattern, triangle in zip(
-            patterns.each, patterns.triangles(patterns.canonical(x)), strict=True
-        ):
-            remaining = np.sqrt(np.cumsum(triangle[:, :, ::-1] ** 2, axis=2)[:, :, ::-1] + 1e-24)
-            coordinates = np.arctanh((triangle / remaining).clip(-1 + 1e-9, 1 - 1e-9))
-            diagonal = np.arange(triangle.shape[1])
-            coordinates[:, diagonal, diagonal] = np.log(remaining[:, :, 0])
-            free.append(coordinates[:, *pattern.free])
-        return np.hstack([*free, x[:, patterns.size :]])
-
-    def from_free(self, free: Array, ceiling: Array) -> tuple[Array, Array]:
-        """The parameters, and the prior's log density in the free coordinates."""
-        patterns, triangles = self.patterns, []
-        bounded = free.clip(-15, ceiling)
-        logs = bounded[:, : patterns.size][:, patterns.on_diagonal]
-        density = logs.sum(axis=1) + self.log_tail(np.exp(logs))
-        for pattern, part in zip(patterns.each, patterns.slices, strict=True):
-            values = np.zeros((len(free), *pattern.basis.shape))
-            values[:, *pattern.free] = bounded[:, part]
-            sds = np.exp(np.diagonal(values, axis1=1, axis2=2))
-            partial = np.tanh(np.tril(values, -1))
-            left = 1 - partial**2
-            remaining = np.sqrt(np.cumprod(left, axis=2) / left)
-            triangles.append(sds[:, :, None] * remaining * (partial + np.eye(sds.shape[1])))
-            to_end = np.concatenate([np.arange(width, 0, -1) for width in pattern.blocks])
-            density = density + (np.log(left) * to_end / 2).sum(axis=(1, 2))
-        x = np.hstack([patterns.of_triangles(triangles), bounded[:, patterns.size :]])
-        return x, np.where((bounded == free).all(axis=1), density, -np.inf)
 
 
 def sd_nodes(t: Array, finest: float, typical: Array, shortfall: Array) -> tuple[Array, Array]:
@@ -135,25 +105,25 @@ def variance_nodes(
     if not len(centre):
         return centre[None], np.ones(1)
 
-    curvature, axes = np.linalg.eigh(hessian)
-    root = axes * np.sqrt(2 / np.maximum(curvature, 2)) @ axes.T
-    affordable = int(budget)
-    if len(centre) == prior.patterns.size == 1:
-        return scalar_nodes(
-            prior, log_likelihood, centre[0], root[0, 0], finest, budget, reach or 16.0
-        )
+    size, affordable = len(centre), int(budget)
+    if size == prior.patterns.size == 1:
+        sd = _root(hessian)[0, 0]
+        return scalar_nodes(prior, log_likelihood, centre[0], sd, finest, budget, reach or 16.0)
 
-    is_sd = np.append(prior.patterns.on_diagonal, np.zeros(len(centre) - prior.patterns.size, bool))
-    ceiling = np.maximum(prior.to_free(centre[None])[0], 0).clip(max=6) + np.where(
-        is_sd, reach or _REACH, _REACH
-    )
+    pivoted = Pivoted.about(prior.patterns, centre, prior.tail_scales)
+    peak = pivoted.reordered(centre[None])
+    is_sd = np.append(prior.patterns.on_diagonal, np.zeros(size - prior.patterns.size, bool))
+    ceiling = pivoted.to_free(peak)[0].clip(0, 6) + np.where(is_sd, reach or _REACH, _REACH)
 
     def log_density(free: Array) -> Array:
-        x, log_prior = prior.from_free(free, ceiling)
-        return log_likelihood(x) + log_prior
+        bounded = free.clip(-15, ceiling)
+        x, sds, log_prior = pivoted.from_free(bounded)
+        found = log_likelihood(x) + log_prior + prior.log_tail(sds)
+        return np.where((bounded == free).all(axis=1), found, -np.inf)
 
-    size = len(centre)
-    rough = prior.to_free(centre + rules.normal_points(max(64, 8 * size), size) @ root)
+    slopes = (pivoted.restored(peak + _STEP * np.eye(size)) - pivoted.restored(peak)) / _STEP
+    steps = rules.normal_points(max(64, 8 * size), size) @ _root(slopes @ hessian @ slopes.T)
+    rough = pivoted.to_free(peak + steps)
     mean, covariance = rough.mean(axis=0), np.atleast_2d(np.cov(rough.T))
     widest = np.sqrt(np.diag(covariance).max())
     if widest < _SHARP and budget < _MEAGRE:
@@ -161,7 +131,9 @@ def variance_nodes(
     if widest < _NARROW and size <= 6 and affordable < 64:
         free, weights = rules.axis_rule(log_density, mean, covariance)
     else:
-        count, rounds = _effort(size, widest < _MODERATE, affordable)
+        # Beside a correlation, the Hessian misses how far an SD's posterior reaches toward 0.
+        moderate = _MODERATE if prior.patterns.on_diagonal.all() else _MODERATE / 2
+        count, rounds = _effort(size, widest < moderate, affordable)
         warp = _Warp.fitted_to(rough, is_sd)
         start = warp.from_free(rough)
 
@@ -173,7 +145,13 @@ def variance_nodes(
             warped_density, start.mean(axis=0), np.atleast_2d(np.cov(start.T)), count, rounds
         )
         free = warp.to_free(points)[0]
-    return prior.from_free(free, ceiling)[0], weights
+    return pivoted.from_free(free.clip(-15, ceiling))[0], weights
+
+
+def _root(hessian: Array) -> Array:
+    """Of the covariance that a deviance's Hessian gives, with no SD above 1."""
+    curvature, axes = np.linalg.eigh(hessian)
+    return axes * np.sqrt(2 / np.maximum(curvature, 2)) @ axes.T
 
 
 def _effort(size: int, is_moderate: bool, affordable: int) -> tuple[int, int]:
@@ -181,7 +159,8 @@ def _effort(size: int, is_moderate: bool, affordable: int) -> tuple[int, int]:
     if is_moderate and affordable < 64:
         return 2 * (max(affordable, 16, 4 * size) // 2), 0
     rounds, most = (5, 2048) if size > 8 else (3, 2048) if size > 3 else (2, 512)
-    return min(64 * math.ceil(max(affordable, 8 * size) / 64), most), rounds
+    wanted = min(8 * size * (size + 2), 32 * affordable)  # a wide posterior may exceed the budget
+    return min(64 * math.ceil(max(affordable, wanted, 8 * size) / 64), most), rounds
 
 
 @dataclass(frozen=True, eq=False)
