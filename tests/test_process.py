@@ -173,3 +173,15 @@ def test_labels_and_dates_are_written_as_they_are(command):
         command("means", "rows.parquet", "y", "--by", by, "--out", "out.csv")
         with open("out.csv", newline="") as file:
             assert list(csv.reader(file))[1][0] == want
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_work_ahead_keeps_its_order_and_reads_little_in_advance(limit):
+    taken = []
+    parts = (taken.append(number) or number for number in range(5, -1, -1))
+    with threadpoolctl.threadpool_limits(limit):
+        results = work.ahead(lambda number: 60 // number, parts)
+        assert next(results) == 12 and len(taken) <= 3
+        assert [next(results) for _ in range(4)] == [15, 20, 30, 60]
+        with pytest.raises(ZeroDivisionError):
+            next(results)

@@ -18,6 +18,7 @@ from partialpool.base.errors import PartialPoolError
 QUIET_SECONDS = 2.0
 THREADED_ROWS = 250_000  # from which a pass over them is worth sharing out
 _STRETCH = 65_536
+_MOST_AHEAD = 8  # parts, each of which holds its memory
 _BRING_A_BLAS = ("scipy.linalg", "scipy.special")
 
 Part = TypeVar("Part")
@@ -92,7 +93,7 @@ def side_by_side(
     if len(parts) < 2 or not is_worth_it or (threads := thread_count()) < 2:
         return list(map(task, parts))
     # A helper needs this thread's context, which holds NumPy's handling of overflow.
-    helpers = _helpers(os.getpid(), threads - 1)
+    helpers = _helpers(os.getpid(), threads - 1, "beside")
     offered = [helpers.submit(copy_context().run, task, part) for part in parts[:0:-1]][::-1]
     try:
         own = {0: task(parts[0])}
@@ -107,21 +108,16 @@ def side_by_side(
 
 def ahead(task: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
     """Maps lazily. Helpers work on the next parts while the caller uses one."""
-    if (threads := thread_count()) < 2:
+    if (threads := min(thread_count(), _MOST_AHEAD)) < 2:
         yield from map(task, parts)
         return
-    helpers, offered = _helpers(os.getpid(), threads - 1), deque[Any]()
-
-    def oldest() -> Result:
-        part, future = offered.popleft()
-        return task(part) if future.cancel() else future.result()
-
+    helpers, offered = _helpers(os.getpid(), threads, "ahead"), deque[Any]()
     for part in parts:
-        offered.append((part, helpers.submit(task, part)))
+        offered.append(helpers.submit(task, part))
         if len(offered) > threads:
-            yield oldest()
+            yield offered.popleft().result()
     while offered:
-        yield oldest()
+        yield offered.popleft().result()
 
 
 def stretches(count: int, size: int | None = None) -> list[slice]:
@@ -135,11 +131,11 @@ def in_stretches(task: Callable[[slice], Result], count: int) -> list[Result]:
 
 
 @cache
-def _helpers(process: int, count: int) -> Any:
+def _helpers(process: int, count: int, use: str) -> Any:
     """They are kept, since new threads are slow to reach another core. A fork needs its own."""
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(count, "partialpool")
+    return ThreadPoolExecutor(count, f"partialpool-{use}")
 
 
 def report(text: str) -> None:

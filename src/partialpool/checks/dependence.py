@@ -21,7 +21,7 @@ def dependence(residuals: Residuals, time: Array | None, time_name: str | None) 
     if time is not None:  # rows at one time have no order, whatever they were sorted by
         shuffled = np.random.default_rng(0).permutation(len(time))
         order = shuffled[np.lexsort((time[shuffled], groups.codes[shuffled]))]
-    ordered = Grouping(np.repeat(np.arange(groups.size), groups.counts), groups.size)
+    ordered = Grouping.of_runs(groups.counts)
     rho, se = _correlation(residuals, order, ordered)
     if abs(rho) < 0.1 or 2 * special.ndtr(-abs(rho) / se) > ALPHA:
         return []
@@ -55,8 +55,9 @@ def _correlation(residuals: Residuals, order: Array, ordered: Grouping) -> tuple
 
     def successive(values: Array) -> Array:
         values = values.take(order, axis=2)
-        following = np.zeros(values.shape)
+        following = np.empty(values.shape)
         np.multiply(values[..., 1:], follows[:-1], out=following[..., :-1])
+        following[..., -1] = 0
         return ordered.cross(values, following)
 
     scaled = residuals.scaled.clip(-_CLIP, _CLIP)

@@ -2,7 +2,7 @@
 
 import argparse
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from partialpool.api import calls
@@ -42,7 +42,8 @@ MODELS: dict[str, Callable[..., Any]] = {
 _FILE = "CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS; a quoted glob; or - for standard input"
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(words: Sequence[str] | None = None) -> argparse.ArgumentParser:
+    """Given the `words` to parse, it leaves out the options of models that they do not name."""
     root = argparse.ArgumentParser(
         prog="partialpool",
         description="Partial pooling: a trustworthy value for each group, with honest intervals.",
@@ -57,6 +58,8 @@ def parser() -> argparse.ArgumentParser:
 
     for name, call in MODELS.items():
         command = add(name, (call.__doc__ or "").partition("\n")[0])
+        if words is not None and name not in words:
+            continue
         if name == "fit":
             command.add_argument(
                 "files", nargs="+", metavar="FILE", help=f"{_FILE}; or one or more saved summaries"

@@ -12,9 +12,8 @@ from partialpool.command.arguments import parser
 
 
 def main(words: Sequence[str] | None = None, prepare: Callable[[], None] = lambda: None) -> int:
-    arguments = parser().parse_args(
-        words, Namespace(words=list(sys.argv[1:] if words is None else words))
-    )
+    words = list(sys.argv[1:] if words is None else words)
+    arguments = parser(words).parse_args(words, Namespace(words=words))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="replace")

@@ -34,13 +34,12 @@ def stored(
     schema = pa.schema((c, pa.float64() if c in numbers else pa.string()) for c in columns)
 
     def typed(block: dict[str, Any]) -> Any:
-        is_long = sum(block[c].nbytes for c in numbers) > 1e6
-        found = work.side_by_side(_doubles, [block[c] for c in numbers], is_long)
+        found = [_doubles(block[c]) for c in numbers]
         if any(fields is None for fields in found):
             raise _OddFieldError
         return pa.table(block | dict(zip(numbers, found, strict=True)), schema)
 
-    tables, first, size = map(typed, chain(head, blocks)), [], 0
+    tables, first, size = work.ahead(typed, chain(head, blocks)), [], 0
     try:
         for table in tables:
             first.append(table)
@@ -77,9 +76,9 @@ def _transaction(connection: Any) -> Iterator[None]:
 
 def _doubles(fields: Any) -> Any:
     """None unless every field is empty or a plain number."""
-    is_filled = pc.binary_length(fields).cast(pa.bool_())
-    if not pc.all(is_filled).as_py():
-        fields = pc.if_else(is_filled, fields, pa.nulls(len(fields), pa.string()))
+    lengths = pc.binary_length(fields)
+    if not pc.min(lengths).as_py():
+        fields = pc.if_else(lengths.cast(pa.bool_()), fields, pa.nulls(len(fields), pa.string()))
     try:
         return fields.cast(pa.float64())
     except pa.ArrowInvalid:

@@ -57,6 +57,13 @@ class Grouping:
         distinct = ordered[first]
         return cls(codes, len(distinct)), distinct
 
+    @classmethod
+    def of_runs(cls, counts: Array) -> "Grouping":
+        """Of items that lie group by group."""
+        runs = cls(np.repeat(np.arange(len(counts)), counts), len(counts))
+        runs.__dict__.update(counts=counts, is_sorted=True)
+        return runs
+
     def crossed_with(self, other: "Grouping") -> tuple["Grouping", Array, Array]:
         """The grouping by both, and for each pair its group in this one and in the other."""
         pairs, keys = Grouping.of_keys(
@@ -155,14 +162,25 @@ class Grouping:
 
     def centre(self, values: Array, weights: Array | None) -> tuple[Array, Array]:
         """Deviations from the groups' weighted means, and those means."""
+        if values.ndim == 2 and len(self.codes) > work.THREADED_ROWS:
+            deviations, means = np.empty(values.shape), np.empty((len(values), self.size))
+
+            def centre_line(line: int) -> None:
+                means[line] = self._centred(values[line], weights, deviations[line])
+
+            work.side_by_side(centre_line, range(len(values)))
+            return deviations, means
+        deviations = np.empty(values.shape)
+        return deviations, self._centred(values, weights, deviations)
+
+    def _centred(self, values: Array, weights: Array | None, out: Array) -> Array:
         # Taking off one member first leaves exact zeros where a group has no spread.
         anchor = values.take(self.member, axis=-1)
-        shifted = self.spread(anchor).astype(float, copy=False)
-        np.subtract(values, shifted, out=shifted)
+        np.subtract(values, self.spread(anchor), out=out)
         if weights is None:
-            mean = self.sum(shifted) / self.counts
+            mean = self.sum(out) / self.counts
         else:
-            mean = self.sum(shifted * weights) / np.maximum(self.sum(weights), 1e-300)
+            mean = self.sum(out * weights) / np.maximum(self.sum(weights), 1e-300)
         for line in np.ndindex(mean.shape[:-1]):
-            shifted[line] -= self.spread(mean[line])
-        return shifted, anchor + mean
+            out[line] -= self.spread(mean[line])
+        return anchor + mean

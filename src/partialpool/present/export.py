@@ -8,12 +8,12 @@ import re
 import tempfile
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.base.writing import replacing
@@ -103,8 +103,7 @@ def _csv_blocks(table: Table) -> Iterator[bytes]:
         return text.as_buffer().to_pybytes() + b"\n"
 
     yield ",".join(map(_field, table.columns)).encode() + b"\n"
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        yield from pool.map(block, range(0, len(table), _BLOCK_ROWS))
+    yield from work.ahead(block, range(0, len(table), _BLOCK_ROWS))
 
 
 def csv_text(table: Table) -> str:

@@ -1,5 +1,7 @@
 """The sentences of a fit whose groups drift over time, or resemble their neighbours."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from partialpool.base.arrays import Array
@@ -8,14 +10,22 @@ from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.given import Given
 from partialpool.results import population
-from partialpool.results.over_time import timeline_of
 from partialpool.results.relatives import Lenders
 from partialpool.results.wording import amount, decimals, number
+
+if TYPE_CHECKING:
+    from partialpool.populations.drift import Timeline
+
+
+def _timeline(fitted: Fitted) -> "Timeline":
+    from partialpool.results.over_time import timeline_of  # which most printouts do not need
+
+    return timeline_of(fitted, "A period")
 
 
 def periods_of(fitted: Fitted) -> tuple[str, str]:
     """The labels of the first and the last."""
-    periods = timeline_of(fitted, "A period").periods
+    periods = _timeline(fitted).periods
     labels = list(fitted.design.factors[0].keys.values())[-1]
     return labels.text(int(periods.argmin())), labels.text(int(periods.argmax()))
 
@@ -24,7 +34,7 @@ def latest(fitted: Fitted) -> Array:
     """The table's rows for the last period, or all of them where there are no periods."""
     if not fitted.design.spec.over:
         return np.arange(fitted.design.factors[0].size)
-    periods = timeline_of(fitted, "A period").periods
+    periods = _timeline(fitted).periods
     return np.flatnonzero(periods == periods.max())
 
 
@@ -44,7 +54,7 @@ def span(fitted: Fitted) -> str:
     if not fitted.design.spec.over:
         return ""
     first, last = periods_of(fitted)
-    count = counted(len(timeline_of(fitted, "A period").times), "period")
+    count = counted(len(_timeline(fitted).times), "period")
     return f" over {count} ({first} to {last})"
 
 
@@ -67,7 +77,7 @@ def statistics(fitted: Fitted) -> list[str]:
     if not share:
         return ["The drift is estimated at zero: each group seems to keep its place."]
     assert design.calendar is not None
-    step = timeline_of(fitted, "A period").step
+    step = _timeline(fitted).step
     unit = "day" if design.calendar.is_dated else "unit"
     apart = f"{amount(step)} {unit}{'' if step == 1 else 's'}"
     apart += "" if design.calendar.is_dated else f" of {design.spec.over}"

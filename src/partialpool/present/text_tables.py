@@ -1,5 +1,6 @@
 """Tables as rows of text for people to read."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +39,8 @@ def group_text_table(table: Table, level: float, places: int | None = None) -> T
     """The columns that matter most, with the same decimals throughout."""
     places = decimals(table["se"]) if places is None else places
     own, estimate, lower, upper = (
-        ["" if np.isnan(v) else f"{v:,.{places}f}" for v in table[name]] for name in _IN_ITS_UNITS
+        ["" if math.isnan(v) else f"{v:,.{places}f}" for v in table[name].tolist()]
+        for name in _IN_ITS_UNITS
     )
     intervals = [f"{low} to {high}" for low, high in zip(lower, upper, strict=True)]
     columns = {name: _shown(table, name) for name in (*keys_of(table), "n")}

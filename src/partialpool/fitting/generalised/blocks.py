@@ -163,7 +163,7 @@ def blocks_of(merged: MergedRows, groups: Array | None = None, batch: int = 1) -
 
     def block(first: int, last: int) -> Block:
         rows = slice(ends[first], ends[last])
-        members = Grouping(np.repeat(np.arange(last - first), counts[first:last]), last - first)
+        members = Grouping.of_runs(counts[first:last])
         runs, slope = Runs(tally[rows], members), None if is_intercept else z[rows]
         return Block(slice(first, last), runs, fixed[:, rows], offset[rows], slope)
 
