@@ -34,7 +34,9 @@ class Spread:
         self.unit = float(
             design.factors[factor].basis.matrix[term, term]
         )  # standard x for one of the user's
-        self.x = self.groups.centre(self.rows.terms[factor][0, term], weights)[0]
+        self.x = self.rows.terms[factor][0, term]
+        if not (design.spec.absorbs and factor == design.finest and design.spec.is_plain):
+            self.x = self.groups.centre(self.x, weights)[0]
         self.weights = np.broadcast_to(1.0, len(self.x)) if weights is None else weights
         self.squares = self.x**2 if weights is None else weights * self.x**2
         self.total = self.groups.sum(self.squares)

@@ -86,7 +86,8 @@ def _differences(residuals: Residuals, values: Array, splits: list[_Split]) -> l
     found = []
     for split in splits:
         groups = split.groups
-        counts, used = groups.sum(usable.astype(float)), groups.sum(residuals.leverage * usable)
+        counts = groups.counts - np.bincount(groups.codes[~usable], minlength=groups.size)
+        used = groups.sum(residuals.leverage * usable)
         kept = np.flatnonzero(counts - used > 0.5)
         if len(kept) < 2 or not variance:
             continue

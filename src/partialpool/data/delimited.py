@@ -104,11 +104,13 @@ class Delimited:
 
 
 def _encoding_of(content: Any) -> str:
-    """From the first block that is not plain ASCII, which would say nothing."""
-    from charset_normalizer import from_bytes
-
+    """From the first block that is not plain ASCII."""
     blocks = iter(lambda: content.read(BLOCK // _PIECES) + content.readline(), b"")
     sample = next((block for block in blocks if not block.isascii()), b"")
+    if not sample:
+        return "ascii"  # which is decoded twice as fast
+    from charset_normalizer import from_bytes
+
     if sample.startswith(codecs.BOM_UTF16_LE) and len(sample) % 2:
         sample += content.read(1)  # the other half of the line end
     matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
