@@ -163,7 +163,7 @@ def test_the_checks_of_many_summed_rows_read_only_some(in_engine, monkeypatch):
     frame = pd.DataFrame({"g": [f"g{g}" for g in group], "time": time, "y": y})
     want = pp.means(frame, "y", by="g").check(time="time").set_index("check")
     fit = pp.means(in_engine(frame), "y", by="g")
-    monkeypatch.setattr("partialpool.sums.sampling.MOST_ROWS", 2000)
+    monkeypatch.setattr("partialpool.sums.sampling.MOST_ROWS", 1400)
     monkeypatch.setattr(type(fit), "_with_rows", None)
     for times in ("time", time):
         found = pd.DataFrame(dict(fit.check(time=times).to_dict())).set_index("check")

@@ -58,7 +58,7 @@ class Diagnostics(FitCore):
     def check(self, time: "str | ArrayLike | None" = None) -> Frame:
         """Tests the model's assumptions against the data.
 
-        Where an engine summed over 900,000 rows, the checks on rows read about 300,000 of them:
+        Where an engine summed over 900,000 rows, the checks on rows read about 180,000 of them:
         the groups that fit worst, and others at random.
 
         Parameters
@@ -79,7 +79,6 @@ class Diagnostics(FitCore):
         >>> fit.check(time="Days").set_index("check").loc["dependence", "remedy"]
         "pp.slopes(data, 'Reaction', x='Days', by='Subject', ar1='Days')"
         """
-        from partialpool.checks.run import findings_table, run_checks, times_of
         from partialpool.sums.sampling import sampled_rows
 
         self._design.require_independent("check()")
@@ -91,6 +90,9 @@ class Diagnostics(FitCore):
         else:
             fitted = with_rows = self._with_rows
             values = self._column(name) if name else time
+        # Only now, so that SciPy's memory does not add to that of the reading.
+        from partialpool.checks.run import findings_table, run_checks, times_of
+
         order = None if time is None else times_of(with_rows, values)
         return self._frame(findings_table(spec, run_checks(fitted, order, name, with_rows)))
 

@@ -230,9 +230,11 @@ class JointPosterior:
         """For one node. Factors nested in this one are integrated out, and the others held."""
         solution, roots = self.solution, list(self.roots)
         roots[factor] = np.eye(roots[factor].shape[1])[None]
-        lineage = Elimination(self.products.lineage(factor), roots)
-        root = lineage.inverse_roots[factor]
-        information = stacks.sandwiched(root, _level(lineage, factor).block, root)
+        lineage = self.products.lineage(factor)
+        if lineage.layout.chain[0] == factor:
+            information = lineage.block(factor)
+        else:  # at a root of 1, its block is what its descendants leave of its information
+            information = _level(Elimination(lineage, roots), factor).block
         inverse = stacks.invert_where_known(information, 100 * NO_SPREAD)
         scores = solution.elimination.scores(solution.spherical)[factor]
         effects = solution.effects[factor] + stacks.times(inverse, scores)[:, :, 0]

@@ -18,7 +18,7 @@ from partialpool.design.observations import Observations, observe
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.leverage import residuals_of
 
-MOST_ROWS = 300_000  # about so many are read
+MOST_ROWS = 180_000  # about so many are read
 _WORST, _FEWEST_GROUPS, _MOST_GROUPS = 10, 100, 20_000
 _RUN = 1000  # rows that stay together where even the fewest groups have too many
 
@@ -28,7 +28,7 @@ def sampled_rows(
 ) -> tuple[Observations, Array | None] | None:
     """The rows, and their values of `time`. None if all the rows should be read."""
     spec, sample = fitted.design.spec, fitted.sample
-    if sample is None or fitted.design.n_obs <= 3 * MOST_ROWS or fitted.design.arms:
+    if sample is None or fitted.design.n_obs <= 5 * MOST_ROWS or fitted.design.arms:
         return None
     key, labels = max(sample.observations.keys.items(), key=lambda pair: len(pair[1].levels))
     is_text = all(isinstance(level, str) for level in labels.levels)
