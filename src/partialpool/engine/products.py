@@ -18,7 +18,6 @@ from partialpool.engine.grouping import is_ones
 from partialpool.engine.layout import Layout, RowMap
 from partialpool.engine.newton import chunks
 
-NO_SPREAD = 1e-11  # a pivot this small, against its diagonal, is rounding error
 _CANCELLED = 1e-5
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 
+NO_SPREAD = 1e-11  # a pivot this small, against its diagonal, is rounding error
 _CACHED = 130_000  # numbers
 _ROUNDING = 1e-13  # in sums of products, as a share of them
 _LOST = 1e-12  # a pivot, over its diagonal, below which keeping it errs more than leaving it out

@@ -6,7 +6,7 @@ from partialpool.base.arrays import Array
 from partialpool.design.design import Design, Sample
 from partialpool.design.spec import CLASSICAL
 from partialpool.engine import stacks
-from partialpool.engine.products import NO_SPREAD, Rows, row_effects
+from partialpool.engine.products import Rows, row_effects
 from partialpool.posterior.joint import JointPosterior
 from partialpool.shape.rows import Scatter
 
@@ -40,7 +40,7 @@ def scatter_within(
     left = (left - row_effects(sample.rowmap, rows.terms, solution.effects))[None]
     scores = groups.cross(rows.weighted(terms), left)
     information = groups.cross(rows.weighted(terms), terms)
-    inverse = stacks.invert_where_known(information, NO_SPREAD)
+    inverse = stacks.invert_where_known(information, stacks.NO_SPREAD)
     explained = (scores * stacks.times(inverse, scores)).sum(axis=(0, 1, 2))
     rank = np.rint((information * inverse).sum(axis=(0, 1, 2)))
     stands_for = sample.observations.stands_for

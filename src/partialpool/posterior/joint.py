@@ -12,7 +12,7 @@ from partialpool.engine import stacks
 from partialpool.engine.elimination import Elimination, Level
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
-from partialpool.engine.products import NO_SPREAD, Products
+from partialpool.engine.products import Products
 from partialpool.engine.solution import Solution
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.posterior.query import Marginal, Query, evenly_drawn
@@ -235,7 +235,7 @@ class JointPosterior:
             information = lineage.block(factor)
         else:  # at a root of 1, its block is what its descendants leave of its information
             information = _level(Elimination(lineage, roots), factor).block
-        inverse = stacks.invert_where_known(information, 100 * NO_SPREAD)
+        inverse = stacks.invert_where_known(information, 100 * stacks.NO_SPREAD)
         scores = solution.elimination.scores(solution.spherical)[factor]
         effects = solution.effects[factor] + stacks.times(inverse, scores)[:, :, 0]
         return Own(effects[0], inverse[0] * self.variance[0], stacks.times(information, inverse)[0])
