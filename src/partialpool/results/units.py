@@ -156,7 +156,8 @@ class Units:
         """
         tail = (1 - require_number("level", level, above=0, below=1)) / 2
         estimate, se = mixture.moments(self.natural if self.to_natural else None)
-        lower, upper = (self.natural(mixture.quantile(p)) for p in (tail, 1 - tail))
+        ends = mixture.quantile(tail), mixture.quantile(1 - tail)
+        lower, upper = map(self.natural, ends)
         usual = (
             (lower, upper)
             if level == 0.95
@@ -175,8 +176,8 @@ class Units:
         if self.doubt is not None:  # distances from the median add in squares (Zou and Donner)
             middle, reach = mixture.quantile(0.5), NormalDist().inv_cdf(1 - tail) * self.doubt
             lower, upper = (
-                self.natural(middle + side * np.hypot(mixture.quantile(p) - middle, reach))
-                for side, p in ((-1, tail), (1, 1 - tail))
+                self.natural(middle + side * np.hypot(end - middle, reach))
+                for side, end in zip((-1, 1), ends, strict=True)
             )
             se = np.hypot(se, self.doubt * (estimate if self.to_natural else 1))
         return {"estimate": estimate, "se": se, "lower": lower, "upper": upper}
