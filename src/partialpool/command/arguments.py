@@ -42,8 +42,8 @@ MODELS: dict[str, Callable[..., Any]] = {
 _FILE = "CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS; a quoted glob; or - for standard input"
 
 
-def parser(words: Sequence[str] | None = None) -> argparse.ArgumentParser:
-    """Given the `words` to parse, it leaves out the options of models that they do not name."""
+def parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    """It leaves out the options of the models that the `words` to parse do not name."""
     root = argparse.ArgumentParser(
         prog="partialpool",
         description="Partial pooling: a trustworthy value for each group, with honest intervals.",
@@ -58,7 +58,7 @@ def parser(words: Sequence[str] | None = None) -> argparse.ArgumentParser:
 
     for name, call in MODELS.items():
         command = add(name, (call.__doc__ or "").partition("\n")[0])
-        if words is not None and name not in words:
+        if name not in words:
             continue
         if name == "fit":
             command.add_argument(

@@ -32,9 +32,13 @@ class Pattern:
         return self.known_sd is not None
 
     @property
+    def block_of_terms(self) -> Array:
+        return np.repeat(np.arange(len(self.blocks)), self.blocks)
+
+    @property
     def correlated_pairs(self) -> list[tuple[int, int]]:
         """The terms whose correlation is free."""
-        block = np.repeat(np.arange(len(self.blocks)), self.blocks)
+        block = self.block_of_terms
         return [(a, b) for a, b in combinations(range(len(block)), 2) if block[a] == block[b]]
 
     @property

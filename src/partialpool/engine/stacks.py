@@ -113,10 +113,8 @@ def solve_where_known(stack: Array, targets: Array) -> Array:
 
 def invert_where_known(stack: Array, singular_below: float) -> Array:
     """A generalised inverse, without the pivots under `singular_below` of their diagonals."""
-    identity, inverse = (
-        np.broadcast_to(_identity(stack.shape[1]), stack.shape),
-        np.empty(stack.shape),
-    )
+    identity = np.broadcast_to(_identity(stack.shape[1]), stack.shape)
+    inverse = np.empty(stack.shape)
     for part in work.stretches(stack.shape[3]):
         inverse[..., part] = _eliminated(
             stack[..., part], identity[..., part], singular_below, _ROUNDING

@@ -37,8 +37,9 @@ class Pivoted:
             order = np.arange(len(triangle))
             if not pattern.is_known:
                 own, start = errors[start : start + len(order)], start + len(order)
-                block = np.repeat(np.arange(len(pattern.blocks)), pattern.blocks)
-                order = np.lexsort((-np.linalg.norm(triangle, axis=1) / own, block))
+                order = np.lexsort(
+                    (-np.linalg.norm(triangle, axis=1) / own, pattern.block_of_terms)
+                )
                 by_entry.append(own[order][pattern.free[0]])
             orders.append(order)
         return cls(patterns, orders, np.concatenate([errors[:0], *by_entry]))

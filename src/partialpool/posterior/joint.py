@@ -228,12 +228,12 @@ class JointPosterior:
 
     def own(self, factor: int) -> Own:
         """For one node. Factors nested in this one are integrated out, and the others held."""
-        solution, roots = self.solution, list(self.roots)
-        roots[factor] = np.eye(roots[factor].shape[1])[None]
-        lineage = self.products.lineage(factor)
+        solution, lineage = self.solution, self.products.lineage(factor)
         if lineage.layout.chain[0] == factor:
             information = lineage.block(factor)
         else:  # at a root of 1, its block is what its descendants leave of its information
+            roots = list(self.roots)
+            roots[factor] = np.eye(roots[factor].shape[1])[None]
             information = _level(Elimination(lineage, roots), factor).block
         inverse = stacks.invert_where_known(information, 100 * stacks.NO_SPREAD)
         scores = solution.elimination.scores(solution.spherical)[factor]

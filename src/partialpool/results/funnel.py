@@ -57,12 +57,10 @@ class Funnel:
 def funnel_of(fitted: Fitted, quantity: Quantity) -> Funnel:
     if isinstance(quantity, Relative) and quantity.units.to_natural:
         return (_of_ratios if quantity.neutral else _of_added_ratings)(fitted, quantity)
-    if (arms := fitted.design.arms) and arms.is_count:
-        found = _of_normals(fitted, quantity)
-        return replace(found, upward=found.upward.replace("{}", arms.pooled_as.capitalize()))
-    if (pooled := quantity.as_pooled) is not quantity:
-        found = _of_normals(fitted, pooled)
-        return replace(found, upward=found.upward.replace("{}", "Difference at typical noise"))
+    if (arms := fitted.design.arms) and (arms.is_count or arms.stretches is not None):
+        name = arms.pooled_as.capitalize() if arms.is_count else "Difference at typical noise"
+        found = _of_normals(fitted, quantity.as_pooled)
+        return replace(found, upward=found.upward.replace("{}", name))
     return (_of_counts if quantity.units.to_natural else _of_normals)(fitted, quantity)
 
 
