@@ -8,7 +8,7 @@ from support import EXAMPLES
 
 import partialpool as pp
 from partialpool.design.conditional import of_successes
-from partialpool.design.moderated import cell_variances
+from partialpool.design.moderated import Noise
 
 POSTERIOR = ["estimate", "se", "lower", "upper"]
 
@@ -101,8 +101,8 @@ def test_unlike_spreads_are_kept_and_like_ones_are_shared():
     rng, sizes = np.random.default_rng(0), np.full((2, 300), 30.0)
     noise = rng.chisquare(29, (2, 300))
     truth = np.outer([1, 4], rng.lognormal(0, 1.5, 300))
-    assert np.log(cell_variances(sizes, truth * noise) / truth).std() < 0.2
-    assert np.allclose(cell_variances(sizes, 7 * noise), 7, rtol=0.12)
+    assert np.log(Noise.of(sizes, truth * noise).variances / truth).std() < 0.2
+    assert np.allclose(Noise.of(sizes, 7 * noise).variances, 7, rtol=0.12)
 
 
 def test_the_effect_over_all_rows_is_the_stratified_one():
@@ -215,3 +215,51 @@ def test_shares_of_a_level_keep_the_arms_own_figures_and_ignore_the_level(tmp_pa
     np.testing.assert_allclose(of_summaries(moved).groups()[POSTERIOR], 10 * table[POSTERIOR], 1e-4)
     fit.save(tmp_path / "fit.json")
     pd.testing.assert_frame_equal(pp.load(tmp_path / "fit.json").groups(), table)
+
+
+def test_the_variances_are_the_means_of_their_exact_posteriors():
+    rng = np.random.default_rng(3)
+    sizes = rng.integers(2, 12, (2, 200)).astype(float)
+    noise = Noise.of(sizes, rng.lognormal(0, 1.5, 200) * rng.chisquare(sizes - 1))
+    assert noise.spread == pytest.approx(1.5**2, rel=0.25) and noise.normality > 0.8
+    logs = np.linspace(-15, 25, 4001)[:, None]
+    masses = stats.chi2.pdf(noise.squares / np.exp(logs), noise.df) / np.exp(logs)
+    masses *= stats.norm.pdf(logs, noise.centre, np.sqrt(noise.spread))
+    exact = np.average(np.exp(logs) + 0 * masses, axis=0, weights=masses)
+    np.testing.assert_allclose(noise.variances, noise.by_arm * exact, rtol=0.03)
+
+
+def tiny_segments(draw, groups=5000):
+    """About five rows in each arm, and a lift that is a share of a level that varies many-fold."""
+    rng = np.random.default_rng(4)
+    levels, rows = rng.lognormal(0, 1, groups), rng.lognormal(1.6, 0.8, groups).astype(int).clip(2)
+    truth, g = levels * rng.normal(0.15, 0.05, groups), np.repeat(np.arange(groups), 2 * rows)
+    arm = np.arange(len(g)) % 2
+    data = {"g": g, "arm": arm, "y": draw(rng, levels[g] + arm * truth[g], levels[g])}
+    return pd.DataFrame(data), truth
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, mean, sd: rng.normal(mean, sd),
+        lambda rng, mean, _: rng.gamma(0.7, mean / 0.7),
+        lambda rng, mean, _: rng.gamma(2, 2.5 * mean) * (rng.random(len(mean)) < 0.2),
+    ],
+    ids=["normal", "skewed", "mostly zeros"],
+)
+def test_thousands_of_tiny_segments_are_covered(draw):
+    data, truth = tiny_segments(draw)
+    table = pp.differences(data, "y", between="arm", by="g").groups(given="normal")
+    assert ((table.lower < truth) & (truth < table.upper)).mean() > 0.92
+    assert (table.se / table.own_se).median() < 0.4
+
+
+def test_rows_that_are_all_alike_do_not_make_a_group_certain():
+    data = tiny_segments(lambda rng, mean, sd: rng.normal(mean, sd), 50)[0]
+    errors = []
+    for value in (0.0, 0.1, 1e6 / 3):
+        data.loc[data.g < 10, "y"] = value
+        errors.append(pp.differences(data, "y", between="arm", by="g").groups().own_se)
+    np.testing.assert_allclose(errors[1:], [errors[0]] * 2)
+    assert errors[0][:10].min() > errors[0][10:].min()

@@ -1,7 +1,8 @@
 """What a fit of differences knows about its two arms."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.engine.grouping import Grouping
@@ -17,13 +18,20 @@ class Arms:
     sizes: Array  # rows, trials or exposure
     totals: Array  # of the outcome
     # Where numbers are pooled in keeping with each group's noise, a difference is its stretch
-    # times the model's value. The doubt is how far one SD in the stretches moves its estimate.
+    # times the model's value.
     stretches: Array | None = None  # [groups]
+    # The errors that an estimated noise adds to the differences: those that move all the groups
+    # together, and each group's own.
     doubts: Array | None = None
 
     def __getitem__(self, groups: Array | slice) -> "Arms":
-        taken = replace(self, sizes=self.sizes[:, groups], totals=self.totals[:, groups])
-        return self._with_each(taken, lambda values: values[groups])
+        return replace(
+            self,
+            sizes=self.sizes[:, groups],
+            totals=self.totals[:, groups],
+            stretches=None if self.stretches is None else self.stretches[groups],
+            doubts=None if self.doubts is None else self.doubts[:, groups],
+        )
 
     @property
     def is_count(self) -> bool:
@@ -39,11 +47,12 @@ class Arms:
         return "log odds ratio" if self.has_trials else "log rate ratio"
 
     def merged(self, parents: Grouping) -> "Arms":
-        summed = replace(self, sizes=parents.sum(self.sizes), totals=parents.sum(self.totals))
         rows = self.sizes.sum(axis=0)
-        return self._with_each(summed, lambda v: parents.sum(rows * v) / parents.sum(rows))
-
-    def _with_each(self, other: "Arms", change: Callable[[Array], Array]) -> "Arms":
-        if self.stretches is None or self.doubts is None:
-            return other
-        return replace(other, stretches=change(self.stretches), doubts=change(self.doubts))
+        shares = rows / parents.spread(parents.sum(rows))
+        stretches = None if self.stretches is None else parents.sum(shares * self.stretches)
+        doubts = None
+        if self.doubts is not None:
+            shared, own = shares * self.doubts
+            doubts = np.array([parents.sum(shared), np.sqrt(parents.sum(own**2))])
+        sizes, totals = parents.sum(self.sizes), parents.sum(self.totals)
+        return replace(self, sizes=sizes, totals=totals, stretches=stretches, doubts=doubts)

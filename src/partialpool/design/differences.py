@@ -17,13 +17,15 @@ from partialpool.design.arms import Arms
 from partialpool.design.build import build
 from partialpool.design.conditional import Shares, of_events, of_successes
 from partialpool.design.design import Design, Sample
-from partialpool.design.moderated import cell_variances
+from partialpool.design.moderated import Noise
 from partialpool.design.observations import Observations, observe
 from partialpool.design.options import Options
 from partialpool.design.spec import Spec
 from partialpool.design.specify import short_spec
 from partialpool.engine.grouping import Grouping
 from partialpool.families import FamilyName, family_named
+
+_ROUNDING = 1e-13  # the relative error of a mean, which leaves squares about rows that are alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,13 @@ class Compared:
     spec: Spec
     seen: Observations
     arms: Arms
-    noises: Array | None  # for numbers, the log SD of each group's rows, less a typical group's
+    noise: Noise | None  # of numbers
+
+    def stretches(self, power: float) -> Array:
+        """A power of each group's SD, over a typical group's."""
+        assert self.noise is not None
+        logs = self.noise.log_power(power)
+        return np.exp(logs - logs[self.arms.sizes.all(axis=0)].mean())
 
     def built(self, stretches: Array | None = None) -> tuple[Design, Sample]:
         """The stretches of the groups with both arms multiply to 1, so log|W| stays as it is."""
@@ -62,22 +70,20 @@ def compare_arms(y: str, source: Source, options: Options) -> Compared:
     sizes, totals = by_arm(weights * seen.sizes), by_arm(weights * seen.response)
     arms = Arms(labels, scale, spec.family.quantity, sizes, totals)
     _require_scale(spec, arms)
-    notes, noises = (*seen.notes, *_on_lone_arms(spec, arms)), None
+    notes, noise = (*seen.notes, *_on_lone_arms(spec, arms)), None
     if spec.family.is_linear:
         means = totals / np.maximum(sizes, 1e-300)
         squares = by_arm(weights * (seen.response - means.T.ravel()[cells]) ** 2)
         spec = replace(spec, se="standard error", sigma=1.0, n=None, sd=None)
-        variances = cell_variances(sizes, squares)
-        reduced = _of_means(seen.take(groups.member), sizes, means, variances)
-        noises = np.log(variances[0]) / 2
-        noises -= noises[sizes.all(axis=0)].mean()
+        noise = Noise.of(sizes, squares * (squares > sizes * (_ROUNDING * means) ** 2))
+        reduced = _of_means(seen.take(groups.member), sizes, means, noise.variances)
     else:
         shares = (of_successes if spec.family.has_trials else of_events)(arms.totals, arms.sizes)
         _require_events(spec, shares)
         spec = replace(spec, family=family_named("binomial"))
         reduced = _of_shares(seen, groups, shares, sizes.sum(axis=0))
     reduced = replace(reduced, count=seen.count, notes=notes, positions=None)
-    return Compared(spec, reduced, arms, noises)
+    return Compared(spec, reduced, arms, noise)
 
 
 def _read(y: str, source: Source, options: Options) -> tuple[Spec, Loaded]:

@@ -1,9 +1,18 @@
-"""The variance of the rows in each arm of each group, itself partly pooled (Smyth, 2004).
+"""The variance of the rows in each arm of each group, itself partly pooled.
 
 Groups with unlike levels often have unlike spreads, and an arm can change the spread too. So a
-cell's variance is its group's times its arm's. The groups' have an inverse gamma population, fitted
-to the mean and variance of the logs of their own: where those differ only by chance, all get one.
+cell's variance is its group's times its arm's. The logs u of the groups' have a normal population
+N(m, s²), fitted to the moments of their own. With a = df / 2 and b half the sum of squares,
+
+    E[exp(k u)] = Z(a − k) / Z(a),    Z(a) = ∫ exp(−a u − b exp(−u) − (u − m)² / 2s²) du,
+
+and each Z is Laplace's (Tierney and Kadane, 1986), at a mode given by Wright's omega function.
+
+Rows with heavy tails show their variance only as well as φ df normal rows would (Box, 1953). The
+share φ is found from how unevenly the groups' sums of squares fall between their two arms.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,46 +20,105 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 
 _FEWEST_DF = 3  # with fewer, a mean's error has no finite variance
+_ROUNDS = 30
 
 
-def cell_variances(sizes: Array, squares: Array) -> Array:
-    """From `[2, groups]` rows, and sums of squares about their means."""
-    df = np.maximum(sizes - 1, 0)
-    if df.sum() < _FEWEST_DF or squares.sum() <= 0:
-        raise PartialPoolError(
-            "The rows within an arm of a group are too few or too alike to show their noise. If "
-            "each row is an arm's summary, give n= and sd=; for counts, out_of= or exposure=."
-        )
-    by_arm = _arm_ratios(df, squares)
-    return by_arm * _moderated((squares / by_arm).sum(axis=0), df.sum(axis=0))
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """The posterior of each group's variance."""
+
+    by_arm: Array  # [2, 1] multipliers
+    squares: Array
+    df: Array
+    centre: float  # m
+    spread: float  # s²
+    normality: float  # φ
+
+    @classmethod
+    def of(cls, sizes: Array, squares: Array) -> "Noise":
+        """From `[2, groups]` rows, and sums of squares about their means."""
+        # Rows that are all alike, such as a few who spent nothing, do not show a variance of 0.
+        df = np.maximum(sizes - 1, 0) * squares.any(axis=0)
+        if df.sum() < _FEWEST_DF:
+            raise PartialPoolError(
+                "The rows within an arm of a group are too few or too alike to show their noise. "
+                "If each row is an arm's summary, give n= and sd=; for counts, out_of= or "
+                "exposure=."
+            )
+        has_both = df.all(axis=0)
+        by_arm, normality = _between_arms(df[:, has_both], squares[:, has_both])
+        squares, df = (squares / by_arm).sum(axis=0), df.sum(axis=0)
+        return cls(by_arm, squares, df, *population_of_logs(squares, df), normality)
+
+    @property
+    def variances(self) -> Array:
+        """`[2, groups]` posterior means."""
+        return self.by_arm * np.exp(self.log_power(2))
+
+    def log_power(self, power: float) -> Array:
+        """The log of the posterior mean of a power of each group's SD."""
+        return self._log_integral(power / 2) - self._log_integral(0)
+
+    def _log_integral(self, k: float) -> Array:
+        from scipy.special import wrightomega
+
+        half, spread = self.df / 2 - k, self.spread
+        with np.errstate(divide="ignore"):
+            x = wrightomega(np.log(self.squares / 2 * spread) - self.centre + half * spread)
+        gap = x - half * spread  # of the mode from m
+        return -half * (self.centre + gap) - (x + gap**2 / 2) / spread - np.log1p(x) / 2
+
+    @property
+    def _log_variance(self) -> Array:
+        """The posterior variance of each u."""
+        return 4 * (self.log_power(1) + self.log_power(-1)).clip(0)
+
+    def misfit(self, power: float) -> Array:
+        """The relative mean squared error of `exp(log_power)`, as that power of the true SD."""
+        from_tails = 2 * (1 / self.normality - 1) / np.where(self.df > 0, self.df, np.inf)
+        return np.expm1(power**2 / 4 * (self._log_variance + from_tails.clip(max=self.spread)))
+
+    @property
+    def overstated(self) -> Array:
+        """The share by which a variance may be too large.
+
+        Heavy tails call for its harmonic mean, and the logs' population is never quite normal.
+        """
+        return (1 - 0.8 * self.normality) * self._log_variance.clip(max=1)
 
 
-def _arm_ratios(df: Array, squares: Array) -> Array:
-    """By maximum likelihood, from the groups that vary in both arms."""
-    has_both = (squares > 0).all(axis=0)
-    ratios = np.ones((2, 1))
-    if not has_both.any():
-        return ratios
-    df, squares = df[:, has_both], squares[:, has_both]
-    for _ in range(30):
-        of_group = (squares / ratios).sum(axis=0) / df.sum(axis=0)
+def _between_arms(df: Array, squares: Array) -> tuple[Array, float]:
+    """The arms' multipliers by maximum likelihood, and φ by moments."""
+    ratios, normality, whole = np.ones((2, 1)), 1.0, df.sum(axis=0)
+    if not squares.any(axis=1).all():
+        return ratios, normality
+    for _ in range(_ROUNDS):
+        of_group = (squares / ratios).sum(axis=0) / whole
         ratios = (squares / of_group).sum(axis=1, keepdims=True) / df.sum(axis=1, keepdims=True)
-    return ratios
+    # An arm's share of the squares is a beta variable, with this variance over p (1 − p).
+    shares, due = squares[0] / ratios[0] / (squares / ratios).sum(axis=0), df[0] / whole
+    seen = whole @ ((shares - due) ** 2 / (due * (1 - due)))
+    for _ in range(_ROUNDS):
+        expected = (whole / (normality * whole / 2 + 1)).sum()
+        normality = min(normality * expected / max(seen, expected / 2), 1)
+    return ratios, normality
 
 
-def _moderated(squares: Array, df: Array) -> Array:
-    """Each variance's posterior mean, which is the variance of the t that its errors follow."""
+def population_of_logs(squares: Array, df: Array) -> tuple[float, float]:
+    """The mean and variance of the logs of true variances, from their own (Smyth, 2004)."""
     from scipy.special import digamma, polygamma
 
-    varies = squares > 0
-    halves = df[varies] / 2
-    logs = np.log(squares[varies] / df[varies]) - digamma(halves) + np.log(halves)
-    excess = logs.var(ddof=1) - polygamma(1, halves).mean() if len(logs) > 1 else 0.0
-    if excess <= polygamma(1, df.sum() / 2):
-        return np.full(len(df), squares.sum() / (df.sum() - 2))
-    half = 0.5 + 1 / excess
-    for _ in range(20):  # Newton's method on 1 / trigamma, which is nearly straight
-        value = polygamma(1, half)
-        half += value * (1 - value / excess) / polygamma(2, half)
-    typical = np.exp(logs.mean() + digamma(half) - np.log(half))
-    return (2 * half * typical + squares) / np.maximum(2 * half + df - 2, 1)
+    usable = df > 0.9
+    own, half = squares[usable] / df[usable], df[usable] / 2
+    # A few groups cannot show that the variances are equal, so they are never taken to be.
+    least = float(polygamma(1, 4 + len(own) / 2))
+    if len(own) < 2:
+        return float(np.log(squares.sum() / df.sum())), least
+    smallest = 1e-3 * np.median(own) + 1e-9 * squares.sum() / df.sum()
+    logs = np.log(np.maximum(own, smallest)) - digamma(half) + np.log(half)
+    # Small groups' logs are mostly noise, so they count for less.
+    noise = polygamma(1, half)
+    weights = 1 / (noise + 0.3)
+    mean = np.average(logs, weights=weights)
+    excess = (logs - mean) ** 2 * len(logs) / (len(logs) - 1) - noise
+    return float(mean), max(float(np.average(excess, weights=weights**2)), least)

@@ -8,6 +8,10 @@ never enters.
 The power k is 0 with a prior chance of a quarter, and otherwise near 0.7, within 0 to 2. Its
 likelihood is the model's greatest at that k. Unless 0 is then more likely than not, k is its
 posterior mean, and what its SD does to each estimate is added to that estimate's error.
+
+Each group's s is an estimate too. It adds B² (m² + τ²) times the stretch's relative mean squared
+error, for a group that borrows B from the value m. And variances that are too large by a share e
+hide about Σ w² e v / Σ w² of τ², where w = 1 / (v + τ²), so B² times that is added as well.
 """
 
 from dataclasses import replace
@@ -17,6 +21,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.design.differences import Compared
+from partialpool.design.moderated import Noise
 from partialpool.fitting.choice import fit_model
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.integrators.closed_form import checked_likelihood, user_loglik
@@ -29,13 +34,40 @@ _NODES = 9
 
 
 def fit_compared(compared: Compared) -> Fitted:
-    noises = compared.noises
-    if noises is None or noises.std() < _ALIKE or any(t is not None for t in compared.spec.tau):
+    if compared.noise is None or any(tau is not None for tau in compared.spec.tau):
         return fit_model(*compared.built())
+    power, moves = _power_and_moves(compared)
+    stretches = compared.stretches(power)
+    fit = fit_model(*compared.built(stretches))
+    doubts = np.array([moves, stretches * _own_doubts(fit, compared.noise, power)])
+    arms = replace(compared.arms, stretches=stretches if power else None, doubts=doubts)
+    return replace(fit, design=replace(fit.design, arms=arms))
+
+
+def _own_doubts(fit: Fitted, noise: Noise, power: float) -> Array:
+    sample, scale = fit.sample, fit.design.scale
+    assert sample is not None and sample.observations.precision is not None
+    precisions, own = sample.observations.precision, sample.observations.response
+    variance = fit.estimates.in_user_units(fit.design).roots[fit.design.innermost].item() ** 2
+    borrowed = 1 / (1 + precisions * variance)
+    from_others = borrowed * own - scale * residuals_of(
+        fit.point.solution, sample.rowmap, sample.rows
+    )
+    weights = precisions * borrowed
+    hidden = (weights * borrowed) @ noise.overstated / (weights @ weights)
+    misplaced = noise.misfit(power) * (from_others**2 + borrowed**2 * variance)
+    return np.sqrt(misplaced + borrowed**2 * hidden)
+
+
+def _power_and_moves(compared: Compared) -> tuple[float, Array]:
+    """With how far one SD of the power moves each estimate."""
+    none = 0.0, np.zeros(len(compared.seen.response))
+    if np.log(compared.stretches(1)).std() < _ALIKE:
+        return none
 
     @cache
     def at(power: float) -> tuple[float, Array]:
-        return _loglik_and_estimates(compared, np.exp(power * noises))
+        return _loglik_and_estimates(compared, compared.stretches(power))
 
     powers = np.linspace(0, _LARGEST, _NODES)
     whole = _prior(powers).sum()
@@ -48,14 +80,12 @@ def fit_compared(compared: Compared) -> Fitted:
         powers = np.linspace(low, high, _NODES)
     masses = _prior(powers) * np.exp(logliks - logliks.max())
     if np.log(_PRIOR_ODDS * masses.sum() / whole) + logliks.max() < at(0.0)[0]:
-        return fit_model(*compared.built())
+        return none
 
     masses /= masses.sum()
     gaps = powers - masses @ powers
     moves = (masses * gaps) @ [at(power)[1] for power in powers]
-    stretches = np.exp(masses @ powers * noises)
-    arms = replace(compared.arms, stretches=stretches, doubts=moves / np.sqrt(masses @ gaps**2))
-    return fit_model(*replace(compared, arms=arms).built(stretches))
+    return float(masses @ powers), moves / np.sqrt(masses @ gaps**2)
 
 
 def _prior(powers: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
@@ -87,8 +88,27 @@ def _of_arms(design: Design, factor: int, arms: Arms) -> Difference:
     return Difference(factor, 0, query, _units(arms), False, meaning, design, arms)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Doubted(Units):
+    """Differences of numbers, part of whose doubt is each group's own."""
+
+    parts: Array  # as `Arms.doubts`
+
+    def __getitem__(self, groups: Array | slice) -> Self:
+        return replace(super().__getitem__(groups), parts=self.parts[:, groups])
+
+    def drawn(self, values: Array, rng: np.random.Generator) -> Array:
+        shared, own = self.parts
+        values = values + rng.standard_normal(np.shape(values)) * own
+        return Units(doubt=shared).drawn(values, rng)
+
+
 def _units(arms: Arms) -> Units:
-    return ArmUnits(np.exp, np.log, arms=arms) if arms.is_count else Units(doubt=arms.doubts)
+    if arms.is_count:
+        return ArmUnits(np.exp, np.log, arms=arms)
+    if arms.doubts is None:
+        return Units()
+    return _Doubted(doubt=np.hypot(*arms.doubts), parts=arms.doubts)
 
 
 def _meaning(design: Design, arms: Arms) -> Meaning:

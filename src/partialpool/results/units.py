@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Units:
         family = design.spec.family
         return cls(family.mean, family.predictor, family.link.is_multiplicative, ends=family.bounds)
 
-    def __getitem__(self, groups: Array | slice) -> "Units":
+    def __getitem__(self, groups: Array | slice) -> Self:
         doubt = None if self.doubt is None else self.doubt[groups]
         return replace(self, bend=self.bend[groups] if self.bend else None, doubt=doubt)
 

@@ -9,6 +9,7 @@ from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.design.design import Design, Sample
+from partialpool.design.moderated import population_of_logs
 from partialpool.engine import newton
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.products import Products, cross_products
@@ -125,29 +126,9 @@ def _common_variance(squares: Array, df: Array) -> tuple[float, float]:
     from scipy.optimize import brentq
     from scipy.special import digamma, polygamma
 
-    pooled, usable = float(squares.sum() / df.sum()), df > 0.9
-    if usable.sum() < 2:
-        return 4.0, pooled
-    half = df[usable] / 2
-    logs = (
-        np.log(
-            np.maximum(
-                squares[usable] / df[usable],
-                1e-3 * np.median(squares[usable] / df[usable]) + 1e-9 * pooled,
-            )
-        )
-        - digamma(half)
-        + np.log(half)
-    )
-    # Small groups' logs are mostly noise, so they count for less.
-    weights = 1 / (polygamma(1, half) + 0.3) ** 2
-    mean = np.average(logs, weights=np.sqrt(weights))
-    spread = (logs - mean) ** 2 * len(logs) / (len(logs) - 1) - polygamma(1, half)
-    # A few groups cannot show that the variances are equal, so they are never taken to be.
-    excess = np.clip(
-        np.average(spread, weights=weights), polygamma(1, 4 + len(logs) / 2), polygamma(1, 0.5)
-    )
-    prior_half = brentq(lambda d: polygamma(1, d) - excess, 0.4, 5 + len(logs))
+    mean, spread = population_of_logs(squares, df)
+    spread = min(spread, polygamma(1, 0.5))
+    prior_half = brentq(lambda d: polygamma(1, d) - spread, 0.4, 5 + len(df))
     return 2 * prior_half, float(np.exp(mean + digamma(prior_half) - np.log(prior_half)))
 
 
