@@ -223,7 +223,8 @@ def _order_by_heads(texts: Array) -> Array | None:
     except UnicodeEncodeError:
         return None
     order = heads.argsort()
-    return order if np.diff(heads[order]).all() else None
+    heads = heads.take(order)
+    return None if np.count_nonzero(heads[1:] == heads[:-1]) else order
 
 
 def _in_order(codes: Array, levels: Array, order: Array) -> Labels:

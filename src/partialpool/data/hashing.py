@@ -1,6 +1,6 @@
 """Finding the distinct values among 64-bit keys, by a hash table without loops.
 
-Some rows write their numbers to their slots. Those that do not find their key there go on to a
+Some rows write their numbers to their slots. Those whose slot went to another key go on to a
 further table. It is three times as fast as Polars' own coding of text. With a million groups, two
 share a 64-bit hash once in 40 million data sets.
 """
@@ -18,20 +18,20 @@ class Slots:
     def __init__(self, keys: Array) -> None:
         """There must be fewer than 2³¹."""
         bits = min(max(len(keys).bit_length(), 1), _CACHED_BITS)
-        self._places, holders, rows = _placed(keys, _GOLDEN, bits, max(len(keys) >> bits, 1))
-        members, self._size, multiplier = [holders], 1 << bits, _GOLDEN
+        self._holders, members, rows = _placed(keys, _GOLDEN, bits, max(len(keys) >> bits, 1))
+        found, multiplier = [members], _GOLDEN
         while len(rows):
             multiplier, bits = multiplier * _GOLDEN % 2**64, max(len(rows).bit_length(), 12)
-            places, holders, lost = _placed(keys[rows], multiplier, bits, 1)
-            self._places[rows] = places + self._size
-            members.append(rows[holders].astype(np.int32))
-            rows, self._size = rows[lost], self._size + (1 << bits)
-        self.members = np.sort(np.concatenate(members))  # one row for each key
+            holders, members, lost = _placed(keys[rows], multiplier, bits, 1)
+            self._holders[rows] = rows[holders]
+            found.append(rows[members])
+            rows = rows[lost]
+        self.members = np.concatenate(found)  # one row for each key
 
     def codes(self, order: Array) -> Array:
-        """Each row's place in an order of the members. It writes over the slots."""
-        rank, codes = np.empty(self._size, np.int32), self._places
-        rank[codes[self.members[order]]] = np.arange(len(order))
+        """Each row's place in an order of the members. It can be asked for once."""
+        rank, codes = np.empty(len(self._holders), np.int32), self._holders
+        rank[self.members[order]] = np.arange(len(order))
 
         def look_up(part: slice) -> None:
             codes[part] = rank.take(codes[part])
@@ -41,27 +41,21 @@ class Slots:
 
 
 def _placed(keys: Array, multiplier: int, bits: int, stride: int) -> tuple[Array, Array, Array]:
-    """Each key's slot, the rows that hold the slots, and the rows that did not find their key.
-
-    Only one row in `stride` bids for a slot.
+    """The row that holds each key's slot, those rows once each, and the rows whose keys differ
+    from their holders'. Only one row in `stride` bids for a slot.
     """
+    table, holders = np.zeros(1 << bits, np.int32), np.empty(len(keys), np.intp)
 
-    def slots(some: Array, out: Array | None = None) -> Array:
-        found = np.multiply(some, np.uint64(multiplier), out=out)
+    def slots(some: Array) -> Array:
+        found = some * np.uint64(multiplier)
         found >>= np.uint64(64 - bits)
         return found.view(np.int64)
 
-    if not len(keys):
-        return (np.empty(0, np.intp),) * 3
-    places, table = np.empty(len(keys), np.uint64), np.full(1 << bits, -1, np.int32)
-    table[slots(keys[::stride])] = np.arange(0, len(keys), stride, dtype=np.int32)
-    taken = np.flatnonzero(table >= 0)
-    holders = table.take(taken)
-    held = np.full(1 << bits, keys[0])  # which belongs in no empty slot
-    held[taken] = keys.take(holders)
-
     def lost(part: slice) -> Array:
-        own = keys[part]
-        return part.start + np.flatnonzero(held.take(slots(own, places[part])) != own)
+        holders[part] = table.take(places[part] if stride == 1 else slots(keys[part]))
+        return part.start + (keys.take(holders[part]) != keys[part]).nonzero()[0]
 
-    return places.view(np.int64), holders, np.concatenate(work.in_stretches(lost, len(keys)))
+    places, bidders = slots(keys[::stride]), np.arange(0, len(keys), stride, dtype=np.int32)
+    table[places] = bidders
+    losers = np.concatenate(work.in_stretches(lost, len(keys)) or [bidders])
+    return holders, stride * (holders[::stride] == bidders).nonzero()[0], losers
