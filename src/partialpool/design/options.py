@@ -5,7 +5,7 @@ Nothing heavy is imported here, so that the command's help is instant.
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from partialpool.base.documented import Option
@@ -222,7 +222,7 @@ class Options:
 
     def as_typed(self) -> list[str]:
         """Those that were given, as keyword=value."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = dict(vars(self))
         pairs = values.pop("neighbours")
         typed = [f"{k}={v!r}" for k, v in values.items() if v is not None and v is not False]
         if isinstance(pairs, str | os.PathLike):

@@ -12,7 +12,8 @@ M⁻¹C is the group's `pull`. Solves, draws and covariances all run along these
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from partialpool.engine.products import TermProducts
 # Added to Ψ so that Λ has an inverse at the boundary. It moves a deviance by 1e-12 a row.
 _RIDGE = 1e-12
 _SINGULAR = 1e-10
-_COFACTORS = np.array([[1, -1], [-1, 1]])
+_COFACTORS = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Level:
     factor: int
     block: Array  # [K, q, q, G]: M − I
     inverse: Array  # [K, q, q, G]
+    pivots: Array  # [K, up to q, G], whose product is |M|
     pull: Array  # [K, q, ancestors' terms, G]
     coupling: Coupling | None  # C and M⁻¹C for the crossed effects
 
@@ -57,11 +59,13 @@ def invertible_root(root: Array) -> tuple[Array, Array]:
         ridged = np.sqrt(np.maximum(root * root, _RIDGE))
         return ridged, 1 / ridged
     if root.shape[1] == 2:  # in closed form: batched SVDs are slow
-        (a, b), (c, d) = root.transpose(1, 2, 0)
-        top, bottom, determinant = a * a + b * b, c * c + d * d, a * d - b * c
-        is_singular = determinant**2 <= _SINGULAR * (top + bottom)
-        if not is_singular.any():
-            return root, root[:, ::-1, ::-1].mT * _COFACTORS / determinant[:, None, None]
+        cofactors, flat = root[:, ::-1, ::-1] * _COFACTORS, root.reshape(-1, 4)
+        determinant = np.vecdot(root[:, 0], cofactors[:, 0])
+        is_singular = determinant**2 <= _SINGULAR * np.vecdot(flat, flat)
+        if not np.count_nonzero(is_singular):
+            return root, cofactors.mT / determinant[:, None, None]
+        a, b, c, d = flat.T
+        top, bottom = a * a + b * b, c * c + d * d
         ridge = _RIDGE * is_singular
         first = np.sqrt(top + ridge)
         below, zero = (a * c + b * d) / first, 0 * first
@@ -87,12 +91,10 @@ class Elimination:
         cross = stacks.sandwiched(path, products.chain, path)
         links = self._scaled_links(path) if layout.crossed else None
         self.levels: list[Level] = []
-        self.chain_logdet: Array = np.zeros(1)
         for depth, factor in enumerate(layout.chain):
             q = layout.widths[factor]
             block, above = cross[:, :q, :q], cross[:, :q, q:]
             inverse, pivots = stacks.invert(stacks.plus_identity(block))
-            self.chain_logdet = self.chain_logdet + np.log(pivots).sum(axis=(1, 2))
             pull, coupling = above, None
             if depth < len(layout.parents):
                 pull = stacks.times(inverse, above)
@@ -105,7 +107,7 @@ class Elimination:
                 if pattern.upward is not None:
                     carried = stacks.times(stacks.transposed(pattern.groups.spread(pull)), own)
                     links = pattern.upward.sum(links[:, q:] - carried[:, :, 0])
-            self.levels.append(Level(factor, block, inverse, pull, coupling))
+            self.levels.append(Level(factor, block, inverse, pivots, pull, coupling))
 
     def _scaled_links(self, path: Array) -> Array:
         blocks = [
@@ -128,7 +130,8 @@ class Elimination:
     @property
     def logdet(self) -> Array:
         """log |H|, which is log |V| for the rows' covariance V = W⁻¹ + ZΨZᵀ, less log |W⁻¹|."""
-        return self.chain_logdet + (self.crossed.logdet if self.layout.crossed else 0)
+        chain = reduce(add, (np.log(level.pivots).sum(axis=(1, 2)) for level in self.levels))
+        return chain + self.crossed.logdet if self.layout.crossed else chain
 
     def spherical(self, sums: list[Array] | tuple[Array, ...]) -> list[Array]:
         """Zᵀv to ΛᵀZᵀv."""

@@ -102,7 +102,7 @@ class Grouping:
 
     def is_constant(self, values: Array, rounding: float = 0.0) -> bool:
         """Whether `[..., items]` values are the same throughout each group."""
-        for items in (Grouping(self.codes[:2000], self.size), self):  # most columns fail at once
+        for items in (Grouping(self.codes[:300], self.size), self):  # most columns fail at once
             expected = values.take(items.member.take(items.codes), axis=-1)
             found = values[..., : len(items.codes)]
             if not (abs(expected - found) <= rounding if rounding else expected == found).all():

@@ -6,8 +6,9 @@ of a parameter: linear through zero, so the boundary is an ordinary point, and l
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import accumulate, combinations, pairwise
+from operator import add
 
 import numpy as np
 
@@ -128,32 +129,39 @@ class Patterns:
         ]
         return np.concatenate([x[:, : self.size] * np.hstack(signs), x[:, self.size :]], axis=1)
 
+    @cached_property
+    def _units(self) -> list[Array]:
+        """∂Λ/∂(L's entries), as `[size, q, q]` for each factor."""
+        units = []
+        for pattern, part in zip(self.each, self.slices, strict=True):
+            rows, columns = pattern.free
+            unit = np.zeros((self.size, *pattern.basis.shape))
+            unit[range(self.size)[part], :, columns] = pattern.basis.T[rows]
+            units.append(unit)
+        return units
+
     def chained(self, x: Array, roots: list[Array], gradients: list[Array]) -> Array:
         """Gradients in each Ψ to the gradient in the parameters."""
-        entries = [
-            (pattern.basis.T @ gradient @ root)[:, *pattern.free]
-            for pattern, root, gradient in zip(self.each, roots, gradients, strict=True)
-        ]
-        return 2 * np.concatenate(entries, axis=1) * self.entry_slopes(x)
+        each = zip(self._units, roots, gradients, strict=True)
+        entries = (_dotted(gradient @ root, unit) for unit, root, gradient in each)
+        return 2 * reduce(add, entries) * self.entry_slopes(x)
 
     def directions(self, x: Array, roots: list[Array]) -> list[Array]:
         """∂Ψ/∂x at one point, as `[size, q, q]` for each factor."""
-        directions = []
-        for pattern, part, root in zip(self.each, self.slices, roots, strict=True):
-            rows, columns = pattern.free
-            half = np.zeros((self.size, *pattern.basis.shape))
-            half[part] = pattern.basis.T[rows, :, None] * root[0].T[columns, None]
-            half[part] *= np.cosh(x[0, part, None, None])
-            directions.append(half + half.mT)
-        return directions
+        slopes = self.entry_slopes(x).T[..., None]
+        halves = (slopes * unit @ root.mT for unit, root in zip(self._units, roots, strict=True))
+        return [half + half.mT for half in halves]
 
     def bend(self, x: Array, gradients: list[Array], gradient: Array) -> Array:
         """The part of the Hessian at one point that comes from Ψ being curved in x."""
-        x = x[0, : self.size]
-        hessian = np.diag(np.tanh(x) * gradient[: self.size])
-        for pattern, part, slope in zip(self.each, self.slices, gradients, strict=True):
-            rows, columns = pattern.free
-            own = (pattern.basis.T @ slope[0] @ pattern.basis)[rows[:, None], rows]
-            stretch = np.cosh(x[part, None]) * np.cosh(x[part])
-            hessian[part, part] += 2 * own * (columns[:, None] == columns) * stretch
+        each, slopes = zip(self._units, gradients, strict=True), self.entry_slopes(x)
+        own = reduce(add, (_dotted(slope @ unit, unit) for unit, slope in each))
+        hessian = 2 * own * slopes * slopes.T
+        hessian.flat[:: self.size + 1] += np.tanh(x[0, : self.size]) * gradient[: self.size]
         return hessian
+
+
+def _dotted(left: Array, right: Array) -> Array:
+    """The `[a, b]` sums of products of `[a, q, q]` and `[b, q, q]` matrices."""
+    width = left.shape[1] ** 2
+    return left.reshape(-1, width) @ right.reshape(-1, width).T

@@ -127,10 +127,10 @@ class Solution:
             information = information - through @ self.beta_covariance[0] @ np.transpose(through)
         return np.asarray(information)
 
-    def observed_information(
+    def exact_derivatives(
         self, directions: list[Array], slopes: Array, precision: Array, restricted: bool
-    ) -> Array:
-        """The `[d, d]` second derivatives of what `gradient` differentiates, for one factor alone.
+    ) -> tuple[list[Array], Array]:
+        """For one factor alone: the `gradient`, and the `[d, d]` second derivatives.
 
         K is 1. With A = I − Cov(u) and D a move of Ψ in spherical units, log|H| bends by
         −Σ tr(D A D′A), and BᵀV⁻¹B by Σ Uᵀ(D A D′ + D′A D)U. The rest is from β's own movement,
@@ -140,7 +140,8 @@ class Solution:
         count, q = move.shape[:2]
         kept = stacks.plus_identity(-self.covariance.own[0])
         used = stacks.times(self._weights(precision, restricted)[:, None] @ u, stacks.transposed(u))
-        pairs = kept.reshape(q * q, -1) @ (2 * used - kept).reshape(q * q, -1).T
+        unused = kept - used
+        pairs = kept.reshape(q * q, -1) @ (used - unused).reshape(q * q, -1).T
         moved = (inverse @ move @ inverse.mT).reshape(count, q * q)
         pairs = pairs.reshape(q, q, q, q).swapaxes(1, 2).reshape(q * q, q * q)
         covariance = self.beta_covariance[0]
@@ -149,7 +150,7 @@ class Solution:
         if restricted:
             shares = covariance @ slopes[:, :-1, :-1]
             information -= shares.reshape(count, -1) @ shares.mT.reshape(count, -1).T
-        return np.asarray(information)
+        return [inverse.mT @ unused.sum(axis=3) @ inverse], information
 
     def predicted(self, fixed: Array, loadings: list[Loading]) -> tuple[Array, Array]:
         """The `[K, n]` means of xᵀβ + zᵀb, and their `[K, p, n]` slopes in β once b adjusts."""

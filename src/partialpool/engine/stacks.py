@@ -12,6 +12,7 @@ from partialpool.base.arrays import Array
 
 NO_SPREAD = 1e-11  # a pivot this small, against its diagonal, is rounding error
 _CACHED = 130_000  # numbers
+_COFACTORS = np.array([[1.0, -1.0], [-1.0, 1.0]])[..., None]
 _ROUNDING = 1e-13  # in sums of products, as a share of them
 _LOST = 1e-12  # a pivot, over its diagonal, below which keeping it errs more than leaving it out
 
@@ -79,17 +80,15 @@ def _identity(size: int) -> Array:
 
 
 def invert(stack: Array) -> tuple[Array, Array]:
-    """Inverses of symmetric matrices by the sweep operator, and the `[K, rows, G]` pivots."""
+    """Inverses of symmetric matrices by the sweep operator, and factors of their determinants."""
     size = stack.shape[1]
     if size == 1:
         return 1 / stack, stack[:, 0]
-    if size == 2:  # the same steps, written out
-        inverse, pivots = np.empty(stack.shape), stack[:, 0].copy()
-        first, ratio = stack[:, 0, 0], stack[:, 0, 1] / stack[:, 0, 0]
-        pivots[:, 1] = second = stack[:, 1, 1] - ratio * stack[:, 0, 1]
-        inverse[:, 0, 1] = inverse[:, 1, 0] = off = -ratio / second
-        inverse[:, 0, 0], inverse[:, 1, 1] = 1 / first - ratio * off, 1 / second
-        return inverse, pivots
+    if size == 2:
+        determinant = stack[:, :1, 0] * stack[:, 1:, 1] - stack[:, :1, 1] ** 2
+        inverse = stack[:, ::-1, ::-1] * _COFACTORS
+        inverse /= determinant[:, None]
+        return inverse, determinant
     swept = stack.copy()
     pivots = np.empty(swept[:, 0].shape)
     for j in range(size):

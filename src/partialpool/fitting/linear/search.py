@@ -222,16 +222,16 @@ class _Guide:
     def _probe(self, x: Array) -> tuple[Array, Array, Array]:
         model, at = self._likelihood, self.evaluate(x)
         solution, patterns = at.solution, model.patterns
-        slopes = solution.gradient(1 / at.variance, model.restricted)
-        gradient = model.gradient(x, at, slopes)
-        directions = patterns.directions(x, at.roots)
+        directions, precision = patterns.directions(x, at.roots), 1 / at.variance
         grams = solution.gram_slopes(directions)
         if self.is_exact:
-            hessian = solution.observed_information(
-                directions, grams, 1 / at.variance, model.restricted
+            slopes, hessian = solution.exact_derivatives(
+                directions, grams, precision, model.restricted
             )
         else:
-            hessian = solution.average_information(directions, model.restricted) / at.variance
+            slopes = solution.gradient(precision, model.restricted)
+            hessian = solution.average_information(directions, model.restricted) * precision
+        gradient = model.gradient(x, at, slopes)
         if model.is_profiled:
             moves = solution.rss_slopes(grams)
             hessian -= moves[:, None] * (moves * (model.df / solution.rss**2))
