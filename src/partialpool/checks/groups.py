@@ -1,11 +1,10 @@
 """Checks on the groups' own values, which need no rows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import special
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.spec import LOG_SIZE, Spec
 from partialpool.fitting.fitted import Fitted
@@ -15,7 +14,7 @@ from partialpool.results.wording import group_name, number
 from partialpool.shape.posterior import Learned
 
 
-@dataclass(frozen=True)
+@frozen
 class Deviations:
     """One term's own values, less the population's, for the groups that have one."""
 

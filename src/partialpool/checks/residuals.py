@@ -3,13 +3,13 @@
 Each needs a small p value and an effect large enough to matter.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.checks.finding import ALPHA, MOST_LISTED, Finding, Offer, Remedy, overflow
 from partialpool.design.design import Sample
 from partialpool.engine.products import Rows
@@ -20,7 +20,7 @@ from partialpool.results.rows import unexplained
 from partialpool.results.wording import group_name, number
 
 
-@dataclass(frozen=True)
+@frozen
 class Residuals:
     fitted: Fitted
     sample: Sample

@@ -6,12 +6,12 @@ error of their difference. A few gross errors on one side give a z near the root
 so they stay repairable, while a skewed outcome's z grows with the root of its rows.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.checks.finding import Finding, Offer, Remedy
 from partialpool.design.spec import Spec
 from partialpool.fitting.integrators.heavy_noise import commonest_share
@@ -21,7 +21,7 @@ _LOPSIDED = 2.4  # the z beyond which the t centre is not the mean
 _MOST_TIED = 0.5  # of the rows, at one value; beyond it the t centre is drawn to that value
 
 
-@dataclass(frozen=True)
+@frozen
 class Tails:
     values: Array  # standardised errors
     groups: Array | None = None  # each one's group, where they are residuals

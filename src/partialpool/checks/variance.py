@@ -1,12 +1,12 @@
 """Whether the noise is the same size everywhere, by Levene's test."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.checks.finding import ALPHA, Finding, Remedy
 from partialpool.checks.residuals import Residuals
 from partialpool.checks.tails import Tails
@@ -17,7 +17,7 @@ from partialpool.results.wording import number
 _LEAST_SPREAD = 0.12  # of the levels' SDs, as a share of their mean
 
 
-@dataclass(frozen=True)
+@frozen
 class _Split:
     """One way to divide the rows."""
 
@@ -27,7 +27,7 @@ class _Split:
     column: str | None  # the one that gives these levels, if one does
 
 
-@dataclass(frozen=True)
+@frozen
 class _Difference:
     split: _Split
     spread: float

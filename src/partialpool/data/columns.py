@@ -6,7 +6,7 @@ speed.
 
 import datetime
 import numbers
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.data.hashing import Slots
 from partialpool.data.kinds import TICKS_PER_DAY, Kind, kind_of, unusable
 from partialpool.data.labels import Labels, text_of
@@ -25,7 +26,7 @@ _NUMPY_KINDS = dict.fromkeys("iuf", Kind.NUMBER) | {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     kind: Kind
     values: Any  # a NumPy array, Labels, or an Arrow array

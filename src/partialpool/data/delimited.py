@@ -7,7 +7,6 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, TextIO
@@ -16,6 +15,7 @@ import numpy as np
 
 from partialpool.base import work
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.data.request import Request, find_columns, folded
 from partialpool.data.spelling import SAMPLE_ROWS
 
@@ -29,7 +29,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost anything is 
 _NOT_TEXT = "The file is not text in one of UTF-8, UTF-16 and cp1252. Save it as CSV in UTF-8."
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     names: list[str]
     separator: str

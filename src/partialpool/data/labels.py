@@ -6,20 +6,21 @@ Two labels are the same if they are the same value, or would be typed alike: 53,
 import datetime
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d.*)?")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Labels:
     codes: Array  # −1 where missing
     levels: Array

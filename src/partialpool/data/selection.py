@@ -1,11 +1,12 @@
 """The columns that a model needs, still inside the engine that holds them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.data.columns import Column, column_of
 from partialpool.data.conversion import converted
 from partialpool.data.engines import Engine
@@ -14,7 +15,7 @@ from partialpool.data.labels import Labels, joined
 from partialpool.data.request import Loaded, Request, Role
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     native: Any  # the engine's own frame, with one column v0, v1, ... for each request
     engine: Engine

@@ -11,6 +11,7 @@ from string import ascii_letters
 from typing import Any
 
 from partialpool.base.errors import PartialPoolError, listing
+from partialpool.base.frozen import frozen
 from partialpool.data.request import Role, not_a_number
 
 SAMPLE_ROWS = 10_000  # that may show a file's decimal mark
@@ -47,7 +48,7 @@ _DATE_ORDERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Typed:
     sql: str
     note: str | None = None

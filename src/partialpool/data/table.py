@@ -1,16 +1,16 @@
 """A result table, before it becomes a frame of the user's own kind."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     columns: dict[str, Any]  # arrays or Labels
 

@@ -1,14 +1,15 @@
 """What a fit of differences knows about its two arms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Arms:
     """The arrays are `[2, groups]`, with the baseline first."""
 

@@ -6,12 +6,12 @@ years, timestamps and a billion added to y then cost no digits, and aliased colu
 zero pivots, the later ones first.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import stacks
 
 _ALIASED = 1e-7  # of a centred column's length, as in lme4
@@ -19,7 +19,7 @@ _ROUNDING = 1e-14  # of its length before centring
 _WELL_CONDITIONED = 1e-5**0.5
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Basis:
     """standard = matrixᵀ · (raw − centre · raw[anchor])."""
 

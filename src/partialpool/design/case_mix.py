@@ -1,11 +1,10 @@
 """What each group's own rows led the model to expect, in a form that a saved fit can keep."""
 
-from dataclasses import dataclass
-
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class CaseMix:
     """For one factor. results/relative.py defines ℓ and s. Groups are on the last axis."""
 

@@ -10,11 +10,10 @@ proportions. Those are stretched to the exact variance, and moved to the exact m
 group's own θ.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.families.links import LOGIT
 from partialpool.families.special import log_factorial
 
@@ -24,7 +23,7 @@ _NEARLY_NORMAL, _FEW_ROWS = 80, 4  # from so many trials, so few rows are as exa
 _EDGE = 1e-12  # the nearest that a chance comes to 0 or 1
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Shares:
     """The arrays are `[rows of a group, groups]`."""
 

@@ -1,12 +1,13 @@
 """A model's structure, which holds no rows, and the standardised rows that go with it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, unknown
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels
 from partialpool.design.arms import Arms
 from partialpool.design.basis import Basis
@@ -25,7 +26,7 @@ from partialpool.engine.products import Rows
 from partialpool.populations.relation import Relation
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Factor:
     name: str
     keys: dict[str, Labels]  # one entry for each group
@@ -61,7 +62,7 @@ class Factor:
         return theirs
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Design:
     spec: Spec
     factors: tuple[Factor, ...]
@@ -183,7 +184,7 @@ class Design:
             )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sample:
     """For count models the last column of `rows` is minus the offset, and not the response."""
 

@@ -4,12 +4,13 @@ Numbers give each group's difference of means, with a standard error. Counts giv
 share of the group's events, whose distribution is free of the group's level: see conditional.py.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted, listing, require_choice, unknown
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels, combined, text_of
 from partialpool.data.request import Loaded, Role
 from partialpool.data.source import Source
@@ -28,7 +29,7 @@ from partialpool.families import FamilyName, family_named
 _ROUNDING = 1e-13  # the relative error of a mean, which leaves squares about rows that are alike
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Compared:
     """What each group says about its difference."""
 

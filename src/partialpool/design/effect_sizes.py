@@ -1,12 +1,12 @@
 """Studies' results as estimates with standard errors, by the large-sample formulas of metafor."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing, require_choice
+from partialpool.base.frozen import frozen
 from partialpool.data.request import Role
 from partialpool.data.source import Source
 from partialpool.design.cleaning import Cleaner
@@ -14,7 +14,7 @@ from partialpool.design.cleaning import Cleaner
 Sized = tuple[Array, Array]  # estimates and their variances
 
 
-@dataclass(frozen=True)
+@frozen
 class _Studies:
     """The user's columns, by keyword. A missing value stays missing."""
 

@@ -1,11 +1,12 @@
 """The random part: its grouping factors and their terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels, combined
 from partialpool.design.basis import Basis
 from partialpool.design.design import Factor
@@ -22,7 +23,7 @@ from partialpool.engine.patterns import Pattern
 MOST_RANDOM_TERMS = 20
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Groups:
     """One grouping factor, before its terms are coded."""
 

@@ -4,12 +4,11 @@ A fit that has its rows works this out when it is asked, so fitting pays nothing
 carries it in `Design.imprint`.
 """
 
-from dataclasses import dataclass
-
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Imprint:
     # `[fixed columns, dropped]`: changes of the coefficients that change no fitted value. None
     # where it is not known.

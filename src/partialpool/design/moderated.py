@@ -12,18 +12,17 @@ Rows with heavy tails show their variance only as well as φ df normal rows woul
 share φ is found from how unevenly the groups' sums of squares fall between their two arms.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 
 _FEWEST_DF = 3  # with fewer, a mean's error has no finite variance
 _ROUNDS = 30
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Noise:
     """The posterior of each group's variance."""
 

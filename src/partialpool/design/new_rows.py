@@ -1,10 +1,9 @@
 """Rows that were not in the fit, as a query."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels
 from partialpool.data.request import Loaded, Role
 from partialpool.design.design import Design
@@ -14,7 +13,7 @@ from partialpool.design.spec import LOG_SIZE
 from partialpool.posterior.query import Query
 
 
-@dataclass(frozen=True)
+@frozen
 class NewRows:
     query: Query  # for the complete rows
     complete: Array  # which rows have every predictor

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels, combined
 from partialpool.data.request import Loaded, Role
 from partialpool.design.cleaning import Cleaner, complete_rows
@@ -17,7 +18,7 @@ from partialpool.design.periods import Calendar
 from partialpool.design.spec import Spec
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Observations:
     """Complete rows, or stand-in rows that have the same sums as the real ones."""
 

@@ -5,10 +5,10 @@ Nothing heavy is imported here, so that the command's help is instant.
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from partialpool.base.documented import Option
+from partialpool.base.frozen import frozen
 from partialpool.families import FamilyName, LinkName
 
 ShortCall = Literal[
@@ -182,7 +182,7 @@ DifferenceScale = Literal["difference", "ratio", "odds_ratio"]
 Scale = Annotated[DifferenceScale, Option("How the arms are compared. Ratios need counts.")]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Options:
     """The keywords of one call, as they were given."""
 

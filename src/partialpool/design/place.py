@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design
 from partialpool.design.formula.coding import Column, Index, Piece, piece_values
 from partialpool.design.formula.contrasts import Contrast
@@ -25,7 +26,7 @@ def product_of(pieces: Iterable[Piece]) -> Product:
     return tuple(sorted(pieces, key=lambda piece: piece[0]))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Place:
     design: Design
     factor: int

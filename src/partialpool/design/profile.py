@@ -8,15 +8,14 @@ Under a log link a few extreme rows can carry an average. There each row is firs
 population's rate in it, which `absorbed` records, so that only a group's departure is approximated.
 """
 
-from dataclasses import dataclass
-
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.formula.coding import Piece
 
 Product = tuple[Piece, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Profile:
     products: tuple[Product, ...]  # the first is the empty product, which is 1
     means: Array  # [products + 1]: the offset is last

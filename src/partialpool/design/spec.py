@@ -1,10 +1,11 @@
 """What the user asked for. Every public call becomes one `Spec`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, get_args
 
 from partialpool.base.errors import PartialPoolError, require_choice, require_count, require_number
+from partialpool.base.frozen import frozen
 from partialpool.data.interface import Source
 from partialpool.data.labels import Labels
 from partialpool.data.request import Request, Role
@@ -20,7 +21,7 @@ CLASSICAL = get_args(Classical)
 LOG_SIZE = Part("log(group size)")  # made from the groups, not read from the data
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(kw_only=True)
 class Spec:
     kind: ShortCall | Literal["fit"]
     formula: Formula

@@ -11,12 +11,13 @@ They come from matching three sums of squared residuals to their expectations: t
 w, which gives σ²; the rows' weighted by w²; and the clusters' totals.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted
+from partialpool.base.frozen import frozen
 from partialpool.design.observations import Observations
 from partialpool.design.spec import Spec
 from partialpool.engine.grouping import Grouping
@@ -25,7 +26,7 @@ _TINY = 1e-300
 _RHOS = np.linspace(0, 1, 2001) ** 2  # closest near 0, where large clusters make ρ matter most
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Sampled:
     """Rows whose weights are on Kish's scale. A part is one cluster's rows in one group."""
 

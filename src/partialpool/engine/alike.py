@@ -4,16 +4,16 @@ Groups of one kind differ at most in one number, their place. Whatever is worked
 and the last of a kind is interpolated for those between.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Alike:
     kinds: Grouping
     places: Array | None = None

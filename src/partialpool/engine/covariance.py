@@ -9,16 +9,15 @@ where "above" is the group's ancestors and the crossed effects. All are in units
 fixed effects known.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import stacks
 from partialpool.engine.elimination import Elimination
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Loading:
     """How much of one factor's effects goes into each of several linear combinations."""
 

@@ -11,13 +11,13 @@ Eliminating a group with block M, and coupling C to whatever lies above it, leav
 M⁻¹C is the group's `pull`. Solves, draws and covariances all run along these conditionals.
 """
 
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import stacks
 from partialpool.engine.coupling import Coupling
 from partialpool.engine.crossed import CrossedBlock, crossed_block
@@ -29,7 +29,7 @@ _SINGULAR = 1e-10
 _COFACTORS = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Level:
     factor: int
     block: Array  # [K, q, q, G]: M − I
@@ -45,7 +45,7 @@ class Level:
         return np.ascontiguousarray(np.moveaxis(lower, 1, 3))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sweep:
     """Right-hand sides after the upward pass, and their solutions given all that lies above."""
 

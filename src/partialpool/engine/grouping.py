@@ -1,6 +1,5 @@
 """A map from items to groups, and sums over it."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 
 _SMALL = 20_000  # below this many numbers, the count of NumPy calls is what costs
 
@@ -27,7 +27,7 @@ def _level(line: Array) -> float | None:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Grouping:
     """`codes[i]` is the group of item i. Every group has at least one item."""
 

@@ -7,13 +7,14 @@ share a row.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 
 EXACT_UP_TO = 8000  # crossed effects
@@ -22,7 +23,7 @@ _STEP_COST = 2000  # of one step of conjugate gradients for each link, in units 
 _FEWEST_STEPS = 15  # what a well-connected design needs
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Pairs:
     """The groups of two factors that share a row."""
 
@@ -32,7 +33,7 @@ class Pairs:
     other_groups: Array
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Links:
     """The links of one level of the chain, sorted by group and then by crossed effect."""
 
@@ -63,7 +64,7 @@ class Links:
         return np.tile(self.effects, terms), np.append(starts, terms * len(self.effects))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Layout:
     sizes: tuple[int, ...]  # groups in each factor
     widths: tuple[int, ...]  # terms in each factor
@@ -155,7 +156,7 @@ class Layout:
         return tuple(levels)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class RowMap:
     """A layout, with the way that rows add up into each of its parts."""
 

@@ -6,7 +6,6 @@ curvature it goes to the radius, which carries it off a saddle such as a varianc
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 
 # Both take `[K, d]` points, and the problem that each point belongs to.
 Objective: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]  # value, gradient
@@ -24,7 +24,7 @@ _SMALL_GAIN = 1e-6
 _ACCEPTABLE_GAP = 1e-4  # in deviance; 0.01 standard errors
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Minimum:
     x: Array  # [K, d]
     value: Array

@@ -5,7 +5,6 @@ correlated terms, and B carries L's basis into that of the cross-products. An en
 of a parameter: linear through zero, so the boundary is an ordinary point, and logarithmic far out.
 """
 
-from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from itertools import accumulate, combinations, pairwise
 from operator import add
@@ -13,9 +12,10 @@ from operator import add
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Pattern:
     """One factor's pattern of covariance."""
 
@@ -60,7 +60,7 @@ def _lower_entries(blocks: tuple[int, ...]) -> tuple[Array, Array]:
     return rows, columns
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Patterns:
     """Every factor's pattern. Points are `[K, size]`; anything after `size` is the model's."""
 

@@ -6,13 +6,14 @@ leave. The likelihood adds to `within`, so it loses no digits when τ dwarfs σ.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import stacks
 from partialpool.engine.grouping import is_ones
 from partialpool.engine.layout import Layout, RowMap
@@ -21,7 +22,7 @@ from partialpool.engine.newton import chunks
 _CANCELLED = 1e-5
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Rows:
     columns: Array  # [K, fixed columns and then the response, rows]
     terms: tuple[Array, ...]  # for each factor, [K, terms, rows]
@@ -44,7 +45,7 @@ class Rows:
         return reduce(np.add, (stacks.gram(values * w, values) for values, w in stretches))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class TermProducts:
     """ZᵀWZ, in the blocks that the layout calls for."""
 
@@ -85,7 +86,7 @@ class TermProducts:
         return block[:, terms, terms]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Products(TermProducts):
     data: tuple[Array, ...]  # [K, terms, columns, groups]: ZᵀWB for each factor
     own: Array  # [K, terms, columns, G]

@@ -1,17 +1,16 @@
 """Successes out of trials."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import CLOGLOG, LOGIT, PROBIT, ChanceLink
 from partialpool.families.special import log_factorial
 from partialpool.families.tally import Predicted, Tally
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Binomial(Family):
     name, label, quantity = "binomial", "binomial", "proportion"
     links = LOGIT, PROBIT, CLOGLOG

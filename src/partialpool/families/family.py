@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol, Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.families import family_named
 from partialpool.families.links import Link
 from partialpool.families.parameters import FamilyParameter, Reported
@@ -73,7 +74,7 @@ class Collapsed(NamedTuple):
     rest_along_own: Array | float = 0.0  # as `along_own`; `eta` must be free of those parameters
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Family(ABC):
     """A distribution with its link, and with `values` for its own parameters.
 

@@ -7,13 +7,13 @@ nothing about β₀, and a group's expected rating rests on its η alone.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.families.bands import Band, band_of
 from partialpool.families.binomial import Binomial
 from partialpool.families.family import Family, Levels, Outcome, OutcomeReader, Tallied
@@ -25,7 +25,7 @@ _FAR = 1e4  # the cut beyond the last level
 _ROUNDING = 1e-12
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Ordinal(Family):
     name, label, quantity = "ordinal", "ordinal", "expected rating"
     links = LOGIT, PROBIT

@@ -1,17 +1,17 @@
 """A family's own parameters: as the search moves them, and as users read them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 
 _STIFFEST = 1e6  # a precision beyond which there is no extra variance
 
 
-@dataclass(frozen=True)
+@frozen
 class FamilyParameter:
     """The search moves a free coordinate for it."""
 

@@ -6,12 +6,12 @@ for each row, Σyη is linear in b, and the logs of many single trials are one l
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 
 Spread = Callable[[Array], Array]  # from values that rows share, to each row's
@@ -29,7 +29,7 @@ def capped_exp(eta: Array) -> Array:
     return np.exp(_capped(eta))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Tally:
     """A log-likelihood is linear in `y` and `size` together.
 
@@ -97,7 +97,7 @@ class Predicted:
         return [self.total(derivatives[0]), *derivatives[1:]] if 0 in orders else derivatives
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Runs:
     """Tallied rows that are sorted by group."""
 

@@ -8,13 +8,14 @@ the average row, which stands in wherever the family is not given the rows' own 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.families import family_named
 from partialpool.families.family import Family, Outcome, OutcomeReader, Tallied
 from partialpool.families.links import LOG, LOGIT
@@ -75,7 +76,7 @@ class _Zeros:
         return self.doubt * (1 - 2 * self.counted) * self.own[1]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ZeroInflated(Family):
     quantity = "rate"
     links = (LOG,)

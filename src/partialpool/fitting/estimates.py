@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.fitting.values import Values
 
 
@@ -34,7 +35,7 @@ class Method:
     points: int | None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sensitivity:
     """How β's covariance depends on the variances, for Satterthwaite's degrees of freedom."""
 
@@ -43,7 +44,7 @@ class Sensitivity:
     residual_df: float  # infinite where σ is not profiled
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(kw_only=True)
 class Estimates(Values):
     x: Array  # the search's coordinates
     hessian: Array  # of the deviance in them

@@ -1,7 +1,7 @@
 """A fitted model, and the integrator to which it leaves all that depends on the method."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import NoReturn, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine.alike import UNLIKE, Likeness
 from partialpool.engine.products import Rows
@@ -30,7 +31,7 @@ from partialpool.shape.screen import FEWEST_GROUPS, WhyNormal
 Subject = tuple[int, int]  # of a shape: a factor, and one of its `shapes.directions`
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Fitted:
     design: Design
     method: Method
@@ -46,7 +47,7 @@ class Fitted:
         spec = self.design.spec
         if spec.family.parameters:
             design = replace(self.design, spec=replace(spec, family=self.family))
-            object.__setattr__(self, "design", design)
+            self.design = design  # type: ignore[misc]
 
     @property
     def point(self) -> JointPosterior:

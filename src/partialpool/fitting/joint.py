@@ -1,14 +1,14 @@
 """The maximum-likelihood deviance of any model, as a function of all its parameters, β last."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import newton
 from partialpool.fitting.values import Values
 
 
-@dataclass(frozen=True)
+@frozen
 class Joint:
     objective: newton.Objective
     minimum: newton.Minimum

@@ -1,15 +1,16 @@
 """A model's parameters: as a fit estimated them, a refit found them, or a plan states them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design
 
 
-@dataclass(frozen=True)
+@frozen
 class Parameter:
     """One entry of the named vector, in the user's units."""
 
@@ -20,7 +21,7 @@ class Parameter:
     needs: tuple[str, ...] = ()  # the SDs without which a correlation is undefined
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(kw_only=True)
 class Values:
     """In the standard basis, unless said otherwise. A leading axis on all makes a batch."""
 

@@ -6,13 +6,14 @@ One whose gaps could change the model, or whose optimum is in doubt, is fitted a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base import memory, work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted, listing
+from partialpool.base.frozen import frozen
 from partialpool.data.interface import Source
 from partialpool.data.request import Loaded, Role
 from partialpool.data.table import Table
@@ -37,7 +38,7 @@ _STEP = 1e-4
 _SEED = 0x9E3779B97F4A7C15  # of the placeholder response: no simulated predictor will share it
 
 
-@dataclass(frozen=True)
+@frozen
 class _Results:
     """Filled in as they are found. What could not be estimated stays NaN."""
 

@@ -8,13 +8,14 @@ formed: axes that no part or nest ties together are averaged separately, and the
 import ast
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, listing, unknown
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels
 from partialpool.data.memory_source import MemorySource
 from partialpool.data.request import Request, Role
@@ -33,7 +34,7 @@ class UnknownMean(PartialPoolError):
     """The fit has kept too little of its rows to place a column."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Averages:
     """The fixed columns and the offset, for each cell of the table."""
 
@@ -43,7 +44,7 @@ class Averages:
     zeros: Array | None = None  # the columns of the extra zeros' logit, unless it is constant
 
 
-@dataclass(frozen=True)
+@frozen
 class _Block:
     """The points of some axes that are tied together."""
 

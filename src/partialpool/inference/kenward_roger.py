@@ -6,12 +6,11 @@ and W the inverse information. First derivatives in Ψ are analytic, and second 
 differences. Those in σ² follow, because V is homogeneous in all the variances together.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.engine.solution import Solution
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.linear.likelihood import Likelihood
@@ -19,7 +18,7 @@ from partialpool.fitting.linear.likelihood import Likelihood
 _STEP = 1e-5
 
 
-@dataclass(frozen=True)
+@frozen
 class KenwardRoger:
     plain: Array  # Φ
     adjusted: Array

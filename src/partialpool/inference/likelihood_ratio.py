@@ -5,12 +5,13 @@ the response y − X·origin is fitted like any other. Other models are searched
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.products import Products
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.joint import Joint
@@ -54,7 +55,7 @@ def _changed(products: Products, change: Array) -> Products:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class _HeldResiduals:
     original: Residuals
     change: Array

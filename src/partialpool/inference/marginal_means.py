@@ -7,7 +7,6 @@ estimable is missing, with its error and df.
 import ast
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_choice, unknown
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
 from partialpool.design.design import Design
@@ -37,7 +37,7 @@ Scale = Literal["response", "link"]
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
 
-@dataclass(frozen=True)
+@frozen
 class Pairing:
     """Which means to compare, and how to report them."""
 
@@ -47,7 +47,7 @@ class Pairing:
     ratios: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class _Logarithm:
     """A response written as log(y + added), to some base."""
 

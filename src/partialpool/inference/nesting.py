@@ -8,7 +8,7 @@ the real rows where both fits have them in the same order. Both err only toward 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels, combined
 from partialpool.design.basis import triangular_factor
 from partialpool.design.design import Design, Factor
@@ -27,7 +28,7 @@ from partialpool.fitting.fitted import Fitted
 from partialpool.inference.made_up_rows import made_up_rows
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Candidate:
     """One of the fits that are being compared."""
 

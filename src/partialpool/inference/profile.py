@@ -5,7 +5,6 @@ pull of the penalty there is the profile's slope. So each limit takes Newton ste
 root of the deviance, within a bracket. An SD is followed through its square, which is smooth at 0.
 """
 
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.data.table import Table
 from partialpool.design.design import Design
 from partialpool.fitting.fitted import Fitted
@@ -24,7 +24,7 @@ _NUDGE = 1e-6
 _ENDLESS = 1e8  # times the first guess at a limit's distance
 
 
-@dataclass(frozen=True)
+@frozen
 class _Followed:
     """The parameters, each to the power in which it is followed."""
 

@@ -14,13 +14,13 @@ So does a contrast in which the clusters' residuals happen to cancel exactly, as
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Sample
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
@@ -32,7 +32,7 @@ _NO_RESIDUAL = 1e-7  # one less a leverage
 _CANCELLED = 1e-8  # a robust variance over the model's
 
 
-@dataclass(frozen=True)
+@frozen
 class Sandwich:
     half: Array  # M^½: in the arrays below, a contrast c is cᵀM^½
     meat: Array
@@ -82,7 +82,7 @@ def _wishart_terms(squares: Array) -> float:
     return float(np.sum(np.trace(squares, axis1=1, axis2=2) ** 2) + np.sum(squares**2))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stack:
     """Clusters of one shape."""
 

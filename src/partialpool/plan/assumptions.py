@@ -5,13 +5,13 @@ n·p(1 − p) for a proportion on the logit scale, and n·s(1 − s) for a diffe
 one arm. For n points evenly spaced over a span, Σ(x − x̄)² = span² · n(n + 1) / 12(n − 1).
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
+from partialpool.base.frozen import frozen
 from partialpool.families.links import LOGIT
 from partialpool.posterior.mixture import normal_rule
 
@@ -27,7 +27,7 @@ def representative(traits: list[Array], count: int) -> Array:
     return order[(2 * np.arange(count) + 1) * len(order) // (2 * max(count, 1))]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Assumptions:
     kind: Literal["means", "slopes", "proportions", "differences"]
     n: Array

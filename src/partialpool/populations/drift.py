@@ -8,12 +8,13 @@ steps, the typical gap, so that a prior means the same in days as in years.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.populations.normal import Normal
 from partialpool.populations.relation import Conditioned, Part, Range, Relation, Settings
 from partialpool.populations.smoothing import Chains, Walk, WithLasting, WithLevels
@@ -26,7 +27,7 @@ class Drift(Normal):
 POPULATION = Drift()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(kw_only=True)
 class Timeline(Relation):
     series: Array  # [n]
     periods: Array  # [n]
@@ -166,7 +167,7 @@ class Timeline(Relation):
         return wider, order[np.searchsorted(places, asked, sorter=order)]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _OnGrid:
     timeline: Timeline
     series: Chains | WithLasting  # given the levels

@@ -11,13 +11,13 @@ Given weights W, v integrates out area by area, and leaves the sparse matrix R +
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.sparse import Factored, SparsePattern
 from partialpool.populations.normal import Normal
@@ -33,7 +33,7 @@ class Neighbours(Normal):
 POPULATION = Neighbours()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Map(Relation):
     areas: int
     pairs: Array  # [2, pairs], each once
@@ -167,7 +167,7 @@ class _Field:
         return self._factored.inverse_at(pairs) - correction
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Given:
     pairs: Array
     weights: Array

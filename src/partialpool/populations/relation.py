@@ -13,6 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 
 Settings = Mapping[str, Array]  # each parameter's `[K]` values
 
@@ -49,7 +50,7 @@ class Part:
     is_of_periods: bool = False  # and so shared by all the groups
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Relation(ABC):
     """How the n groups of one data set resemble each other.
 

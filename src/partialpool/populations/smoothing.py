@@ -8,12 +8,12 @@ E·a with a ~ N(0, A), is added to a C that is already known, by Woodbury's iden
 No step divides by a variance, so any of them may be zero. Lines are `[K, r, periods, series]`.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.newton import chunks
 
 _NEGLIGIBLE = 1e-100  # a correlation; numbers near underflow are very slow to multiply
@@ -109,7 +109,7 @@ class WithLasting:
         return self._chains.information() - (self._pull * self._variance) @ self._pull.mT
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Walk:
     """The map L from standard normal moves to a random walk about its mean."""
 

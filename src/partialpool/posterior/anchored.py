@@ -7,13 +7,14 @@ Draws keep the normal posterior's correlations.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.covariance import Loading
 from partialpool.engine.solution import Solution
 from partialpool.posterior.bent import ORDERS, BentMixture
@@ -36,7 +37,7 @@ def _interpolator(terms: int, power: int) -> Array:
     return np.linalg.inv((directions(terms) @ directions(terms).T) ** power)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Anchors:
     """Those of one factor's groups. The lists have that factor, and then its ancestors."""
 
@@ -103,14 +104,14 @@ class Moments:
         return _Value(fixed, loadings, self.variance(fixed, loadings))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Value:
     fixed: Array
     loadings: list[Loading]
     variance: Array
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Bends:
     """Of one factor's groups. Groups whose shape is the same at every node share one entry."""
 
@@ -143,7 +144,7 @@ class Bends:
         return bend
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class AnchoredPosterior:
     normal: JointPosterior
     bends: list[Bends]  # for the factors that have any

@@ -10,16 +10,16 @@ For q terms with SDs τ, a prior that is flat on the SDs and uniform over the co
 density Π rᵢ^(q − i + 1) τᵢ^−q in the entries of L.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.patterns import Patterns
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Pivoted:
     """Points are `[K, d]`, laid out as the parameters are. Those past the patterns' stay as is."""
 

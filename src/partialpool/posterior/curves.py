@@ -6,12 +6,13 @@ density's sinc interpolant up to each point, and is a cubic between points.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cache, cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.posterior.mixture import Mixture, Transform
 
 
@@ -31,7 +32,7 @@ def hyperbolic(first: Array, step: Array) -> Iterator[tuple[Array, Array]]:
         rising, falling = rising * ratio, falling / ratio
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Curves:
     """Each field is `[K, n]`, but for the `[J, K, n]` masses, which sum to one."""
 

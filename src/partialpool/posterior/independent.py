@@ -4,13 +4,14 @@ The nodes cover β as well as τ, so each group's own posterior can have any sha
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Protocol
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.newton import chunks
 from partialpool.posterior import rules
 from partialpool.posterior.mixture import Mixture, normal_rule
@@ -40,7 +41,7 @@ class Groups(Protocol):
         """For many questions at just `x[nodes]`."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class IndependentPosterior:
     groups: Groups
     x: Array  # [K, parameters], with β last

@@ -1,13 +1,14 @@
 """A posterior that is jointly normal at each node, and so a mixture of normals."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import stacks
 from partialpool.engine.elimination import Elimination, Level
 from partialpool.engine.grouping import Grouping
@@ -21,7 +22,7 @@ _FEW = 2
 _KEPT_UP_TO = 4e6  # numbers in all the nodes' factorisations
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Own:
     """What each group's rows alone say about its effects."""
 
@@ -30,7 +31,7 @@ class Own:
     projection: Array  # [q, q, G]: leaves alone just the directions that the rows can estimate
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class JointPosterior:
     products: Products  # the same for every node, or one batch member for each
     roots: list[Array]

@@ -1,17 +1,18 @@
 """Linear combinations of the effects, and what any posterior can say about them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.covariance import Loading
 from partialpool.posterior.mixture import Mixture
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Query:
     """n values: offset + scale · (fixedᵀβ + Σ zᵀb + √noise · a fresh residual)."""
 
@@ -54,7 +55,7 @@ class Query:
         return replace(self, loadings=self.loadings[1:])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Marginal:
     mixture: Mixture
     population: Array | None = None  # these two are for tables of groups

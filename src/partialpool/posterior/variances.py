@@ -10,11 +10,11 @@ Several parameters are integrated in the free coordinates of coordinates.py.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.patterns import Patterns
 from partialpool.posterior import rules
 from partialpool.posterior.coordinates import Pivoted
@@ -26,7 +26,7 @@ _STEP = 1e-6
 _REACH = 9.0  # above the log of an estimated SD: the arithmetic fails where there is no mass
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Prior:
     patterns: Patterns
     tail_scales: Array  # s for each SD
@@ -163,7 +163,7 @@ def _effort(size: int, is_moderate: bool, affordable: int) -> tuple[int, int]:
     return min(64 * math.ceil(max(affordable, wanted, 8 * size) / 64), most), rounds
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Warp:
     """Coordinates v in which asinh(SD / its typical value) = step · log(1 + eᵛ).
 

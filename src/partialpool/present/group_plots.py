@@ -1,11 +1,11 @@
 """Pictures of the group table."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.given import Given
 from partialpool.present import style
@@ -18,7 +18,7 @@ _MOST_ROWS = 120  # groups drawn as rows
 _MOST_NAMED = 8  # outliers in a funnel
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     """One quantity's table, with what the pictures need to label it."""
 

@@ -1,11 +1,10 @@
 """What a fit has to say, in plain sentences, for the printout, the notebook and the report."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, counted
+from partialpool.base.frozen import frozen
 from partialpool.checks.finding import Finding
 from partialpool.data.table import Table
 from partialpool.design.design import Design
@@ -34,7 +33,7 @@ from partialpool.results.wording import (
 _MOST_NAMED = 4  # groups on each side, in the main finding
 
 
-@dataclass(frozen=True)
+@frozen
 class Overview:
     fitted: Fitted
     quantity: Quantity

@@ -1,10 +1,10 @@
 """Tables as rows of text for people to read."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels, text_of
 from partialpool.data.table import Table
 from partialpool.results.wording import amount, decimals, number
@@ -23,7 +23,7 @@ _PERCENTAGES = (
 _IN_ITS_UNITS = ("own", "estimate", "lower", "upper")
 
 
-@dataclass(frozen=True)
+@frozen
 class TextTable:
     headings: list[str]
     rows: list[list[str]]

@@ -4,12 +4,13 @@ The level is the two arms' joint proportion or rate. With θ it fixes both arms'
 posterior is Jeffreys', apart from θ's and from every other group's, and is carried into the result.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.arms import Arms
 from partialpool.engine.newton import chunks
 from partialpool.families.links import LOG, LOGIT, Link
@@ -36,7 +37,7 @@ def _between(knots: Array, scores: Array) -> Array:
     return low + (places - steps) * (high - low)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(kw_only=True)
 class ArmUnits(Units):
     arms: Arms
 

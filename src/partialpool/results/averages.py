@@ -10,11 +10,12 @@ So it is exact in the intercepts, and right to first order in all else. What the
 and the uncertainty in a group's own slopes, spread each η_k: that enters as two points, ± its SD.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.place import Place
 from partialpool.design.profile import Profile
 from partialpool.engine.newton import chunks
@@ -29,7 +30,7 @@ _BUDGET = 4_000_000  # knots times made-up rows times curves
 _SLIGHT = 1e-3  # a variance on the link scale that moves no average by 0.05%
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Rows:
     """The profile's rows, as each group would have had them."""
 
@@ -92,7 +93,7 @@ class _Rows:
         return shifts
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class RowAverage:
     fitted: Fitted
     place: Place

@@ -1,6 +1,6 @@
 """Each group's difference between two arms, and the figures that stand for all the groups."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
+from partialpool.base.frozen import frozen
 from partialpool.data.table import Table
 from partialpool.design.arms import Arms
 from partialpool.design.design import Design
@@ -25,7 +26,7 @@ from partialpool.results.wording import amount, number, size_unit
 ALL_ROWS, TYPICAL, NEW = "all rows", "a typical group", "a new group"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Difference(Quantity):
     design: Design
     arms: Arms
@@ -88,7 +89,7 @@ def _of_arms(design: Design, factor: int, arms: Arms) -> Difference:
     return Difference(factor, 0, query, _units(arms), False, meaning, design, arms)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(kw_only=True)
 class _Doubted(Units):
     """Differences of numbers, part of whose doubt is each group's own."""
 

@@ -6,12 +6,12 @@ sentences of one group cost only plain arithmetic.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.given import Given
 from partialpool.results.decisions import find_group
@@ -35,7 +35,7 @@ from partialpool.results.wording import (
 Row = dict[str, float]  # one group's columns of the table
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Case:
     """What the explanations of all the groups share."""
 

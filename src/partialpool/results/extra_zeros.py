@@ -5,11 +5,12 @@ log(1 − π) added on the link scale, less the average row's. The posterior hol
 parameters at their estimates. They move a value through π and through β, and that is its `doubt`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.new_rows import NewRows
 from partialpool.design.place import Place, RowValue
 from partialpool.fitting.fitted import Fitted
@@ -18,7 +19,7 @@ from partialpool.results.outcomes import own_and_beta, slopes_of
 from partialpool.results.units import Units
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Counted:
     """For n values: the share that is not extra zeros, and its log's slopes in the coefficients."""
 

@@ -7,12 +7,13 @@ the stated chance. Between whole counts the distribution function is continued s
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.newton import chunks
 from partialpool.families.family import Family
 from partialpool.fitting.fitted import Fitted
@@ -32,7 +33,7 @@ _EFFECTS = np.linspace(-5, 5, 161)  # even steps, since a large count's cdf is n
 _SHARES = np.exp(-(_EFFECTS**2) / 2) / np.exp(-(_EFFECTS**2) / 2).sum()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Funnel:
     positions: Array  # each group's precision; NaN where it has no value of its own
     values: Array

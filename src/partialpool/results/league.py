@@ -1,10 +1,9 @@
 """The groups as a league: the ranks that each could hold, and how far their true values spread."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.given import Given
 from partialpool.results.decisions import draws
@@ -15,7 +14,7 @@ MIDDLE = 0.1, 0.9
 _VALUES = 400_000  # drawn for the spread, which many groups show in few draws
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class League:
     best: Array  # each group's ranks run from this, where 1 is the largest value,
     worst: Array  # to this

@@ -1,10 +1,9 @@
 """Where each group's line lies: the span of its rows, and the point that the line turns about."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Sample
 from partialpool.design.formula.coding import column_values
 from partialpool.fitting.fitted import Fitted
@@ -13,7 +12,7 @@ from partialpool.results.quantity import Quantity
 from partialpool.results.rows import fitted_values, unexplained
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Lines:
     """On the link scale."""
 

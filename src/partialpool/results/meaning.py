@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import text_of
 from partialpool.design.design import Design
 from partialpool.design.place import Place
@@ -23,7 +23,7 @@ class Rest(Enum):
     ZERO = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Meaning:
     name: str  # such as "proportion of died"
     conditions: tuple[str, ...]  # such as "adjusted for age"; none for a plain value

@@ -5,11 +5,12 @@ rare events, τ's long tail can drag that median, or a proportion's mean, far fr
 The estimate is then the one at the estimated variances. The interval always keeps the whole tail.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.given import Given, knows_variances
 from partialpool.posterior.mixture import Mixture
@@ -19,7 +20,7 @@ from partialpool.results.units import Units
 _DRAGGED = 0.4  # on the link scale: half as much again, in a rate or in the odds
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Asked:
     query: Query
     units: Units

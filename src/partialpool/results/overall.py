@@ -1,16 +1,15 @@
 """The one value that stands for all the groups, as the fixed effects give it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from partialpool.base.frozen import frozen
 from partialpool.fitting.fitted import Fitted
 from partialpool.results.population import satterthwaite_df, t_columns
 from partialpool.results.quantity import Quantity, without_effects
 from partialpool.results.relative import Relative
 
 
-@dataclass(frozen=True)
+@frozen
 class Overall:
     estimate: float
     lower: float

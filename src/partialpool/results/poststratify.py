@@ -5,7 +5,7 @@ and those of groups that had no data are drawn from the population, once for all
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from partialpool.base import memory, work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels, combined
 from partialpool.data.request import Loaded, Role
 from partialpool.data.source import Source
@@ -35,7 +36,7 @@ _BUDGET = 20_000_000  # draws times cells, or nodes times effects times totals
 _SCORES = np.linspace(-4, 4, 33)  # where a new group's quantiles are found
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Cells:
     query: Query
     units: Units
@@ -177,7 +178,7 @@ def _at_level(query: Query, factor: int, size: int) -> Array:
     return sums.reshape(-1, size) / np.maximum(np.bincount(codes, first**2, size), 1e-300)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _NewEffects:
     """A new group's effects, as independent parts along the axes of their covariance."""
 

@@ -5,13 +5,14 @@ carry it to the reported scale, and the words that say what it is.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design
 from partialpool.design.place import Place, RowValue
 from partialpool.fitting.fitted import Fitted
@@ -25,7 +26,7 @@ from partialpool.results.units import Units
 At = Mapping[str, Any] | str | None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Quantity:
     """One value for each group of a factor: `units.natural` of `query`."""
 
@@ -75,7 +76,7 @@ class Quantity:
         return Quantity(self.factor, self.term, query, units, self.is_level, self.meaning)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class CurvedAverage(Quantity):
     """An average over the rows, under a link that is not a straight line."""
 

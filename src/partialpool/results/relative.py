@@ -9,13 +9,14 @@ whose zero means nothing. As in averages.py, it is written as a function of one 
     ℓ + s(ℓ) is log V / E, or V − E, when every row of the group moves by as much as ℓ does.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.design.case_mix import CaseMix
 from partialpool.design.design import Design, Sample
 from partialpool.design.place import Place
@@ -35,7 +36,7 @@ _TINY = 1e-300
 _known: WeakKeyDictionary[Fitted, dict[int, CaseMix]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Relative(Quantity):
     design: Design
     mix: CaseMix

@@ -1,10 +1,9 @@
 """Whom a related group borrowed from, and what it is to be set against."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.related.posterior import posterior_of
 from partialpool.posterior.given import Given
@@ -19,7 +18,7 @@ def typical_values(fitted: Fitted, quantity: Quantity) -> Array:
     return typical.units.natural(centres + quantity.query.scale * common)
 
 
-@dataclass(frozen=True)
+@frozen
 class Lenders:
     names: list[str]  # of each group's relatives; empty if it has none
     shares: list[float]  # of its estimate, that came from them

@@ -1,11 +1,12 @@
 """The shape of the population, on a quantity's own scale: its density and a sentence."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
+from partialpool.base.frozen import frozen
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.given import Given
@@ -30,7 +31,7 @@ _NORMAL = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Distribution:
     """A quantity's true values across groups: `units.natural(centre + deviation)`."""
 

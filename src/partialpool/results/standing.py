@@ -4,16 +4,15 @@ The intervals are posterior ones, so among the groups that are named, the expect
 on the wrong side is at most half of one minus the level, however many groups there are.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.data.table import Table
 from partialpool.results.overall import Overall
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Standing:
     reference: Array  # for each group: the overall value, or else what is expected of it
     above: Array  # groups, the one whose interval is furthest from its reference first

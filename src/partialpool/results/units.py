@@ -1,7 +1,7 @@
 """From distributions on the link scale to the four numbers that a table shows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError, require_number
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design
 from partialpool.posterior.mixture import Mixture
 
@@ -17,7 +18,7 @@ _REACH = 4.4  # a bend is known up to sinh of this, about 40, from its middle
 _SURE = 1e-15  # the nearest that a proportion can come to 1
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Bend:
     """What an average over rows adds to a value on the link scale, for all groups or for each.
 
@@ -57,7 +58,7 @@ class Bend:
         return value - low - inside * (high - low)
 
 
-@dataclass(frozen=True)
+@frozen
 class Units:
     """A proportion or a rate, or the link scale itself."""
 

@@ -12,11 +12,11 @@ limit on its effect, whatever else is uncertain.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import stacks
 from partialpool.shape.effect import Effect
 
@@ -24,7 +24,7 @@ from partialpool.shape.effect import Effect
 MovedLikelihood = Callable[[Array], Array]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Curved:
     along: Callable[[Array], Array]  # F
     mode: Array

@@ -12,12 +12,13 @@ A shape has its own location. So β is held in the one direction that moves all 
 and stays uncertain in the others.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.alike import UNLIKE, Likeness
 from partialpool.engine.covariance import Loading
 from partialpool.posterior.joint import JointPosterior
@@ -29,7 +30,7 @@ from partialpool.shape.tables import LogLikelihood, TabulatedEvidence, tabulate
 _SILENT = 1e-9  # a group that moves its prior variance by less than this share says nothing
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Effect:
     point: JointPosterior  # at the optimum
     factor: int

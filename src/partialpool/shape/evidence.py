@@ -6,12 +6,12 @@ a posterior that is again a mixture of normals, with shares in proportion to
 group's posterior is the plain weighted average of its posteriors under them.
 """
 
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.shape.mixtures import Shapes
 
@@ -78,7 +78,7 @@ def bin_of(own: Array, sd: Array, *, width: float = _STEP, step: float = _STEP) 
     return (np.cumsum(np.bincount(key) > 0) - 1)[key]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class NormalBins:
     counts: Array
     own: Array
@@ -90,7 +90,7 @@ class NormalBins:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class NormalEvidence:
     own: Array
     precision: Array  # 0 for a group whose rows say nothing

@@ -8,12 +8,12 @@ A normal's density obeys ∂/∂variance = ½ ∂²/∂mean², so the first four
 marginal likelihood in its mean give the exact gradient and Hessian.
 """
 
-from dataclasses import dataclass
 from math import copysign, lgamma, log
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import newton
 from partialpool.posterior import rules
 from partialpool.posterior.query import evenly_drawn
@@ -37,7 +37,7 @@ _CONSTANT = sum(
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Target:
     """The log posterior of `[points, 3K]` parameters. A negative unit mirrors the means."""
 
@@ -113,7 +113,7 @@ def _log_prior(x: Array) -> tuple[Array, Array, Array]:
     return value, pull.reshape(x.shape), bend.reshape(x.shape)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Peak:
     x: Array
     covariance: Array

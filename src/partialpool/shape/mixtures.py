@@ -1,11 +1,12 @@
 """Shapes of a population, each a finite mixture of normals."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.posterior.query import evenly_drawn
 
@@ -13,7 +14,7 @@ _KINDS = 32
 _MASTER = 2048  # points at which the shapes' distribution functions are tabulated
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Shapes:
     """Weighted nodes of a posterior over shapes. Components that a node lacks have no share."""
 

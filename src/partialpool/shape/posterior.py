@@ -5,12 +5,13 @@ u has its posterior under the learned shapes, and every other value follows u by
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.alike import Likeness
 from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import Mixture, NormalMixture, Transform
@@ -27,7 +28,7 @@ _PIECE = 4000
 _KEPT_UP_TO = 50_000  # groups
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Learned:
     """All that is known about a shape that may not be normal. It holds no rows."""
 
@@ -60,7 +61,7 @@ def learn_shape(
     return Learned(p_normal, shapes, tables) if p_normal < 0.5 else WhyNormal.NO_EVIDENCE
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Regression:
     """Under the reference: each value's mean and SD, and how it follows its group's u."""
 
@@ -73,7 +74,7 @@ class _Regression:
     give: Array  # how far the value moves for a unit of slope in the log-likelihood of u
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ShapedPosterior:
     normal: Callable[[], Posterior]  # it is not worked out where it has no chance
     effect: Effect

@@ -11,12 +11,12 @@ If the scatter rises or falls with the group's value, the rows are skewed, as ar
 events. No symmetric likelihood can then tell their shape from the population's.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.shape.effect import Effect
 from partialpool.shape.tables import LogLikelihood
 
@@ -26,7 +26,7 @@ _DOUBT = 2.6  # standard errors by which a correlation must clear what is materi
 _MATERIAL = 0.04  # the correlation of value and scatter, scaled by the noise's share of a value
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Scatter:
     """Each group's sum of squared residuals about its own fit, and their degrees of freedom."""
 

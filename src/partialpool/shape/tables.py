@@ -10,12 +10,12 @@ overlapping weights, into a few normals that keep the mean and the variance.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.newton import chunks
 from partialpool.posterior.mixture import NormalMixture
 from partialpool.shape.evidence import bin_of, fine_step, merged, normal_marginals
@@ -35,7 +35,7 @@ _BLUR = 0.25  # a variance, in squared steps, that keeps a narrow shape's likeli
 _EM_STEPS = 30
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class TabulatedEvidence:
     centre: Array
     width: Array
@@ -169,7 +169,7 @@ class TabulatedEvidence:
         return merged(_overlaps(), masses, middles, np.zeros(1))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class GridBins:
     """Each bin's likelihood, taken as level within each step of a shared grid."""
 

@@ -1,15 +1,15 @@
 """The integrator of a fit that was loaded. It has results, and no likelihood."""
 
-from dataclasses import dataclass
 from typing import NoReturn
 
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.fitting.estimates import Method
 from partialpool.fitting.fitted import Fitted, Integrator, refuse_without_rows
 from partialpool.posterior.joint import Own
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Recorded(Integrator):
     owns: list[Own] | None = None  # where the sums cannot give the groups' own values
 

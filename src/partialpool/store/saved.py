@@ -1,11 +1,12 @@
 """A fit as a file with no rows in it. docs/reference/format.md describes every field."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design
 from partialpool.design.imprinting import imprint_of
 from partialpool.engine.products import Products
@@ -72,7 +73,7 @@ _POSTERIOR_NAMES: dict[Given, str] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class SavedFit:
     fitted: Fitted
     library: str

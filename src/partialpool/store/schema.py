@@ -7,17 +7,17 @@ import base64
 import datetime
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 
 Json = Any
 
 
-@dataclass(frozen=True)
+@frozen
 class Schema:
     write: Callable[[Any], Json]
     read: Callable[[Json], Any]

@@ -1,9 +1,10 @@
 """Chooses between a model's rows and its sums."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.data.request import Role
 from partialpool.data.selection import Selection
 from partialpool.data.source import Source, source_of
@@ -12,7 +13,7 @@ from partialpool.design.spec import Spec
 from partialpool.sums.summary import Summary
 
 
-@dataclass(frozen=True)
+@frozen
 class Gathered:
     spec: Spec
     observations: Observations

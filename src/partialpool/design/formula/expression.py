@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from partialpool.base.frozen import frozen
 from partialpool.data.request import Request, Role
 from partialpool.design.formula.category import Category
 from partialpool.design.formula.syntax import Malformed
@@ -89,7 +90,7 @@ def _compares_text(node: ast.expr) -> bool:
     return any(isinstance(side, ast.Constant) and isinstance(side.value, str) for side in sides)
 
 
-@dataclass(frozen=True)
+@frozen
 class Interpreter:
     """Evaluates parts on NumPy arrays, or builds the same arithmetic for a query engine."""
 

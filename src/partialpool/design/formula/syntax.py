@@ -7,10 +7,10 @@ too. Nothing is ever compiled: `vocabulary` says which trees have a meaning.
 
 import ast
 import re
-from dataclasses import dataclass
 from typing import TypeVar
 
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 
 _TOKEN = re.compile(
     r"""(?P<text>'[^']*'|"[^"]*")
@@ -72,7 +72,7 @@ class Malformed(PartialPoolError):
         return Malformed(self.cause, whole, self.start + shift, self.end + shift)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Token:
     kind: str
     text: str

@@ -10,12 +10,12 @@ order m, times the mth power of its correlation with s.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.newton import chunks
 from partialpool.families.family import Family
@@ -44,7 +44,7 @@ def anchors_of(merged: MergedRows, factor: int, weight: Array) -> Anchors:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Members:
     """Some of one factor's groups, and their rows, group by group."""
 
@@ -59,7 +59,7 @@ class Members:
         return cls(groups, rows, Grouping(codes, len(groups)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Shapes:
     """Of the members' anchors, at a batch of nodes. The sites are those of the members' rows."""
 

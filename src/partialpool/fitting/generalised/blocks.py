@@ -1,13 +1,14 @@
 """The rows of a model with one scalar effect b, in blocks, and each group's likelihood in b."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.grouping import Grouping
 from partialpool.families.family import Family
 from partialpool.families.tally import Grouped, Predicted, Runs, Shifted
@@ -21,7 +22,7 @@ _BLOCK = 100_000  # rows at a time: enough to spread the cost of a call, yet nea
 _MODERATE = 150.0  # an η₀ whose exponential can be taken apart from the effect's
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Block:
     """The rows of a run of groups."""
 
@@ -67,7 +68,7 @@ class Block:
         return Conditioned(self, family, base, is_shifted)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Conditioned:
     """A block at known β, in as few rows as its groups' effects can tell apart."""
 

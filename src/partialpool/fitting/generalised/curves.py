@@ -1,10 +1,9 @@
 """Each group's exact posterior under a generalised model with one scalar effect."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.fitting.generalised.blocks import FLATTEST, Conditioned, blocks_of
 from partialpool.fitting.generalised.merged import MergedRows
 from partialpool.posterior.curves import Curves, hyperbolic
@@ -12,7 +11,7 @@ from partialpool.posterior.curves import Curves, hyperbolic
 _FINE_UP_TO = 60_000  # rows times nodes
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ExactGroups:
     merged: MergedRows
     modes: Array  # at the optimum: where each search starts
@@ -45,7 +44,7 @@ class ExactGroups:
         return curves if np.array_equal(distinct, groups) else curves.take(which)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class TabulatedGroups:
     """Every group's curves and then a new group's, at one set of nodes. They hold no rows."""
 

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.alike import UNLIKE, Alike, Likeness
@@ -33,7 +34,7 @@ REACH = 4.0  # τ is integrated up to e⁴ = 55 on the link scale, or more if it
 _CLEAR = 0.02  # a fall in log-likelihood that is beyond the quadrature's error
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Generalised(Integrator):
     merged: MergedRows
     _owns: dict[int, Own] = field(default_factory=dict)

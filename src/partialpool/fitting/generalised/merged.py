@@ -1,12 +1,13 @@
 """The rows of a generalised model, sorted by group, with equal ones added together."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.data.labels import Labels
 from partialpool.design.design import Design, Sample
 from partialpool.engine.grouping import Grouping, is_ones
@@ -19,7 +20,7 @@ from partialpool.families.tally import Predicted, Tally
 from partialpool.fitting.values import Values
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Coordinates:
     """The parts of the search's `[K, size]` points: the covariances, the family's own, and β."""
 
@@ -45,7 +46,7 @@ class Coordinates:
         return Values(beta=self.beta(x), roots=self.patterns.roots(x), scalars=scalars)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@frozen(kw_only=True)
 class MergedRows:
     coordinates: Coordinates
     rowmap: RowMap

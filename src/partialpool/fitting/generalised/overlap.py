@@ -4,11 +4,10 @@ It takes the rows' tilts ε as independent. In a wide group they all follow one 
 short by log E[Π ε] − Σ log E[ε], and the more so as the SD grows. This is that shortfall.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.products import Products
 from partialpool.engine.solution import Solution
 from partialpool.fitting.generalised.bends import Members, Shapes, anchors_of
@@ -27,7 +26,7 @@ def wide_groups(root: Array, information: Array) -> Array:
     return (information + 1 / variances[:, None]).min(axis=0) < 1 / _WIDE
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Overlap:
     merged: MergedRows
     parts: list[tuple[Anchors, Members]]

@@ -1,11 +1,12 @@
 """The posterior of a generalised model of any structure: sites at each node, and then bends."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import newton
 from partialpool.engine.products import Products
 from partialpool.fitting.estimates import Estimates
@@ -26,13 +27,13 @@ _SLIGHT = 0.15  # a τ too small to matter to a shape
 _CHEAP = 20_000  # rows times nodes
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Node:
     products: Products
     sites: Sites  # of the sparse rows
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Posteriors:
     estimates: Estimates
     propagator: Propagator

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.covariance import Covariance, Loading
 from partialpool.engine.elimination import Elimination
 from partialpool.engine.products import (
@@ -27,7 +27,7 @@ _SMALLEST_SHARE = 0.1
 _LEAST_WEIGHT = 1e-12  # for each unit of a row's size
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Normal:
     """The effects under some sites."""
 
@@ -72,7 +72,7 @@ def _proper(normals: Normals, x: Array, sites: Sites) -> tuple[Sites, Normal]:
     return sites, normals(x, sites)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Settled:
     sites: Sites
     loglik: Array
@@ -80,7 +80,7 @@ class Settled:
     score: Array  # likewise: the sites' slopes at the means
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Propagator:
     merged: MergedRows
     tilter: Tilter

@@ -10,12 +10,12 @@ is stationary in the sites, so its gradient is that of the normal model (Minka, 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.newton import chunks
 from partialpool.families.family import Family
 from partialpool.families.tally import Predicted, Tally
@@ -28,7 +28,7 @@ _LONGEST_SHIFT = 3.0  # of a mean in one sweep, in σ
 _LARGEST_RATIO = 5.0  # of a variance in one sweep
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sites:
     """log site = pull · η − weight · η² / 2, with `[K, rows]` of each."""
 
@@ -66,7 +66,7 @@ def mean_along_own(family: Family, tally: Tally, eta: Array, shares: Array) -> A
     return family.along_own(Predicted(every, eta), {0: shares})
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Tilted:
     """Each row's η under its true likelihood, in units of the normal's σ about its μ."""
 
@@ -83,7 +83,7 @@ class Tilted:
         return Sites(sites.weight + share * added, sites.pull + share * (score + added * mean))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Tilter:
     """Integrates each row's tilted normal, with more points where the normal is wider."""
 

@@ -4,12 +4,13 @@ Under the prior 1/σ, σ² given the variance ratios is rss / χ², so it integr
 Flat priors on s SDs take s from the degrees of freedom of that χ².
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.design.spec import CLASSICAL
 from partialpool.engine import newton
@@ -28,7 +29,7 @@ from partialpool.posterior.joint import JointPosterior
 from partialpool.posterior.variances import Prior, chi_square_nodes, variance_nodes
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ClosedForm(Integrator):
     likelihood: Likelihood
 

@@ -1,6 +1,6 @@
 """Student-t errors, by reweighting until the residuals imply the weights that gave them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import lgamma, log
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine.solution import Solution
 from partialpool.fitting.estimates import Method
@@ -51,7 +52,7 @@ def _require_a_scale(name: str, response: Array) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class HeavyNoise(WhitenedRows):
     row_weights: Array | None = None
 

@@ -7,13 +7,13 @@ One more solve, a = H⁻¹ΛᵀZᵀt, carries that through the mode's own moveme
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton, stacks
 from partialpool.engine.covariance import Covariance, Loading
@@ -35,7 +35,7 @@ _MOST_STEPS = 200
 _MOST_NODE_STEPS = 15  # a node that needs more is far out in a tail, and its value only falls short
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Laplace(Generalised):
     """At each node the posterior is normal on the link scale, about that node's own mode."""
 
@@ -76,7 +76,7 @@ class Laplace(Generalised):
         return JointPosterior(products, roots, np.ones(len(x)), weights, tilt)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Mode:
     family: Family
     spherical: list[Array]  # [K, q, 1, G]

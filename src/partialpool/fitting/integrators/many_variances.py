@@ -1,6 +1,6 @@
 """A residual SD for each of many strata, by reweighting, and their moderation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from partialpool.base import work
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.design.moderated import population_of_logs
 from partialpool.engine import newton
@@ -33,7 +34,7 @@ _MOST_RATIO_PARAMETERS = 6
 _FEWEST_ROWS = 8  # in a stratum whose SD stands alone
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ManyVariances(WhitenedRows):
     plain: Likelihood
     strata: Grouping

@@ -10,7 +10,7 @@ Each term gets the points that it needs, which are few for a group with many row
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise, product
 from math import prod
@@ -18,6 +18,7 @@ from math import prod
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton, stacks
 from partialpool.engine.elimination import Elimination
@@ -39,7 +40,7 @@ _SLACK = 0.02  # in deviance: the gradient leaves out how the points move
 _BLOCK = 40_000  # numbers in a working array that stays in cache
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ProductQuadrature(Propagation):
     """It leaves to expectation propagation the models that would need too many points."""
 
@@ -89,7 +90,7 @@ def _product_rule(counts: tuple[int, ...]) -> tuple[Array, Array]:
     return grid, np.log(list(product(*shares))).sum(axis=1) + (grid**2).sum(axis=1) / 2
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Point:
     """What a batch of parameters fixes for the whole tree."""
 
@@ -99,7 +100,7 @@ class _Point:
     counts: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Integral:
     """Of each group at one level, given the effects above it."""
 
@@ -266,7 +267,7 @@ class ProductRule(AboutMode):
         return _Integral(loglik, pulls, slopes.reshape(len(eta), -1, grouping.size), along_own)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Rule:
     grid: Array  # [N, q]
     log_weights: Array

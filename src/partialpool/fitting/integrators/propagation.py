@@ -3,11 +3,12 @@
 The mathematics is in `generalised/sites.py`.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton, stacks
 from partialpool.fitting.estimates import Method
@@ -31,7 +32,7 @@ _STEP = 0.02  # for the correction's gradient
 _LARGE = 150.0  # a group's information, above which its posterior is normal about its mode
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Propagation(Laplace):
     """The likelihood is Laplace's where that is accurate, and so is the posterior."""
 

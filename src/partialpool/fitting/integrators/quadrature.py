@@ -8,12 +8,12 @@ and one point gives the Laplace approximation. The gradient is that of this sum,
 of m and s included, so that it is exact for any number of points.
 """
 
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.alike import Alike, Likeness
@@ -41,7 +41,7 @@ _NEARLY_NORMAL = 7  # points
 _SHARP = 0.02  # a standard error at which a family's own parameter is as good as known
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Quadrature(Generalised):
     """Each group's posterior is exact, on a grid."""
 

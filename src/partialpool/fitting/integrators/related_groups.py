@@ -1,11 +1,12 @@
 """Groups that drift over time or resemble their neighbours, for any family: see `related`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn, Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.fitting.estimates import Method
 from partialpool.fitting.fitted import Fitted, Integrator, refuse_without_rows
@@ -19,7 +20,7 @@ if TYPE_CHECKING:  # every fit imports this module, and few need those
 _NODE_COST = 0.25  # of a number here, beside one in the elimination
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class RelatedGroups(Integrator):
     evidence: "Evidence | None"  # a loaded fit has none
     _optimum: "Optimum | None" = None

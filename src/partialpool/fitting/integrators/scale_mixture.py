@@ -6,12 +6,13 @@ The likelihood and each group's posterior are sums over those components.
 For REML, β is integrated out by Laplace's method with its expected information.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine import newton
 from partialpool.engine.patterns import Patterns
@@ -31,7 +32,7 @@ from partialpool.posterior.mixture import Mixture, NormalMixture
 from partialpool.posterior.query import Posterior
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class _Components:
     """Arrays are `[components, K, groups]`."""
 
@@ -59,7 +60,7 @@ class _Components:
         return rng.normal(kept * self.deviation[nodes], np.sqrt(variance))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class MixedGroups:
     population: Population
     patterns: Patterns
@@ -140,7 +141,7 @@ class MixedGroups:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ScaleMixture(Integrator):
     groups: MixedGroups
     normal: Likelihood  # of the same model with a normal population

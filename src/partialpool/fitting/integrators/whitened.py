@@ -4,13 +4,14 @@ The rows are whitened, and then the effects integrate out in closed form. The in
 reweight the rows build on this one.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.design.matrices import design_matrix
 from partialpool.engine import newton
@@ -31,7 +32,7 @@ _WALK_NOTE = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class WhitenedRows(ClosedForm):
     whitening: Whitening
 

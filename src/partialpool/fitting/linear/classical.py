@@ -8,18 +8,17 @@ between groups, in units of σ², and k its degrees of freedom:
     james-stein    Q(τ) = k − 2, which with equal errors borrows (k − 2) / Q(0)
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.engine import stacks
 from partialpool.engine.solution import Solution
 from partialpool.fitting.linear.likelihood import Likelihood
 
 
-@dataclass(frozen=True)
+@frozen
 class Between:
     """The part of a one-effect model's sum of squares that lies between groups."""
 

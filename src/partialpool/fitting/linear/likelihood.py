@@ -8,13 +8,14 @@ some τ is known. The parameters are those of Ψ, then any log σ, then those of
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import newton
 from partialpool.engine.patterns import Patterns
 from partialpool.engine.products import Products
@@ -38,7 +39,7 @@ class Residuals(Protocol):
         """For `[K, size]` parameters: the cross-products, and the change in log|W|."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Evaluation:
     solution: Solution
     roots: list[Array]
@@ -47,7 +48,7 @@ class Evaluation:
     df: Array | float  # ν
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Likelihood:
     """A batch of products is a batch of separate problems."""
 

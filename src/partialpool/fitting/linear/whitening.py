@@ -8,13 +8,14 @@ Once intercepts are projected out, a random walk is the limit ρ → 1, σ → �
 be highest there. So ρ stops where the longest series cannot be told from a walk.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design, Sample
 from partialpool.engine.grouping import Grouping
 from partialpool.engine.layout import RowMap
@@ -24,7 +25,7 @@ _BATCHED_UP_TO = 500_000  # numbers in the whitened rows of a whole batch
 _WALK = 0.01  # what the correlation loses over the longest series, at the limit of ρ
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Series:
     """Each row's predecessor in its group."""
 
@@ -88,7 +89,7 @@ def series_of(design: Design, sample: Sample, time: Array, name: str) -> Series:
     return Series(previous, np.append(gaps, np.inf), gap_of, unit, is_regular, highest)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Whitened:
     rows: Rows  # with no weights
     log_weight: Array  # the change in log|W|
@@ -97,7 +98,7 @@ class Whitened:
     carried: Array | None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Whitening:
     rowmap: RowMap
     rows: Rows

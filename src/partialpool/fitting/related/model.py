@@ -1,10 +1,9 @@
 """Fits related groups, and integrates over their parameters."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.design.design import Design
 from partialpool.engine import newton
 from partialpool.fitting.estimates import Estimates, Sensitivity
@@ -22,7 +21,7 @@ _NO_PEAK = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Optimum:
     posterior: RelatedPosterior  # with one node
     modes: Array

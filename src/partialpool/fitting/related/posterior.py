@@ -5,7 +5,7 @@ groups alone say of it, and B = 1 − w·v for its precision w and its posterior
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine.newton import chunks
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.related.sums import Solved, Sums
@@ -40,7 +41,7 @@ def _with_last(values: Array, last: Array | float) -> Array:
     return np.concatenate([values, np.broadcast_to(last, (*values.shape[:-1], 1))], axis=-1)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class RelatedPosterior:
     relation: Relation
     settings: dict[str, Array]  # the relation's own

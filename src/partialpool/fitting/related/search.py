@@ -4,13 +4,14 @@ There are only a few parameters, and a batch of points costs little more than on
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from partialpool.base import work
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.engine import newton
 from partialpool.fitting.related.evidence import Evidence, Found, runaway
 
@@ -50,7 +51,7 @@ def _curvature(values: Array, size: int) -> Array:
     return hessian / _STEP**2
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Peak:
     x: Array  # [1, axes], in the search's coordinates
     angles: Array

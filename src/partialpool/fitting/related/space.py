@@ -15,6 +15,7 @@ from typing import ClassVar
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.families.family import Family
 from partialpool.populations.relation import Range, Settings
 
@@ -108,7 +109,7 @@ def axis_of(kind: Range, mean: float, guess: float) -> Axis:
     return Share() if kind is Range.SHARE else Correlation()
 
 
-@dataclass(frozen=True)
+@frozen
 class Space:
     """Points are `[K, axes]`."""
 

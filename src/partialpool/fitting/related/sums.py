@@ -4,16 +4,16 @@ With C = (Σ⁻¹ + W)⁻¹ and M the groups' sums of w·[X, y], eliminating b l
 [X, y]ᵀW[X, y] − MCMᵀ, from which β follows as in least squares.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.populations.relation import Relation, Settings
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Sums:
     """The batch axis is 1 where all its members share them."""
 

@@ -3,11 +3,10 @@
 Over time a row is one group in one period, and the page is first of all about the latest period.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from partialpool.base.arrays import Array
+from partialpool.base.frozen import frozen
 from partialpool.data.table import Table
 from partialpool.populations.drift import Timeline
 from partialpool.present.overview import Overview
@@ -17,7 +16,7 @@ from partialpool.results.over_time import timeline_of
 MOST_LISTED = 200_000  # rows in one view
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Listing:
     view: Overview
     timeline: Timeline | None
