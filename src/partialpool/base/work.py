@@ -143,9 +143,18 @@ def report(text: str) -> None:
     _status["text"] = text
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, and faulting it in again took a fifth of some
+    fits. It keeps twice the largest block that it has seen freed, if that was under 32 MB.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 @contextmanager
 def working(label: str) -> Iterator[None]:
     """Wraps a public call. Thin matrix products are slower with threads, so they get one."""
+    _keep_freed_memory()
     # Trial steps may overflow. Searches reject them, and results are checked where they are made.
     with ExitStack() as stack, np.errstate(all="ignore"), _threads.during("call"):
         if _outermost.acquire(blocking=False):
