@@ -23,8 +23,9 @@ class Binomial(Family):
         return response.successes()
 
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
-        ways = log_factorial(size) - log_factorial(y) - log_factorial(size - y)
-        totals = np.array([ways @ frequency])
+        totals = np.zeros(1)
+        if size.max(initial=0) > 1:
+            totals += (log_factorial(size) - log_factorial(y) - log_factorial(size - y)) @ frequency
         return Tallied(Tally(y, size), 0.0 if offset is None else offset, totals)
 
     def derivatives(self, rows: Predicted, orders: range) -> list[Array]:

@@ -22,7 +22,8 @@ class Poisson(OneExponential):
     def tallied(self, y: Array, size: Array, offset: Array | None, frequency: Array) -> Tallied:
         """An offset goes into the size, so that rows which differ only in it can merge."""
         size = size if offset is None else size * np.exp(offset)
-        constants = y * np.log(np.maximum(size, 1e-300)) - log_factorial(y)
+        logs = 0.0 if (size == 1).all() else np.log(np.maximum(size, 1e-300))
+        constants = y * logs - log_factorial(y)
         return Tallied(Tally(y, size), 0.0, np.array([constants @ frequency]))
 
     def coefficients(self, tally: Tally) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from partialpool.engine.grouping import Grouping
 Spread = Callable[[Array], Array]  # from values that rows share, to each row's
 
 _LARGEST = 300.0  # the square of exp of this is finite
-_RUN = 32  # rows in one product
+_RUN = 100  # rows in one product
 
 
 def _capped(eta: Array) -> Array:
@@ -45,7 +45,8 @@ class Tally:
 
     def __getitem__(self, index: Array | slice) -> "Tally":
         detail = None if self.detail is None else self.detail[:, index]
-        return Tally(self.y[index], self.size[index], detail)
+        y = self.y[index]
+        return Tally(y, self.size[index] if self.size.strides[0] else self.size[: len(y)], detail)
 
     def times(self, frequency: Array) -> "Tally":
         return Tally(self.y * frequency, self.size * frequency, self.detail)
@@ -115,10 +116,9 @@ class Runs:
         """If each row is one trial: the starts of runs short enough to multiply, and whose."""
         if not (self.tally.size == 1).all():
             return None
-        is_start = np.zeros(len(self.tally), bool)
-        is_start[::_RUN] = is_start[self.groups.starts] = True
-        starts = np.flatnonzero(is_start)
-        return starts, Grouping(self.groups.codes[starts], self.groups.size)
+        whose = Grouping.of_runs(-(-self.groups.counts // _RUN))
+        firsts = whose.spread(self.groups.starts - _RUN * whose.starts)
+        return firsts + _RUN * np.arange(len(firsts)), whose
 
 
 class Grouped(Predicted):

@@ -1,7 +1,7 @@
 """The rows of a generalised model, sorted by group, with equal ones added together."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
@@ -119,6 +119,8 @@ def merged_rows(design: Design, sample: Sample) -> MergedRows:
     )
     if seen.frequency is not None:
         tally = tally.times(frequency)
+    if tally.size.min() == tally.size.max():  # then it needs no memory
+        tally = replace(tally, size=np.broadcast_to(tally.size[0], len(tally)))
     # A known mean is a further offset.
     minus_known = rows.columns[0, -1] if seen.offset is None else rows.columns[0, -1] + seen.offset
     offset = offset - (minus_known[0] if np.ptp(minus_known) < 1e-9 else minus_known)
