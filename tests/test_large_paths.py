@@ -228,3 +228,17 @@ def test_quadrature_under_other_links_finds_the_peak_of_the_integral(link, chanc
     close(fit.loglik, loglik(*peak), 0, 3e-3)
     for step in 0.003 * np.vstack([np.eye(3), -np.eye(3)]):
         assert loglik(*(peak + step)) < loglik(*peak)
+
+
+@pytest.mark.parametrize("method", ["ml", "reml"])
+@pytest.mark.parametrize("fixed", ["x", "0"])
+def test_the_start_for_two_terms_is_the_optimum_that_the_search_finds_without_it(
+    monkeypatch, method, fixed
+):
+    formula, data = f"y ~ {fixed} + (1 + x | g)", grouped(200, 5).iloc[4:]
+    model = pp.fit(formula, data, method=method)._fitted.integrator.likelihood
+    start = search.first_guess(model)
+    monkeypatch.setattr(search, "two_term_start", lambda *_: None)
+    want = search.minimise(model)[0].x
+    assert abs(search.first_guess(model) - want).max() > 1e-3
+    close(start, want, 0, 2e-5)

@@ -23,6 +23,7 @@ from partialpool.fitting.linear.starts import (
     scored_start,
     valleys,
 )
+from partialpool.fitting.linear.two_terms import two_term_start
 
 _DIFFERENCED_UP_TO = 60_000  # numbers in one Hessian by differences
 _FEW_GROUPS, _MANY_GROUPS = 15, 200  # in the smallest factor
@@ -105,7 +106,8 @@ def first_guess(model: Likelihood) -> Array:
     pattern, *others = model.patterns.each
     is_correlated = len(pattern.blocks) == 1 and start.shape[1] > 1 and not others
     if is_correlated and model.products.layout.sizes[0] >= _FEW_GROUPS:
-        start = scored_start(model.products, model.patterns, start, sigma)
+        near = two_term_start(model, start) if start.shape == (1, 3) else None
+        start = scored_start(model.products, model.patterns, start, sigma) if near is None else near
     extra = [np.log(sigma)] if model.is_tied else []
     extra += [model.residuals.start[None]] if model.residuals else []
     return np.column_stack([start, *extra]) if extra else start
