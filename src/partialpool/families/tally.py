@@ -46,7 +46,8 @@ class Tally:
     def __getitem__(self, index: Array | slice) -> "Tally":
         detail = None if self.detail is None else self.detail[:, index]
         y = self.y[index]
-        return Tally(y, self.size[index] if self.size.strides[0] else self.size[: len(y)], detail)
+        size = self.size[index] if self.size.strides[0] else np.broadcast_to(self.size[:1], y.shape)
+        return Tally(y, size, detail)
 
     def times(self, frequency: Array) -> "Tally":
         return Tally(self.y * frequency, self.size * frequency, self.detail)
