@@ -338,3 +338,50 @@ def test_a_panel_says_whom_it_borrowed_from_and_draws_its_paths():
 def test_refusals_name_their_cause(attempt, cause):
     with pytest.raises(pp.PartialPoolError, match=cause):
         attempt()
+
+
+def with_hot_spot(rate=3.0):
+    """Twelve by twelve areas, or groups by years, whose rates rise gently. Row 40 stands apart."""
+    rng, (row, column) = np.random.default_rng(5), np.divmod(np.arange(144), 12)
+    truth = np.exp((row + column) / 40) * np.where(np.arange(144) == 40, rate, 1)
+    columns = {"g": range(144), "row": row, "year": column, "years": 40.0, "truth": truth}
+    places = np.arange(144).reshape(12, 12)
+    pairs = [(a, a + 1) for a in places[:, :-1].flat] + [(a, a + 12) for a in places[:-1].flat]
+    return pd.DataFrame(columns).assign(k=rng.poisson(40 * truth)), pairs
+
+
+@pytest.mark.parametrize("over", [None, "year"])
+@pytest.mark.parametrize("rate", [3.0, 0.15])
+def test_a_lone_spot_is_not_pulled_in_to_its_relatives(over, rate, tmp_path):
+    rows, pairs = with_hot_spot(rate)
+    fit = pp.rates(rows, "k", "years", by="row", over=over) if over else mapped(rows, pairs)
+    table, normal, truth = fit.groups(), fit.groups(given="normal"), rows["truth"][40]
+    assert table.lower[40] < truth < table.upper[40]
+    assert not normal.lower[40] < truth < normal.upper[40]
+    assert_same(table.drop(index=40)[["estimate"]], normal.drop(index=40)[["estimate"]], 0.02)
+    draws = fit.draws(4000)[:, 40]
+    assert draws.mean() == pytest.approx(table.estimate[40], abs=0.06 * table.se[40])
+    assert draws.std() == pytest.approx(table.se[40], rel=0.06)
+    assert fit.predict(rows.iloc[[40]]).estimate.item() == pytest.approx(table.estimate[40])
+    assert "far apart from its" in fit.explain((3, 4) if over else 40)
+    assert "stands far apart" in " ".join(str(fit).split()) and fit.shape().p_normal < 0.01
+    fit.save(tmp_path / "fit.json")
+    assert_same(pp.load(tmp_path / "fit.json").groups(), table, 1e-9)
+
+
+def test_a_jump_among_estimates_has_the_posterior_of_its_wide_prior():
+    rows, pairs = with_hot_spot(5.0)
+    rows = rows.assign(y=np.random.default_rng(6).normal(rows["truth"], 0.1), se=0.1)
+    spot = pp.estimates(rows, "y", se="se", by="g", neighbours=pairs).groups().iloc[40]
+    assert spot.borrowed < 0.01 and 0.099 < spot.se < 0.107
+    pulled = spot.own + spot.borrowed * (spot.population - spot.own)
+    assert spot.estimate == pytest.approx(pulled)
+
+
+def test_smooth_rates_and_one_wild_row_make_no_jump():
+    rows, pairs = with_hot_spot(1.0)
+    assert "far apart" not in " ".join(str(mapped(rows, pairs)).split())
+    rows = rows.loc[rows.index.repeat(4)].reset_index(drop=True)
+    rows["y"] = np.random.default_rng(7).normal(rows["truth"], 0.2) + 4 * (rows.index == 160)
+    fit = pp.means(rows, "y", by="g", neighbours=pairs)
+    assert_same(fit.groups(), fit.groups(given="normal"), 1e-3)

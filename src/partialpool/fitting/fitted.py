@@ -62,7 +62,7 @@ class Fitted:
         """
         require_choice("given", given, GIVEN)
         if given is None:
-            return self.shaped(self.subject(about)) or self.posterior("normal")
+            return self.shaped(self.subject(about)) or self.integrator.unshaped(self)
         if given not in self.posteriors:
             self.posteriors[given] = (
                 self.integrator.integrated(self)
@@ -216,6 +216,10 @@ class Integrator(ABC):
     @abstractmethod
     def integrated(self, fit: Fitted) -> Posterior:
         """With the variances integrated out."""
+
+    def unshaped(self, fit: Fitted) -> Posterior:
+        """The default, where the population has no learned shape."""
+        return fit.posterior("normal")
 
     def conditional(self, fit: Fitted, knows_beta: bool) -> Posterior:
         """At the estimated variances."""

@@ -101,6 +101,7 @@ def overview(
             *_parents(fitted, quantity, table, overall),
             _borrowing(fitted, quantity, table),
             *related_text.whom_they_borrowed_from(fitted, table, given),
+            *related_text.who_stands_apart(fitted, table, given),
             *_plain_mean(fitted, quantity),
         ],
         statistics=[

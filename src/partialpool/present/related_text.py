@@ -9,9 +9,10 @@ from partialpool.base.errors import counted
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted
 from partialpool.posterior.given import Given
+from partialpool.present.text_tables import labels_of
 from partialpool.results import population
-from partialpool.results.relatives import Lenders
-from partialpool.results.wording import amount, decimals, number
+from partialpool.results.relatives import Lenders, relatives_of, standing_apart
+from partialpool.results.wording import amount, decimals, joined, number
 
 if TYPE_CHECKING:
     from partialpool.populations.drift import Timeline
@@ -64,6 +65,16 @@ def whom_they_borrowed_from(fitted: Fitted, table: Table, given: Given) -> list[
     share = np.sum(Lenders.of(fitted, given).shares) / table["borrowed"].sum()
     relatives = "each group's own other periods" if fitted.design.spec.over else "neighbours"
     return [f"Of all that was borrowed, {share:.0%} came from {relatives}."]
+
+
+def who_stands_apart(fitted: Fitted, table: Table, given: Given) -> list[str]:
+    if not len(apart := standing_apart(fitted, given)):
+        return []
+    names = joined([*labels_of(table.take(apart[:6])), *[""] * (len(apart) - 6)])
+    what, others = counted(len(apart), "value"), relatives_of(fitted)
+    if len(apart) == 1:
+        return [f"{what} stands far apart from its {others}, and borrows less: {names}."]
+    return [f"{what} stand far apart from their {others}, and borrow less: {names}."]
 
 
 def statistics(fitted: Fitted) -> list[str]:

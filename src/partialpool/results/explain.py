@@ -20,7 +20,7 @@ from partialpool.results.groups import expected, group_columns, own_values, spre
 from partialpool.results.overall import Overall, overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.relative import Relative
-from partialpool.results.relatives import Lenders
+from partialpool.results.relatives import Lenders, relatives_of, standing_apart
 from partialpool.results.shape import when_it_mattered
 from partialpool.results.wording import (
     amount,
@@ -48,6 +48,15 @@ class _Case:
     def shape(self) -> str:
         """A sentence on the population, if its shape changed the table."""
         return "".join(when_it_mattered(self.fitted, self.quantity, self.given)[:1])
+
+    @cached_property
+    def apart(self) -> set[int]:
+        return set(standing_apart(self.fitted, self.given).tolist())
+
+    def shape_for(self, group: int) -> str:
+        if group not in self.apart:
+            return self.shape
+        return f"It stands far apart from its {relatives_of(self.fitted)}, and so borrows less."
 
     @cached_property
     def if_normal(self) -> list[float]:
@@ -175,16 +184,18 @@ def _sentences(case: _Case, group: int, row: Row) -> list[str]:
         f"Its own {what} is {shown('own')}, and the pooled one is {outcome}.",
         *meaning.sentences,
         *_reasons(case, group, row),
-        *(_shape(case, group, row) if case.shape else [*_overshoot(case, row), _remedy(case, row)]),
+        *(_shape(case, group, row) or [*_overshoot(case, row), _remedy(case, row)]),
     ]
 
 
 def _shape(case: _Case, group: int, row: Row) -> list[str]:
+    if not (shape := case.shape_for(group)):
+        return []
     if_normal = case.if_normal[group]
     if abs(if_normal - row["estimate"]) < row["se"] / 4:
-        return [case.shape]
+        return [shape]
     shown = f"{if_normal:,.{places_for(row['se'])}f}"
-    return [case.shape, f"A normal population would have put it at about {shown}."]
+    return [shape, f"A normal population would have put it at about {shown}."]
 
 
 def _lender(case: _Case, group: int) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from partialpool.base.arrays import Array
 from partialpool.base.frozen import frozen
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.integrators.related_groups import jumps_in
 from partialpool.fitting.related.posterior import posterior_of
 from partialpool.posterior.given import Given
 from partialpool.results.groups import expected
@@ -16,6 +17,19 @@ def typical_values(fitted: Fitted, quantity: Quantity) -> Array:
     typical, centres = expected(fitted, quantity)
     common = quantity.direction[0] * posterior_of(fitted, "variances").common()
     return typical.units.natural(centres + quantity.query.scale * common)
+
+
+def standing_apart(fitted: Fitted, given: Given) -> Array:
+    """The groups that have more likely than not jumped, the furthest first."""
+    jumps = jumps_in(fitted) if given is None else None
+    if jumps is None:
+        return np.zeros(0, np.intp)
+    order = np.argsort(-jumps.chances * abs(jumps.shifts), kind="stable")
+    return jumps.groups[order[jumps.chances[order] > 0.5]]
+
+
+def relatives_of(fitted: Fitted) -> str:
+    return "neighbouring periods" if fitted.design.spec.over else "neighbours"
 
 
 @frozen

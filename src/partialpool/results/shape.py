@@ -9,9 +9,11 @@ from partialpool.base.errors import PartialPoolError, require_number
 from partialpool.base.frozen import frozen
 from partialpool.data.table import Table
 from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.integrators.related_groups import jumps_in
 from partialpool.posterior.given import Given
 from partialpool.results.groups import expected
 from partialpool.results.quantity import Quantity
+from partialpool.results.relatives import relatives_of, standing_apart
 from partialpool.results.units import Units
 from partialpool.results.wording import places_for
 from partialpool.shape.describe import density_band, in_words, span, stated_shapes
@@ -47,6 +49,8 @@ class Distribution:
 
 def p_normal(fitted: Fitted, quantity: Quantity) -> float:
     shape = fitted.shape(fitted.subject(quantity.query))
+    if jumps := jumps_in(fitted):
+        return float(np.prod(1 - jumps.chances))
     if isinstance(shape, WhyNormal):
         return 1.0 if fitted.design.spec.population.is_normal else 0.0
     return shape.p_normal
@@ -105,6 +109,8 @@ def description(fitted: Fitted, quantity: Quantity) -> str:
     groups = "groups" if design.spec.numbered else f"groups of {design.factors[subject[0]].name}"
     if not design.spec.population.is_normal:
         return f"The population of {groups} is taken to have heavy tails."
+    if len(standing_apart(fitted, None)):
+        return f"Some {groups} stand far apart from their {relatives_of(fitted)}."
     shape = fitted.shape(subject)
     if isinstance(shape, WhyNormal):
         return _NORMAL[shape].format(groups)

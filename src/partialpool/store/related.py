@@ -7,7 +7,8 @@ import numpy as np
 from partialpool.design.design import Design
 from partialpool.design.periods import Calendar
 from partialpool.fitting.fitted import Fitted, Integrator
-from partialpool.fitting.integrators.related_groups import RelatedGroups
+from partialpool.fitting.integrators.related_groups import RelatedGroups, jumps_in
+from partialpool.fitting.related.jumps import Jumps
 from partialpool.fitting.related.model import Optimum
 from partialpool.fitting.related.posterior import RelatedPosterior, posterior_of
 from partialpool.fitting.related.sums import Sums
@@ -26,6 +27,7 @@ from partialpool.store.schema import (
     Schema,
     listed,
     named,
+    optional,
     record,
 )  # fmt: skip
 
@@ -54,13 +56,19 @@ _POSTERIOR = record(
     sums=record(Sums, weights=ARRAY, by_group=ARRAY, gram=ARRAY),
 )
 _EVIDENCE = record(
-    dict, modes=ARRAY, own=record(Own, effects=ARRAY, covariance=ARRAY, projection=ARRAY)
+    dict,
+    modes=ARRAY,
+    own=record(Own, effects=ARRAY, covariance=ARRAY, projection=ARRAY),
+    jumps=optional(
+        record(Jumps, groups=ARRAY, chances=ARRAY, shifts=ARRAY, widenings=ARRAY, borrowed=ARRAY)
+    ),
 )
 
 
 def write_related(fitted: Fitted) -> Json:
+    evidence = {"modes": fitted.modes[0], "own": fitted.own(0), "jumps": jumps_in(fitted)}
     return {
-        "evidence": _EVIDENCE.write({"modes": fitted.modes[0], "own": fitted.own(0)}),
+        "evidence": _EVIDENCE.write(evidence),
         "posteriors": {
             "integrated": _POSTERIOR.write(posterior_of(fitted, "normal")),
             "given_variances": _POSTERIOR.write(posterior_of(fitted, "variances")),
@@ -83,5 +91,9 @@ def read_related(content: Json, design: Design) -> tuple[Integrator, dict[Given,
             raise ValueError("its posterior does not fit its groups")
         return RelatedPosterior(relation, **found)
 
-    optimum = Optimum(posterior("given_variances"), **_EVIDENCE.read(content["evidence"]))
-    return RelatedGroups(None, optimum), {"normal": posterior("integrated")}
+    evidence = _EVIDENCE.read(content["evidence"])
+    jumps = evidence.pop("jumps")
+    if jumps and any(line.shape != (len(jumps.groups) or 1,) for line in vars(jumps).values()):
+        raise ValueError("its jumps do not fit their groups")
+    optimum = Optimum(posterior("given_variances"), **evidence)
+    return RelatedGroups(None, optimum, [jumps]), {"normal": posterior("integrated")}

@@ -37,7 +37,7 @@ class ExactGroups:
         )
         curves = Curves.joined(
             [
-                _curves(block.at(family, beta), sd, starts[:, block.groups], points, depth)
+                curves_of(block.at(family, beta), sd, starts[:, block.groups], points, depth)
                 for block in blocks_of(self.merged, distinct, len(x))
             ]
         )
@@ -57,7 +57,7 @@ class TabulatedGroups:
         return self.curves.take(groups)
 
 
-def _curves(given: Conditioned, sd: Array, start: Array, points: int, depth: float) -> Curves:
+def curves_of(given: Conditioned, sd: Array, start: Array, points: int, depth: float) -> Curves:
     """The grid reaches to where the log density is `depth` below its peak."""
     block, tolerance = given.block, 1e-2 if points < 41 else 1e-6
     mode, *_, information = given.mode(sd**-2, start, tolerance)

@@ -1,6 +1,6 @@
 """Groups that drift over time or resemble their neighbours, for any family: see `related`."""
 
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, NoReturn, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from partialpool.posterior.query import Posterior
 
 if TYPE_CHECKING:  # every fit imports this module, and few need those
     from partialpool.fitting.related.evidence import Evidence
+    from partialpool.fitting.related.jumps import Jumps
     from partialpool.fitting.related.model import Optimum
 
 _NODE_COST = 0.25  # of a number here, beside one in the elimination
@@ -24,6 +25,7 @@ _NODE_COST = 0.25  # of a number here, beside one in the elimination
 class RelatedGroups(Integrator):
     evidence: "Evidence | None"  # a loaded fit has none
     _optimum: "Optimum | None" = None
+    _jumps: "list[Jumps | None]" = field(default_factory=list)  # once they have been looked for
 
     @classmethod
     def suits(cls, design: Design, sample: Sample) -> bool:
@@ -59,7 +61,9 @@ class RelatedGroups(Integrator):
 
         estimates, optimum = optimum_of(design, self._rows("A fit"))
         method = replace(method, points=self._rows("A fit").points)
-        return Fitted(design, method, replace(self, _optimum=optimum), estimates, None, sample)
+        return Fitted(
+            design, method, RelatedGroups(self.evidence, optimum), estimates, None, sample
+        )
 
     def joint(self, fit: Fitted, what: str) -> NoReturn:
         raise fit.design.related_refusal(what)
@@ -78,6 +82,20 @@ class RelatedGroups(Integrator):
 
         return integrated(self._rows("The posterior"), self.optimum, fit.method.budget)
 
+    def jumps(self, fit: Fitted) -> "Jumps | None":
+        from partialpool.fitting.related.jumps import jumps_of
+
+        if not self._jumps:
+            self._jumps.append(jumps_of(fit, self._rows("The posterior")))
+        return self._jumps[0]
+
+    def unshaped(self, fit: Fitted) -> Posterior:
+        from partialpool.fitting.related.jumps import JumpedPosterior
+        from partialpool.fitting.related.posterior import posterior_of
+
+        normal, jumps = posterior_of(fit, "normal"), self.jumps(fit)
+        return JumpedPosterior(normal, jumps) if jumps else normal
+
     def conditional(self, fit: Fitted, knows_beta: bool) -> Posterior:
         return replace(self.optimum.posterior, knows_beta=knows_beta)
 
@@ -89,6 +107,11 @@ class RelatedGroups(Integrator):
 
     def own(self, fit: Fitted, factor: int) -> Own:
         return self.optimum.own
+
+
+def jumps_in(fitted: Fitted) -> "Jumps | None":
+    integrator = fitted.integrator
+    return integrator.jumps(fitted) if isinstance(integrator, RelatedGroups) else None
 
 
 INTEGRATOR = RelatedGroups

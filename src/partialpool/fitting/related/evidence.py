@@ -23,6 +23,9 @@ from partialpool.engine.layout import arrange
 from partialpool.engine.newton import chunks
 from partialpool.families.family import Family
 from partialpool.families.tally import Predicted
+from partialpool.fitting.fitted import Fitted
+from partialpool.fitting.generalised.blocks import blocks_of
+from partialpool.fitting.generalised.curves import curves_of
 from partialpool.fitting.generalised.merged import merged_rows
 from partialpool.fitting.generalised.separation import require_events
 from partialpool.fitting.generalised.starts import plain_regression, roughly
@@ -84,6 +87,14 @@ class Evidence(ABC):
 
     @abstractmethod
     def own(self, settings: Settings, solved: Solved) -> Own: ...
+
+    @abstractmethod
+    def under(self, fit: Fitted, groups: Array, means: Array, variances: Array) -> Array:
+        """Some groups alone, each under `[K, groups]` normal priors for its effect.
+
+        Gives three such arrays: the log evidence, and the posterior's mean, less the prior's, and
+        variance. The groups are ascending, and all have data.
+        """
 
 
 def _axes(relation: Relation, sums: Sums, beta: Array, most: float) -> dict[str, Axis]:
@@ -172,16 +183,38 @@ class NormalEvidence(Evidence):
         effects = solved.effects[0] + solved.scores[0] / np.where(information, information, np.nan)
         return _own(effects, information, information > 0)
 
+    def under(self, fit: Fitted, groups: Array, means: Array, variances: Array) -> Array:
+        line, weights = np.append(-fit.estimates.beta, 1), self._sums.weights[0, groups]
+        gaps = line @ self._sums.by_group[0][:, groups] / weights - means
+        noise = self._cautious_variances(fit, line)[groups] / weights
+        kept = variances / (variances + noise)
+        logs = -(np.log1p(variances / noise) + gaps**2 / (variances + noise)) / 2
+        return np.array([logs, kept * gaps, variances * (1 - kept)])
+
+    def _cautious_variances(self, fit: Fitted, line: Array) -> Array:
+        """Of each group's rows. One wild row is noise, and says nothing of its group."""
+        variance, sample = float(fit.estimates.scalars["sigma"]) ** 2, fit.sample
+        if self._known_sigma or sample is None:
+            return np.full(self.relation.size, variance)
+        rows, groups = sample.rows, sample.innermost
+        weights = np.ones(len(groups.codes)) if rows.weights is None else rows.weights[0]
+        residuals = line @ rows.columns[0]
+        residuals -= groups.spread(groups.sum(weights * residuals) / groups.sum(weights))
+        df = fit.design.factors[0].n - 1
+        return np.where(
+            df > 0, np.maximum(groups.sum(weights * residuals**2) / df, variance), np.inf
+        )
+
 
 class GeneralEvidence(Evidence):
     points: int = 1
 
     def __init__(self, design: Design, sample: Sample, relation: Relation) -> None:
-        with_rows, places = Grouping.of_keys(sample.innermost.codes, relation.size)
+        with_rows, self._places = Grouping.of_keys(sample.innermost.codes, relation.size)
         self._rows = rows = merged_rows(
             design, replace(sample, rowmap=arrange([with_rows], [1], {}))
         )
-        self._groups = replace(sample.innermost, codes=places[rows.rowmap.factors[0].codes])
+        self._groups = replace(sample.innermost, codes=self._places[rows.rowmap.factors[0].codes])
         by_owner = Grouping.of_keys(relation.owners[self._groups.codes], relation.size)[0]
         by_series = replace(design.factors[0], n=np.bincount(relation.owners, design.factors[0].n))
         require_events(
@@ -292,3 +325,15 @@ class GeneralEvidence(Evidence):
                 break
         effects = np.where(is_finite, effects, np.where(is_lowest, -np.inf, np.inf))
         return _own(np.where(totals.size > 0, effects, np.nan), information, totals.size > 0)
+
+    def under(self, fit: Fitted, groups: Array, means: Array, variances: Array) -> Array:
+        centres = np.zeros(self.relation.size)
+        centres[groups] = means
+        rows = replace(self._rows, offset=self._rows.offset + self._groups.spread(centres))
+        among_rows = np.searchsorted(self._places, groups)
+        sds, beta, parts = np.sqrt(variances), fit.estimates.beta[None], []
+        for block in blocks_of(rows, among_rows, len(sds)):
+            some = sds[:, block.groups]
+            curves = curves_of(block.at(fit.family, beta), some, 0 * some, points=25, depth=14.0)
+            parts.append([curves.log_evidence, *curves.plain_moments])
+        return np.concatenate(parts, axis=-1)

@@ -98,7 +98,7 @@ class RelatedPosterior:
         return _Moments(*map(np.concatenate, zip(*parts, strict=True)))
 
     def marginal(self, query: Query, as_groups: bool = False) -> Marginal:
-        found, (groups, term) = self.moments, _effects_in(query)
+        found, (groups, term) = self.moments, effects_in(query)
         fixed = found.beta @ query.fixed
         slopes = query.fixed - term * found.slopes[:, :, groups]
         variances = term**2 * found.variances[:, groups]
@@ -127,7 +127,7 @@ class RelatedPosterior:
         return {name: float(values[node]) for name, values in self.settings.items()}
 
     def draws(self, query: Query, count: int, rng: np.random.Generator) -> Iterator[Array]:
-        groups, term = _effects_in(query)
+        groups, term = effects_in(query)
         picked = evenly_drawn(self.weights, count, rng.random())
         for node, total in zip(*np.unique(picked, return_counts=True), strict=True):
             solved, settings = self._solve(slice(node, node + 1)), self._at_node(node)
@@ -162,7 +162,8 @@ class RelatedPosterior:
 
 
 def posterior_of(fitted: Fitted, given: Given) -> RelatedPosterior:
-    posterior = fitted.posterior(given)
+    """Without any jumps."""
+    posterior = fitted.posterior(given or "normal")
     assert isinstance(posterior, RelatedPosterior)
     return posterior
 
@@ -177,7 +178,7 @@ def _errors_of_few(
     yield rng.standard_normal((count, len(groups))) @ (axes * np.sqrt(variances.clip(0))).T
 
 
-def _effects_in(query: Query) -> tuple[Array, Array]:
+def effects_in(query: Query) -> tuple[Array, Array]:
     """Each value's group, and how much of that group's effect it holds."""
     if not query.loadings:
         return np.full(len(query), -1), np.zeros(len(query))
