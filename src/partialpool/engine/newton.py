@@ -121,7 +121,9 @@ def minimise(
             trial = trial[0][better], trial[1][better], trial[2][better]
         radii[active] = np.minimum(np.maximum(radii[active], 2 * length), 2 * radius)
         if secant:
-            expected, change = trial[2] + correction[active], trial[1] - gradient[active]
+            # The gradient's change shows the curvature midway along the step.
+            expected = (guide[active] + trial[2]) / 2 + correction[active]
+            change = trial[1] - gradient[active]
             # A long step says little about the curvature where it ends.
             near = (gain[active] < 4)[:, None, None]
             correction[active] += near * _secant_update(expected, step, change)
