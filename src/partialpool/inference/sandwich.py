@@ -13,8 +13,6 @@ A direction in which a cluster has leverage 1 leaves no residual, and keeps the 
 So does a contrast in which the clusters' residuals happen to cancel exactly, as ties can make them.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from partialpool.base import work
@@ -28,6 +26,7 @@ from partialpool.fitting.fitted import Fitted
 
 _WIDEST = 3000  # effects in one cluster
 _LONGEST = 500  # rows on their own scale, which cost their cube; longer clusters are whitened first
+_WORTH_THREADS = 20_000  # rows
 _NO_RESIDUAL = 1e-7  # one less a leverage
 _CANCELLED = 1e-8  # a robust variance over the model's
 
@@ -92,23 +91,25 @@ class _Stack:
 
 
 def sandwich(fitted: Fitted) -> Sandwich:
-    stacks = list(_stacks(fitted, _clustered_sample(fitted)))
+    sample = _clustered_sample(fitted)
+    is_long = sample.rows.columns.shape[2] > _WORTH_THREADS
+    stacks = _stacks(fitted, sample, is_long)
     information = sum(np.tensordot(s.fixed, s.fixed, ((0, 1), (0, 1))) for s in stacks)
     half = np.linalg.inv(np.linalg.cholesky(information)).T
-    scores, spreads, overlaps = [], [], []
-    unseen = np.zeros_like(half)
-    for number, stack in enumerate(stacks):
+
+    def adjusted(number: int) -> tuple[Array, ...]:
         work.report(f"part {number + 1:,} of {len(stacks):,}")
+        stack = stacks[number]
         fixed = _times(stack.fixed, half)
-        influence, without_residual = _adjusted_influence(fixed, stack.stretch)
-        scores.append(np.vecmat(stack.residuals, influence))
-        spreads.append(influence.mT @ influence)
-        overlaps.append(fixed.mT @ influence)
-        unseen += without_residual.T @ without_residual
-    score = np.concatenate(scores)
+        influence, unseen = _adjusted_influence(fixed, stack.stretch)
+        score = np.vecmat(stack.residuals, influence)
+        return score, unseen, influence.mT @ influence, fixed.mT @ influence
+
+    parts = work.side_by_side(adjusted, range(len(stacks)), is_long)
+    scores, unseen, spreads, overlaps = map(np.concatenate, zip(*parts, strict=True))
     variance = float(fitted.point.variance[0])
-    meat = score.T @ score + variance * unseen
-    return Sandwich(half, meat, variance, np.concatenate(spreads), np.concatenate(overlaps))
+    meat = scores.T @ scores + variance * unseen.T @ unseen
+    return Sandwich(half, meat, variance, spreads, overlaps)
 
 
 def _adjusted_influence(fixed: Array, stretch: Array) -> tuple[Array, Array]:
@@ -132,7 +133,7 @@ def _clustered_sample(fitted: Fitted) -> Sample:
     return sample
 
 
-def _stacks(fitted: Fitted, sample: Sample) -> Iterator[_Stack]:
+def _stacks(fitted: Fitted, sample: Sample, is_long: bool) -> list[_Stack]:
     spec, factors = fitted.design.spec, sample.rowmap.factors
     clusters = factors[sample.rowmap.layout.chain[-1]]
     table, widths = _whitened_table(fitted, sample)
@@ -144,24 +145,28 @@ def _stacks(fitted: Fitted, sample: Sample) -> Iterator[_Stack]:
     has_own_scale = bool(spec.ar1 or spec.variance_by or spec.se) and not spec.absorbs
     scales = _ResidualScales(fitted, sample) if has_own_scale else None
 
+    def stacked(chosen: Array, length: int, sizes: list[int], is_dense: bool) -> _Stack:
+        members = _members(clusters, chosen, length)
+        fixed, *terms, residuals = np.split(table.take(members, axis=0), ends, axis=2)
+        effects = [
+            z if size == 1 else _by_group(z, place[members], size)
+            for z, place, size in zip(terms, places, sizes, strict=True)
+        ]
+        block = np.concatenate([fixed, *effects, residuals], axis=2)
+        if scales and is_dense:
+            return _stack(block, fixed_count, scales.root(members))
+        triangle = np.asarray(np.linalg.qr(block, mode="r"))
+        return _stack(triangle[:, : block.shape[2] - 1], fixed_count)
+
+    parts = []
     for chosen in _of_like_shape(clusters.counts, np.sum(counts, axis=0)):
         length = clusters.counts[chosen].max()
         sizes = [count[chosen].max() for count in counts]
         is_dense = scales is not None and length <= _LONGEST
         breadth = fixed_count + np.dot(sizes, widths) + is_dense * length
-        for part in chunks(len(chosen), length * breadth):
-            members = _members(clusters, chosen[part], length)
-            fixed, *terms, residuals = np.split(table.take(members, axis=0), ends, axis=2)
-            effects = [
-                z if size == 1 else _by_group(z, place[members], size)
-                for z, place, size in zip(terms, places, sizes, strict=True)
-            ]
-            block = np.concatenate([fixed, *effects, residuals], axis=2)
-            if scales and is_dense:
-                yield _stack(block, fixed_count, scales.root(members))
-            else:
-                triangle = np.asarray(np.linalg.qr(block, mode="r"))
-                yield _stack(triangle[:, : block.shape[2] - 1], fixed_count)
+        pieces = chunks(len(chosen), length * breadth)
+        parts += [(chosen[piece], length, sizes, is_dense) for piece in pieces]
+    return work.side_by_side(lambda part: stacked(*part), parts, is_long)
 
 
 def _whitened_table(fitted: Fitted, sample: Sample) -> tuple[Array, list[int]]:
