@@ -9,6 +9,7 @@ from kinds import rows
 from support import close, covariance_of, indicators
 
 import partialpool as pp
+from partialpool.inference import sandwich
 
 
 def power(matrix, exponent):
@@ -64,7 +65,8 @@ def working_covariance(fit, frame):
         ("(1 | district/school)", "district", {"ar1": "time", "variance_by": "arm"}),
     ],
 )
-def test_errors_and_joint_tests(random, cluster, options):
+def test_errors_and_joint_tests(random, cluster, options, monkeypatch):
+    monkeypatch.setattr(sandwich, "_WORTH_THREADS", 0)
     frame = rows().assign(y=rows()["y"] * rows()["arm"].map({"a": 1, "b": 1.3, "c": 1.6}))
     frame = frame.assign(y=frame["y"].rolling(2, 1).mean()).sample(frac=0.9, random_state=1)
     fit = pp.fit(f"y ~ x + u + {random}", frame, **options)
