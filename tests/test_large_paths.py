@@ -10,6 +10,7 @@ from scipy import special, stats
 from support import close, same_tables
 
 import partialpool as pp
+from partialpool.data.columns import column_of
 from partialpool.data.hashing import Slots
 from partialpool.fitting import choice, hyper
 from partialpool.fitting.generalised import curves, starts
@@ -138,6 +139,20 @@ def test_hashed_keys_are_coded_as_by_sorting(distinct):
     slots = Slots(keys)
     order = keys[slots.members].argsort()
     assert np.array_equal(slots.codes(order), np.unique(keys, return_inverse=True)[1])
+
+
+@pytest.mark.parametrize("distinct", [700, 12_000])
+@pytest.mark.parametrize(
+    "odd", [[], ["", " ", "G1", "eight ch"], ["a long name 2", "a long name 1"], ["é", "g1\0"]]
+)
+def test_polars_text_is_coded_in_sorted_order(distinct, odd):
+    import polars as pl
+
+    texts = [f"g{k}" for k in range(distinct)] * 2 + odd + [None]
+    texts = [texts[k] for k in np.random.default_rng(0).permutation(len(texts))]
+    labels = column_of(pl.Series(texts)).labels()
+    assert labels.levels.tolist() == sorted(set(texts) - {None})
+    assert labels.values.tolist() == texts
 
 
 def test_a_long_polars_column_with_no_ids_is_refused():

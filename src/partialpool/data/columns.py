@@ -24,6 +24,7 @@ _NUMPY_KINDS = dict.fromkeys("iuf", Kind.NUMBER) | {
     "m": Kind.TIME,
     "M": Kind.TIME,
 }
+_WORTH_A_QUERY = 10_000  # distinct texts
 
 
 @frozen
@@ -210,22 +211,39 @@ def _polars_labels(series: Any) -> Labels:
     keys = present.to_frame().hash_rows() if series.dtype == pl.String else present.to_physical()
     slots = Slots(keys.to_numpy().astype(np.uint64, copy=False))
     levels = present[pl.Series(slots.members.astype(np.uint32))].cast(pl.String)
-    texts = levels.to_numpy()
-    order = _order_by_heads(texts)
-    order = levels.arg_sort().to_numpy() if order is None else order
-    labels = Labels(slots.codes(order), texts[order])
+    order, ordered = _sorted_texts(levels)
+    labels = Labels(slots.codes(order), ordered)
     return _with_gaps(labels, series.is_null().to_numpy()) if series.has_nulls() else labels
 
 
-def _order_by_heads(texts: Array) -> Array | None:
-    """If their first eight letters tell them apart, texts sort far faster as those, as numbers."""
-    try:
-        heads = texts.astype("S8").view(">u8").astype(np.uint64)
-    except UnicodeEncodeError:
-        return None
-    order = heads.argsort()
-    heads = heads.take(order)
-    return None if np.count_nonzero(heads[1:] == heads[:-1]) else order
+def _sorted_texts(levels: Any) -> tuple[Array, Array]:
+    """The order of a Polars column of distinct texts, and the texts in that order.
+
+    If their first eight letters tell them apart, they sort far faster as those, read as numbers.
+    """
+    import polars as pl
+
+    if len(levels) < _WORTH_A_QUERY:
+        texts = levels.to_numpy()
+        try:
+            order = _order(levels, texts.astype("S8").view(">u8").astype(np.uint64))
+        except UnicodeEncodeError:
+            order = _order(levels, None)
+        return order, texts.take(order)
+    letters = pl.first().str.head(8).str.pad_end(8, "\0").cast(pl.Binary)
+    number = letters.bin.reinterpret(dtype=pl.UInt64, endianness="big")  # null unless ASCII
+    heads = levels.to_frame().select(number).to_series()
+    order = _order(levels, None if heads.has_nulls() else heads.to_numpy())
+    return order, levels[pl.Series(order.astype(np.uint32))].to_numpy()
+
+
+def _order(levels: Any, heads: Array | None) -> Array:
+    if heads is not None:
+        order = heads.argsort()
+        heads = heads.take(order)
+        if not np.count_nonzero(heads[1:] == heads[:-1]):
+            return order
+    return np.asarray(levels.arg_sort().to_numpy())
 
 
 def _in_order(codes: Array, levels: Array, order: Array) -> Labels:
