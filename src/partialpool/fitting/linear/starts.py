@@ -106,11 +106,18 @@ def binned_starts(products: Products, count: float, sigma: float | None) -> Arra
     widest = 30 * np.sqrt(
         np.mean((contrast @ own) ** 2) / (sigma**2 if sigma else max(noise / count, 1e-26))
     )
-    ratios = finest * np.sinh(np.linspace(0, np.arcsinh(widest / finest), 200)[1:, None])
-    inflation = 1 + typical * ratios**2
-    rss = noise + (squares / inflation).sum(axis=1)
-    spread = rss / sigma**2 if sigma else count * np.log(rss)
-    return valleys(np.arcsinh(ratios), np.log(inflation) @ groups[kept] + spread)
+
+    def deviances(places: Array) -> Array:
+        inflation = 1 + typical * (finest * np.sinh(places[..., None])) ** 2
+        rss = noise + (squares / inflation).sum(axis=-1)
+        spread = rss / sigma**2 if sigma else count * np.log(rss)
+        return np.asarray(np.log(inflation) @ groups[kept] + spread)
+
+    grid = np.linspace(0, np.arcsinh(widest / finest), 200)[1:]
+    # A closer look at each valley costs far less than the Newton step that it saves.
+    near = valleys(grid, deviances(grid))[:, None] + grid[0] * np.arange(-15, 16) / 16
+    lowest = np.take_along_axis(near, deviances(near).argmin(axis=1, keepdims=True), 1)
+    return np.arcsinh(finest * np.sinh(lowest))
 
 
 def far_origin_starts(start: Array, patterns: Patterns) -> Array:
