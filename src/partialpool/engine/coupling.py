@@ -37,18 +37,6 @@ class Coupling:
         shape = self.terms * self.groups, self.size
         return sparse.csr_array((values.ravel(), *self.links.compressed(self.terms)), shape)
 
-    def sparse_transposed(self, values: Array) -> Any:
-        from scipy import sparse
-
-        order = self.links.by_effect
-        rows = self.links.groups.codes[order, None] + self.groups * np.arange(self.terms)
-        bounds = self.terms * np.append(
-            0, np.cumsum(np.bincount(self.links.effects, minlength=self.size))
-        )
-        return sparse.csr_array(
-            (values.T[order].ravel(), rows.ravel(), bounds), (self.size, self.terms * self.groups)
-        )
-
     def find(self, groups: Array, effects: Array) -> tuple[Array, Array]:
         """The link of each pair, and whether it has one."""
         links = self.links

@@ -22,7 +22,6 @@ from partialpool.base.arrays import Array
 from partialpool.base.errors import PartialPoolError
 from partialpool.engine import kernels
 from partialpool.engine.coupling import Coupling
-from partialpool.engine.newton import chunks
 
 PROBES = 24
 _MOST_STEPS = 5000
@@ -45,7 +44,7 @@ class _System:
         self._whole = sparse.csr_array(whole * self.scale[:, None] * self.scale)
         self._pairs = [
             (
-                c.sparse_transposed(cross * self.scale[c.links.effects]),
+                c.sparse(cross * self.scale[c.links.effects]).T.tocsr(),
                 c.sparse(pull * self.scale[c.links.effects]),
             )
             for c, cross, pull in couplings
@@ -107,15 +106,20 @@ class _System:
     def entries(self, rows: Array, columns: Array) -> Array:
         found = self.diagonal_terms.mean(axis=1)[rows]
         apart = np.flatnonzero(rows != columns)
-        found[apart] = _paired(self.probed[0], rows[apart], self.probes, columns[apart])
+        found[apart] = kernels.paired_means(
+            self.probed[0], rows[apart], self.probes, columns[apart]
+        )
         return found * self.scale[rows] * self.scale[columns]
 
     def pulled(self, coupling: Coupling, pull: Array, groups: Array, effects: Array) -> Array:
         noisy = kernels.sparse_times(coupling.sparse(pull), self.probed[0] * self.scale[:, None])
         parts = noisy.reshape(len(pull), -1, PROBES)
-        found = np.array([_paired(part, groups, self.probes, effects) for part in parts])
+        found = np.array(
+            [kernels.paired_means(part, groups, self.probes, effects) for part in parts]
+        )
         link, is_link = coupling.find(groups, effects)
-        return (found + pull[:, link] * is_link * self.scale[effects]) * self.scale[effects]
+        scale = self.scale.take(effects)
+        return (found + pull.take(link, axis=1) * is_link * scale) * scale
 
     def draw(self, normal: Array) -> Array:
         low, high = self.probed[2] * [0.5, 1.1]
@@ -128,16 +132,6 @@ class _System:
             before, now = now, (2 * mapped - before if order else mapped)
             total += coefficient * now
         return total * self.scale[:, None]
-
-
-def _paired(left: Array, rows: Array, right: Array, columns: Array) -> Array:
-    """The mean over probes of left[row] · right[column]."""
-    found = np.empty(len(rows))
-    for part in chunks(len(rows), PROBES):
-        found[part] = np.einsum(
-            "np,np->n", left.take(rows[part], axis=0), right.take(columns[part], axis=0)
-        )
-    return found / PROBES
 
 
 class IterativeBlock:

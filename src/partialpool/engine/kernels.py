@@ -132,12 +132,19 @@ def _multiply(
     vectors: Array,
 ) -> None:
     for row in range(first, last):
-        total = found[row]
-        for entry in range(bounds[row], bounds[row + 1]):
-            value = values[np.uint64(entry)]
-            line = vectors[np.uint64(columns[np.uint64(entry)])]
+        total, start, end = found[row], bounds[row], bounds[row + 1]
+        fours = start + (end - start) % 4
+        for at in range(start, fours):
+            value, line = values[at], vectors[columns[at]]
             for i in range(len(total)):
                 total[i] += value * line[i]
+        # Starting the short loop below is most of its cost, so four entries share it.
+        for at in range(fours, end, 4):
+            a, b, c, d = values[at], values[at + 1], values[at + 2], values[at + 3]
+            p, q = vectors[columns[at]], vectors[columns[at + 1]]
+            r, s = vectors[columns[at + 2]], vectors[columns[at + 3]]
+            for i in range(len(total)):
+                total[i] += a * p[i] + b * q[i] + c * r[i] + d * s[i]
 
 
 def sparse_times(matrix: Any, vectors: Array) -> Array:
@@ -147,6 +154,18 @@ def sparse_times(matrix: Any, vectors: Array) -> Array:
     cuts = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, threads + 1))
     arrays = matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(vectors)
     work.side_by_side(lambda rows: _multiply(found, *rows, *arrays), list(pairwise(cuts)))
+    return found
+
+
+@_compiled
+def paired_means(left: Array, rows: Array, right: Array, columns: Array) -> Array:
+    """The mean of left[row] * right[column], for each pair."""
+    found = np.empty(len(rows))
+    for pair in range(len(rows)):
+        first, second, total = left[rows[pair]], right[columns[pair]], 0.0
+        for i in range(len(first)):
+            total += first[i] * second[i]
+        found[pair] = total / len(first)
     return found
 
 
