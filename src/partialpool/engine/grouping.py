@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from itertools import combinations, product
+from math import isqrt
 
 import numpy as np
 
@@ -102,7 +103,9 @@ class Grouping:
 
     def is_constant(self, values: Array, rounding: float = 0.0) -> bool:
         """Whether `[..., items]` values are the same throughout each group."""
-        for items in (Grouping(self.codes[:300], self.size), self):  # most columns fail at once
+        # Most columns fail among the first items, if those are enough for some groups to recur.
+        first = Grouping(self.codes[: max(300, 6 * isqrt(self.size))], self.size)
+        for items in (first, self):
             expected = values.take(items.member.take(items.codes), axis=-1)
             found = values[..., : len(items.codes)]
             if not (abs(expected - found) <= rounding if rounding else expected == found).all():
