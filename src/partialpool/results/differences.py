@@ -68,9 +68,8 @@ class Difference(Quantity):
             outcome = (
                 amount(total) if arms.is_count else f"a mean of {number(total / (size or 1), 4)}"
             )
-            found.append(
-                f"{label} had " + (f"{outcome} in {amount(size)} {unit}" if size else "no data")
-            )
+            where = f"{amount(size)} {unit.removesuffix('s' if size == 1 else '')}"
+            found.append(f"{label} had " + (f"{outcome} in {where}" if size else "no data"))
         return f"In it, {found[1]}, and {found[0]}."
 
 
