@@ -101,8 +101,8 @@ def test_unlike_spreads_are_kept_and_like_ones_are_shared():
     rng, sizes = np.random.default_rng(0), np.full((2, 300), 30.0)
     noise = rng.chisquare(29, (2, 300))
     truth = np.outer([1, 4], rng.lognormal(0, 1.5, 300))
-    assert np.log(Noise.of(sizes, truth * noise).variances / truth).std() < 0.2
-    assert np.allclose(Noise.of(sizes, 7 * noise).variances, 7, rtol=0.12)
+    assert np.log(Noise.of(sizes, truth * noise, np.zeros(300)).variances / truth).std() < 0.2
+    assert np.allclose(Noise.of(sizes, 7 * noise, np.zeros(300)).variances, 7, rtol=0.12)
 
 
 def test_the_effect_over_all_rows_is_the_stratified_one():
@@ -220,7 +220,7 @@ def test_shares_of_a_level_keep_the_arms_own_figures_and_ignore_the_level(tmp_pa
 def test_the_variances_are_the_means_of_their_exact_posteriors():
     rng = np.random.default_rng(3)
     sizes = rng.integers(2, 12, (2, 200)).astype(float)
-    noise = Noise.of(sizes, rng.lognormal(0, 1.5, 200) * rng.chisquare(sizes - 1))
+    noise = Noise.of(sizes, rng.lognormal(0, 1.5, 200) * rng.chisquare(sizes - 1), np.zeros(200))
     assert noise.spread == pytest.approx(1.5**2, rel=0.25) and noise.normality > 0.8
     logs = np.linspace(-15, 25, 4001)[:, None]
     masses = stats.chi2.pdf(noise.squares / np.exp(logs), noise.df) / np.exp(logs)
@@ -263,3 +263,62 @@ def test_rows_that_are_all_alike_do_not_make_a_group_certain():
         errors.append(pp.differences(data, "y", between="arm", by="g").groups().own_se)
     np.testing.assert_allclose(errors[1:], [errors[0]] * 2)
     assert errors[0][:10].min() > errors[0][10:].min()
+
+
+def mostly_zeros(rng, count):
+    return rng.gamma(2, 5, count) * (rng.random(count) < 0.1)
+
+
+def typical_score(fit):
+    typical = fit.overall().iloc[1]
+    return 3.92 * typical.estimate / (typical.upper - typical.lower)
+
+
+def no_effect(seed, draw, groups=2000, rows=33, share=0.1):
+    """By default, the new arm often has only one or two rows in a segment."""
+    rng = np.random.default_rng(seed)
+    g = np.repeat(np.arange(groups), rng.lognormal(np.log(rows), 0.8, groups).astype(int).clip(4))
+    y = rng.lognormal(0, 0.7, groups)[g] * draw(rng, len(g))
+    return pd.DataFrame({"g": g, "arm": rng.random(len(g)) < share, "y": y})
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda rng, count: rng.lognormal(0, 1.2, count), mostly_zeros],
+    ids=["skewed", "mostly zeros"],
+)
+def test_one_large_row_in_a_small_arm_is_no_lift(draw):
+    scores = []
+    for seed in range(6):
+        fit = pp.differences(no_effect(seed, draw), "y", between="arm", by="g")
+        table = fit.groups()
+        assert (table.lower < 0).all() and (table.upper > 0).all()
+        scores.append(typical_score(fit))
+    assert abs(np.sum(scores)) / np.sqrt(6) < 2.6
+    assert "one large row" in fit.shape().description
+    assert "outlier" not in set(fit.check()["check"])
+
+
+def test_the_typical_difference_allows_for_the_error_of_the_arms_ratio():
+    studies = (no_effect(seed, mostly_zeros, 500, rows=20, share=0.5) for seed in range(50))
+    scores = [typical_score(pp.differences(data, "y", between="arm", by="g")) for data in studies]
+    assert 0.75 < np.std(scores) < 1.3
+
+
+def test_a_large_segment_stands_out_among_many_tiny_ones():
+    rng = np.random.default_rng(1)
+    g, arm = np.repeat(np.arange(-30, 0), 5000), rng.random(150_000) < 0.25
+    y = rng.lognormal(-0.72, 1.2, 150_000) * (1 + 1.0 * (arm & (g == -30)))
+    tiny = no_effect(0, lambda rng, count: rng.lognormal(-0.72, 1.2, count))
+    data = pd.concat([pd.DataFrame({"g": g, "arm": arm, "y": y}), tiny])
+    table = pp.differences(data, "y", between="arm", by="g").groups()
+    assert table.estimate[0] == pytest.approx(table.own[0], rel=0.1)
+    assert list(table.g[table.lower > 0]) == [-30]
+
+
+def test_outlying_segments_stay_out_where_their_rows_are_enough_to_show_it():
+    rng = np.random.default_rng(0)
+    g, arm = np.repeat(np.arange(300), 40), np.arange(12_000) % 2
+    data = {"g": g, "arm": arm, "y": rng.standard_t(4, 12_000) + 6 * arm * (g < 3)}
+    table = pp.differences(data, "y", between="arm", by="g").groups()[:3]
+    assert ((table.lower < 6) & (table.upper > 6) & (table.se < 0.6)).all()

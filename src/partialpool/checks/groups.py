@@ -12,6 +12,7 @@ from partialpool.fitting.shapes import directions
 from partialpool.results.population import boundary_factors, user_root
 from partialpool.results.wording import group_name, number
 from partialpool.shape.posterior import Learned
+from partialpool.shape.screen import WhyNormal
 
 
 @frozen
@@ -75,7 +76,7 @@ def outlying_groups(
     errors = deviations.errors
     count, rest = len(values), np.ones(len(values), bool)
     df = count - 2 - len(design.factors[deviations.factor].constants)
-    if df < 3:
+    if df < 3 or fitted.shapes.get((deviations.factor, 0)) is WhyNormal.FEW_ROWS:
         return []
     spread, centre = deviations.spread, 0.0
     if count < 500 and not design.factors[deviations.factor].pattern.is_known:

@@ -76,7 +76,10 @@ def compare_arms(y: str, source: Source, options: Options) -> Compared:
         means = totals / np.maximum(sizes, 1e-300)
         squares = by_arm(weights * (seen.response - means.T.ravel()[cells]) ** 2)
         spec = replace(spec, se="standard error", sigma=1.0, n=None, sd=None)
-        noise = Noise.of(sizes, squares * (squares > sizes * (_ROUNDING * means) ** 2))
+        rounding, gaps = (_ROUNDING * means) ** 2, means[1] - means[0]
+        noise = Noise.of(
+            sizes, squares * (squares > sizes * rounding), gaps * (gaps**2 > rounding.sum(axis=0))
+        )
         reduced = _of_means(seen.take(groups.member), sizes, means, noise.variances)
     else:
         shares = (of_successes if spec.family.has_trials else of_events)(arms.totals, arms.sizes)

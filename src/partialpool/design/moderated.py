@@ -10,6 +10,12 @@ and each Z is Laplace's (Tierney and Kadane, 1986), at a mode given by Wright's 
 
 Rows with heavy tails show their variance only as well as φ df normal rows would (Box, 1953). The
 share φ is found from how unevenly the groups' sums of squares fall between their two arms.
+
+An arm with fewer rows than their excess kurtosis, 2 (1/φ − 1), is ruled by its largest row. That
+row shows in the gap between the arms' means more than in the squares about them. So there the gap,
+less the typical one, counts among the squares too. With no effect, the squares are then the same
+whichever arm the row fell in, and a group's weight is free of its difference. The gap counts only
+in so far as the groups' true differences are too small to explain it.
 """
 
 import numpy as np
@@ -32,27 +38,53 @@ class Noise:
     centre: float  # m
     spread: float  # s²
     normality: float  # φ
+    shares: Array  # [2, groups]: the second arm's share of the squares, and of the df
 
     @classmethod
-    def of(cls, sizes: Array, squares: Array) -> "Noise":
-        """From `[2, groups]` rows, and sums of squares about their means."""
+    def of(cls, sizes: Array, squares: Array, gaps: Array) -> "Noise":
+        """From `[2, groups]` rows and squares about their means, and the gaps between the means."""
         # Rows that are all alike, such as a few who spent nothing, do not show a variance of 0.
-        df = np.maximum(sizes - 1, 0) * squares.any(axis=0)
-        if df.sum() < _FEWEST_DF:
+        df, varies = np.maximum(sizes - 1, 0), squares.any(axis=0)
+        if df[:, varies].sum() < _FEWEST_DF:
             raise PartialPoolError(
                 "The rows within an arm of a group are too few or too alike to show their noise. "
                 "If each row is an arm's summary, give n= and sd=; for counts, out_of= or "
                 "exposure=."
             )
+        others = sizes[::-1] / sizes.sum(axis=0) * sizes.all(axis=0)  # the other arm's share
+        weights = sizes[0] * others[0]
+        left = gaps - np.average(gaps, weights=weights)
+        of_gaps = sizes * (others * np.where(varies, left, gaps)) ** 2
+
+        def with_gaps(shares: Array) -> "Noise":
+            shares = shares * (varies | of_gaps.any(axis=0))
+            more_df = df * np.fmax(varies, shares) + shares * others
+            return cls._of_squares(squares + shares * of_gaps, more_df)
+
+        kurtosis = cls._of_squares(squares, df * varies).kurtosis
+        shares = kurtosis**2 / (kurtosis**2 + sizes.min(axis=0).clip(1) ** 2)
+        errors = (with_gaps(shares).variances / sizes.clip(1)).sum(axis=0)
+        between = max((left**2 / errors - 1) @ (weights > 0), 0) / weights.sum()  # τ² / σ²
+        return with_gaps(shares / (1 + weights * between))
+
+    @classmethod
+    def _of_squares(cls, squares: Array, df: Array) -> "Noise":
         has_both = df.all(axis=0)
         by_arm, normality = _between_arms(df[:, has_both], squares[:, has_both])
-        squares, df = (squares / by_arm).sum(axis=0), df.sum(axis=0)
-        return cls(by_arm, squares, df, *population_of_logs(squares, df), normality)
+        by_cell = np.array([squares / by_arm, df])
+        squares, df = whole = by_cell.sum(axis=1)
+        shares = by_cell[:, 1] / np.where(has_both, whole, np.inf)
+        return cls(by_arm, squares, df, *population_of_logs(squares, df), normality, shares)
 
     @property
     def variances(self) -> Array:
         """`[2, groups]` posterior means."""
         return self.by_arm * np.exp(self.log_power(2))
+
+    @property
+    def kurtosis(self) -> float:
+        """Of the rows, beyond a normal's."""
+        return 2 * (1 / self.normality - 1)
 
     def log_power(self, power: float) -> Array:
         """The log of the posterior mean of a power of each group's SD."""
@@ -74,8 +106,15 @@ class Noise:
 
     def misfit(self, power: float) -> Array:
         """The relative mean squared error of `exp(log_power)`, as that power of the true SD."""
-        from_tails = 2 * (1 / self.normality - 1) / np.where(self.df > 0, self.df, np.inf)
+        from_tails = self.kurtosis / np.where(self.df > 0, self.df, np.inf)
         return np.expm1(power**2 / 4 * (self._log_variance + from_tails.clip(max=self.spread)))
+
+    def through_ratio(self) -> tuple[Array, Array]:
+        """Each group's influence on the log of the arms' ratio, and the slope of its u in that."""
+        found, due = self.shares
+        information = self.df @ (found * (1 - found)) or np.inf
+        own_weight = (1 - self._log_variance / self.spread).clip(0)
+        return self.df * (found - due) / information, own_weight * (due - found)
 
     @property
     def overstated(self) -> Array:

@@ -8,10 +8,6 @@ never enters.
 The power k is 0 with a prior chance of a quarter, and otherwise near 0.7, within 0 to 2. Its
 likelihood is the model's greatest at that k. Unless 0 is then more likely than not, k is its
 posterior mean, and what its SD does to each estimate is added to that estimate's error.
-
-Each group's s is an estimate too. It adds B² (m² + τ²) times the stretch's relative mean squared
-error, for a group that borrows B from the value m. And variances that are too large by a share e
-hide about Σ w² e v / Σ w² of τ², where w = 1 / (v + τ²), so B² times that is added as well.
 """
 
 from dataclasses import replace
@@ -21,12 +17,13 @@ import numpy as np
 
 from partialpool.base.arrays import Array
 from partialpool.design.differences import Compared
-from partialpool.design.moderated import Noise
 from partialpool.fitting.choice import fit_model
 from partialpool.fitting.fitted import Fitted
 from partialpool.fitting.integrators.closed_form import checked_likelihood, user_loglik
 from partialpool.fitting.leverage import residuals_of
 from partialpool.fitting.linear import search
+from partialpool.fitting.noise_doubts import NoiseDoubts
+from partialpool.shape.screen import WhyNormal
 
 _ALIKE = 0.15  # an SD of the groups' log noise below which no power matters
 _PRIOR_ODDS, _PRIOR_MEAN, _PRIOR_SD, _LARGEST = 3, 0.7, 0.4, 2.0
@@ -39,24 +36,15 @@ def fit_compared(compared: Compared) -> Fitted:
     power, moves = _power_and_moves(compared)
     stretches = compared.stretches(power)
     fit = fit_model(*compared.built(stretches))
-    doubts = np.array([moves, stretches * _own_doubts(fit, compared.noise, power)])
-    arms = replace(compared.arms, stretches=stretches if power else None, doubts=doubts)
-    return replace(fit, design=replace(fit.design, arms=arms))
-
-
-def _own_doubts(fit: Fitted, noise: Noise, power: float) -> Array:
-    sample, scale = fit.sample, fit.design.scale
-    assert sample is not None and sample.observations.precision is not None
-    precisions, own = sample.observations.precision, sample.observations.response
-    variance = fit.estimates.in_user_units(fit.design).roots[fit.design.innermost].item() ** 2
-    borrowed = 1 / (1 + precisions * variance)
-    from_others = borrowed * own - scale * residuals_of(
-        fit.point.solution, sample.rowmap, sample.rows
-    )
-    weights = precisions * borrowed
-    hidden = (weights * borrowed) @ noise.overstated / (weights @ weights)
-    misplaced = noise.misfit(power) * (from_others**2 + borrowed**2 * variance)
-    return np.sqrt(misplaced + borrowed**2 * hidden)
+    doubts = NoiseDoubts(fit, compared.noise, power)
+    errors = np.array([moves, stretches * doubts.own()])
+    arms = replace(compared.arms, stretches=stretches if power else None, doubts=errors)
+    covariance = fit.estimates.beta_covariance + doubts.common()
+    estimates = replace(fit.estimates, beta_covariance=covariance)
+    fit = replace(fit, design=replace(fit.design, arms=arms), estimates=estimates)
+    if doubts.would_pass_for_a_shape(arms.sizes):
+        fit.shapes[fit.design.innermost, 0] = WhyNormal.FEW_ROWS
+    return fit
 
 
 def _power_and_moves(compared: Compared) -> tuple[float, Array]:

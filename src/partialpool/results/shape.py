@@ -30,6 +30,10 @@ _NORMAL = {
         "The population of {} is taken to be normal. Their own values are not, but the rows within "
         "them are skewed, which could explain that."
     ),
+    WhyNormal.FEW_ROWS: (
+        "The population of {} is taken to be normal. Their arms have so few rows that one large "
+        "row could pass for an outlying group."
+    ),
 }
 
 

@@ -26,6 +26,7 @@ class WhyNormal(Enum):
     FEW_GROUPS = "few groups"
     NO_EVIDENCE = "no evidence"
     SKEWED_ROWS = "skewed rows"
+    FEW_ROWS = "few rows"
 
 
 def screen(
