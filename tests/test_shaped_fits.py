@@ -125,6 +125,16 @@ def test_order_units_sign_and_summaries_change_nothing():
     close([(7 - got.estimate) / 100, got.se / 100], [want.estimate, want.se], absolute=1e-4)
 
 
+@pytest.mark.parametrize("unit", [1e-18, 1e18])
+def test_extreme_units_change_nothing(unit):
+    rng = np.random.default_rng(0)
+    se = rng.uniform(0.2, 1, 200)
+    y = rng.normal(rng.lognormal(size=200), se)
+    plain, scaled = (pp.estimates({"y": y * k, "se": se * k}, "y", "se") for k in (1, unit))
+    assert plain.shape().p_normal < 0.01
+    close(scaled.groups()[["estimate", "se"]] / unit, plain.groups()[["estimate", "se"]], 1e-6)
+
+
 def test_one_wild_row_is_not_an_outlying_group():
     data = rows()
     data.loc[data.index[data.g == 3][0], "y"] += 40

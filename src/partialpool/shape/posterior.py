@@ -121,14 +121,17 @@ class ShapedPosterior:
         effect = self.effect
         (position,) = (i for i, x in enumerate(query.loadings) if x.factor == effect.factor)
         own = query.loadings[position]
-        loadings = list(query.loadings)
-        loadings[position] = replace(own, terms=own.terms + effect.direction[:, None])
         alone = effect.reference.marginal(query).mixture
-        with_u = effect.reference.marginal(replace(query, loadings=loadings)).mixture
         mean, variance = alone.means[0], alone.variances[0]
         groups = np.maximum(own.groups, -1)
         u_mean, u_variance = effect.moments(groups)
-        covariance = ((with_u.variances[0] - variance) / query.scale - query.scale * u_variance) / 2
+        # The covariance is read from the variance of a sum, so u is first brought to like units.
+        step = np.sqrt(variance / u_variance)
+        loadings = list(query.loadings)
+        added = effect.direction[:, None] * (step / query.scale)
+        loadings[position] = replace(own, terms=own.terms + added)
+        with_u = effect.reference.marginal(replace(query, loadings=loadings)).mixture
+        covariance = (with_u.variances[0] / 2 - variance) / np.maximum(step, 1e-300)
         slope = covariance / u_variance
         left = np.maximum(variance - slope * covariance, 0)
         precision = effect.evidence.precision[groups] * (groups >= 0)
