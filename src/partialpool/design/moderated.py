@@ -38,7 +38,7 @@ class Noise:
     centre: float  # m
     spread: float  # s²
     normality: float  # φ
-    shares: Array  # [2, groups]: the second arm's share of the squares, and of the df
+    in_second_arm: Array  # [2, groups]: its share of the squares, and of the df
 
     @classmethod
     def of(cls, sizes: Array, squares: Array, gaps: Array) -> "Noise":
@@ -111,7 +111,7 @@ class Noise:
 
     def through_ratio(self) -> tuple[Array, Array]:
         """Each group's influence on the log of the arms' ratio, and the slope of its u in that."""
-        found, due = self.shares
+        found, due = self.in_second_arm
         information = self.df @ (found * (1 - found)) or np.inf
         own_weight = (1 - self._log_variance / self.spread).clip(0)
         return self.df * (found - due) / information, own_weight * (due - found)

@@ -10,7 +10,7 @@ that this adds to the intercept.
 
 A difference of a few heavy-tailed rows is heavy-tailed too. Where that alone would give the groups'
 own values a kurtosis of two standard errors, their population's shape is not learned, unless some
-group stands out even for its own tails. Those are taken as a gamma's (Wilson and Hilferty, 1931).
+group stands out even for its own tails. Those are taken as a gamma's, whose cube root is normal.
 """
 
 import numpy as np
