@@ -21,7 +21,7 @@ from partialpool.results.meaning import Meaning
 from partialpool.results.overall import overall_value
 from partialpool.results.quantity import Quantity
 from partialpool.results.units import Units
-from partialpool.results.wording import amount, number, size_unit
+from partialpool.results.wording import amount, number, size_in_words
 
 ALL_ROWS, TYPICAL, NEW = "all rows", "a typical group", "a new group"
 
@@ -62,13 +62,13 @@ class Difference(Quantity):
         return {"own": value, "own_se": np.where(np.isfinite(se) & (se > 0), se, np.nan)}
 
     def evidence(self, group: int) -> str:
-        arms, unit, found = self.arms, size_unit(self.design), []
+        arms, found = self.arms, []
         pairs = zip(arms.labels, arms.totals[:, group], arms.sizes[:, group], strict=True)
         for label, total, size in pairs:
             outcome = (
                 amount(total) if arms.is_count else f"a mean of {number(total / (size or 1), 4)}"
             )
-            where = f"{amount(size)} {unit.removesuffix('s' if size == 1 else '')}"
+            where = size_in_words(self.design, size)
             found.append(f"{label} had " + (f"{outcome} in {where}" if size else "no data"))
         return f"In it, {found[1]}, and {found[0]}."
 

@@ -29,6 +29,7 @@ from partialpool.results.wording import (
     link_name,
     number,
     places_for,
+    size_in_words,
     size_unit,
 )
 
@@ -225,7 +226,7 @@ def _reasons(case: _Case, group: int, row: Row) -> list[str]:
     fitted, quantity = case.fitted, case.quantity
     design, spec = fitted.design, fitted.design.spec
     own_se, spread = case.own_errors[group], case.spreads[group]
-    size = f"{amount(row['n'])} {size_unit(design).removesuffix('s' if row['n'] == 1 else '')}"
+    size = size_in_words(design, row["n"])
     scale = "" if spec.family.is_linear else f" on the {link_name(fitted.design)} scale"
     if evidence := quantity.evidence(group):
         basis = evidence

@@ -29,7 +29,7 @@ from partialpool.results.meaning import Meaning, columns_of
 from partialpool.results.quantity import Quantity, without_effects
 from partialpool.results.rows import unexplained
 from partialpool.results.units import Bend, Units
-from partialpool.results.wording import amount, joined, number, size_unit
+from partialpool.results.wording import amount, joined, number, size_in_words
 
 _KNOTS = 65  # of s: a ratio is then right to 0.1%
 _TINY = 1e-300
@@ -75,10 +75,9 @@ class Relative(Quantity):
                 f"It observed {amount(round(observed * size, 6))} where "
                 f"{number(expected * size)} were expected."
             )
-        n = amount(design.factors[self.factor].n[group])
         return (
-            f"It observed {number(observed, 4)} where {number(expected, 4)} was expected, in {n} "
-            f"{size_unit(design).removesuffix('s' if n == '1' else '')}."
+            f"It observed {number(observed, 4)} where {number(expected, 4)} was expected, in "
+            f"{size_in_words(design, design.factors[self.factor].n[group])}."
         )
 
 

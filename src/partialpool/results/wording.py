@@ -64,6 +64,11 @@ def size_unit(design: Design) -> str:
     return f"units of {design.spec.exposure}" if design.spec.exposure else "rows"
 
 
+def size_in_words(design: Design, size: float) -> str:
+    """Such as "1 row" or "1,200 trials"."""
+    return f"{amount(size)} {size_unit(design).removesuffix('s' if size == 1 else '')}"
+
+
 def group_name(design: Design, factor: int, group: int) -> str:
     """Such as "county LAKE", but not "store store 12"."""
     own, when = design.factors[factor], ""
