@@ -18,6 +18,8 @@ whichever arm the row fell in, and a group's weight is free of its difference. T
 in so far as the groups' true differences are too small to explain it.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from partialpool.base.arrays import Array
@@ -99,7 +101,7 @@ class Noise:
         gap = x - half * spread  # of the mode from m
         return -half * (self.centre + gap) - (x + gap**2 / 2) / spread - np.log1p(x) / 2
 
-    @property
+    @cached_property
     def _log_variance(self) -> Array:
         """The posterior variance of each u."""
         return 4 * (self.log_power(1) + self.log_power(-1)).clip(0)
